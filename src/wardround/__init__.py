@@ -1,0 +1,32 @@
+"""Train one imaging model across hospitals, while each patient's data stays where it is."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wardround.core.errors import InputError, WardroundError
+
+if TYPE_CHECKING:
+    from wardround.workflows.prediction import evaluate, predict
+    from wardround.workflows.starting import demo, init
+    from wardround.workflows.training import train
+
+__all__ = ["InputError", "WardroundError", "demo", "evaluate", "init", "predict", "train"]
+
+_MODULES = {
+    "demo": "starting",
+    "init": "starting",
+    "train": "training",
+    "predict": "prediction",
+    "evaluate": "prediction",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import a verb on first use: PyTorch takes seconds, and `--help` does not need it."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'wardround' has no attribute '{name}'")
+    return getattr(import_module(f"wardround.workflows.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from wardround.cli.commands import app
+
+app(prog_name="wardround")

@@ -1,0 +1,79 @@
+"""A learner's tensors by part. A tensor's name starts with its part's: `head.out.weight`."""
+
+import hashlib
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from wardround.core.task import Learner, Sharing
+
+Tensors = dict[str, Tensor]
+
+
+def part_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def tensors_of(learner: Learner, sharing: Sharing) -> Tensors:
+    """The live tensors, parameters and buffers alike, of the parts that are marked so."""
+    return {
+        f"{part}.{name}": tensor
+        for part, marked in learner.parts.items()
+        if marked == sharing
+        for name, tensor in learner.model.get_submodule(part).state_dict().items()
+    }
+
+
+def snapshot(tensors: Mapping[str, Tensor]) -> Tensors:
+    return {
+        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
+
+
+def assign(live: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    for name, tensor in live.items():
+        tensor.copy_(values[name])
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    """Name a group of tensors, so that several groups fit in one file."""
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def group(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    """The inverse of `under`."""
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}
+
+
+def all_finite(tensor: Tensor) -> bool:
+    # The extremes carry any NaN or infinity, and finding them allocates nothing.
+    return tensor.numel() == 0 or all(map(torch.isfinite, tensor.aminmax()))
+
+
+def find_mismatch(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> str | None:
+    """The first way in which tensors from elsewhere cannot stand in for the expected ones."""
+    if found.keys() - expected.keys():
+        return "it has a tensor with an unknown name"  # the name is not ours, so is not repeated
+    for name, template in expected.items():
+        if name not in found:
+            return f"the tensor {name} is missing"
+        tensor = found[name]
+        if tensor.shape != template.shape:
+            return f"{name} has the shape {list(tensor.shape)}, not {list(template.shape)}"
+        if tensor.dtype != template.dtype:
+            return f"{name} is {tensor.dtype}, not {template.dtype}"
+        if tensor.is_floating_point() and not all_finite(tensor):
+            return f"{name} holds NaN or infinity"
+    return None
+
+
+def sha256_of(tensors: Mapping[str, Tensor]) -> str:
+    """Over each tensor's name and then its bytes, in the order of the names."""
+    running = hashlib.sha256()
+    for name in sorted(tensors):
+        running.update(name.encode())
+        running.update(tensors[name].reshape(-1).numpy().data)
+    return running.hexdigest()

@@ -1,0 +1,60 @@
+"""The device and precision that this machine computes in."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from wardround.core.errors import InputError
+
+DeviceChoice = Literal["auto", "cpu", "cuda"]
+PrecisionChoice = Literal["auto", "fp32", "bf16"]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != torch.float32)
+
+    def describe(self) -> dict[str, str | int]:
+        """All that two machines must share to give the same model, bit for bit."""
+        on_gpu = self.device.type == "cuda"
+        return {
+            "device": torch.cuda.get_device_name() if on_gpu else "cpu",
+            "instructions": torch.backends.cpu.get_cpu_capability(),
+            "precision": "fp32" if self.dtype == torch.float32 else "bf16",
+            "threads": torch.get_num_threads(),
+            "torch": str(torch.__version__),
+        }
+
+
+def choose_runtime(device: DeviceChoice = "auto", precision: PrecisionChoice = "auto") -> Runtime:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("compute.device is 'cuda', but PyTorch finds no CUDA device here.")
+    on_gpu = device != "cpu" and torch.cuda.is_available()
+    half = _has_fast_bf16(on_gpu) if precision == "auto" else precision == "bf16"
+    _keep_freed_memory()
+    return Runtime(
+        torch.device("cuda" if on_gpu else "cpu"), torch.bfloat16 if half else torch.float32
+    )
+
+
+def _has_fast_bf16(on_gpu: bool) -> bool:
+    """Emulated bf16 works everywhere, but is several times slower than fp32."""
+    if on_gpu:
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel, to fault it in again later."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**28)

@@ -1,0 +1,121 @@
+"""What a study file may say."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+from wardround.core.runtime import DeviceChoice, PrecisionChoice
+
+Compression = Literal["fp32", "fp16", "int8"]
+
+
+def _beside_study(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
+
+
+def _folder_if_there(name: str, info: ValidationInfo) -> str:
+    if info.context is None:  # a stored model's name was resolved when it was trained
+        return name
+    folder = _beside_study(Path(name), info)
+    return str(folder) if folder.is_dir() or name.startswith((".", "~")) else name
+
+
+def _regular_expression(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression ({error})") from error
+    return pattern
+
+
+StudyPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_study)]
+HubNameOrFolder = Annotated[str, Field(min_length=1), AfterValidator(_folder_if_there)]
+
+
+class Section(BaseModel):
+    """A table of the study file. Strict, so that `rounds = true` is an error and not 1."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Federation(Section):
+    rounds: int = Field(10, ge=1, le=100_000)
+    local_steps: int | None = Field(None, ge=1, le=10_000_000)
+    local_epochs: int | None = Field(None, ge=1, le=10_000)
+    algorithm: Literal["fedavg", "fedprox"] = "fedavg"
+    mu: float = Field(0.01, gt=0)
+    compression: Compression = "fp16"
+    quorum: int | None = Field(None, ge=1)
+    validate_every: int = Field(1, ge=1)
+
+    @model_validator(mode="after")
+    def _one_measure_of_work(self) -> Self:
+        if self.local_steps and self.local_epochs:
+            raise ValueError("give local_steps or local_epochs, not both")
+        if "mu" in self.model_fields_set and self.algorithm != "fedprox":
+            raise ValueError('mu has an effect only with algorithm = "fedprox"')
+        return self
+
+
+class Privacy(Section):
+    min_patients: int = Field(5, ge=1)
+    secure_aggregation: bool = False
+    epsilon: float | None = None
+
+    @model_validator(mode="after")
+    def _promise_nothing_absent(self) -> Self:
+        if self.secure_aggregation or self.epsilon is not None:
+            raise ValueError(
+                "this release has neither secure aggregation nor differential privacy, and does "
+                "not run a study that relies on them"
+            )
+        return self
+
+
+class Compute(Section):
+    device: DeviceChoice = "auto"
+    precision: PrecisionChoice = "auto"
+
+
+class Site(Section):
+    """A task subclasses this to add keys of its own."""
+
+    data: StudyPath
+    role: Literal["train", "external"] = "train"
+    patient_pattern: Annotated[str, AfterValidator(_regular_expression)] | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    task: str
+    recipe: str
+    seed: int
+    federation: Federation
+    privacy: Privacy
+    compute: Compute
+    options: Section
+    sites: dict[str, Site]
+
+    @property
+    def training_sites(self) -> list[str]:
+        return [name for name, site in self.sites.items() if site.role == "train"]
+
+    def settings(self) -> dict[str, Any]:
+        """All that decides the result, defaults included. Data paths are a site's business."""
+        return {
+            "task": self.task,
+            "recipe": self.recipe,
+            "seed": self.seed,
+            "federation": self.federation.model_dump(),
+            "privacy": self.privacy.model_dump(),
+            "compute": self.compute.model_dump(),
+            self.task: self.options.model_dump(mode="json"),
+            "sites": {
+                name: site.model_dump(mode="json", exclude={"data"})
+                for name, site in self.sites.items()
+            },
+        }

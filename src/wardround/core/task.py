@@ -1,0 +1,171 @@
+"""What a task gives the federation core. Ours and plug-ins are found by the same entry point."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal, Protocol
+
+from torch import nn
+from torch.optim import Optimizer
+
+from wardround.core.errors import InputError, suggest
+from wardround.core.progress import Progress
+from wardround.core.runtime import Runtime
+from wardround.core.study import Section, Site
+from wardround.core.work import LocalWork
+
+ENTRY_POINT_GROUP = "wardround.tasks"
+
+Json = dict[str, Any]
+Metrics = dict[str, float | None]
+Split = Literal["train", "val", "test"]
+Sharing = Literal["frozen", "shared", "local"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Scores:
+    """How a model did on one split. All of it leaves the site."""
+
+    metrics: Metrics
+    #: Higher is better. The round with the best mean over sites becomes the model.
+    merit: float | None = None
+    #: What `Task.calibrate` needs, summed over patients.
+    evidence: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a site did in one round."""
+
+    #: For each part, how many examples trained it. A part at 0 is left out of the average.
+    examples: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What `predict` wrote, and the inputs that it could not read."""
+
+    file: Path
+    inputs: int
+    results: list[Json]
+    problems: list[str]
+
+
+class SiteData(Protocol):
+    """One site's checked cases. It never leaves the site."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever a case, a label or a split does."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What the site's operator should know. It may name files."""
+
+    def patients(self, split: Split) -> Sequence[str]:
+        """For each case of the split, its patient."""
+
+    def summary(self) -> Json:
+        """What `Task.plan` needs: names, sums and counts, and nothing of a single patient."""
+
+
+class Learner(Protocol):
+    """A model and how it learns. It keeps nothing of a site between calls: sites share it."""
+
+    @property
+    def model(self) -> nn.Module:
+        """Its children are the parts."""
+
+    @property
+    def parts(self) -> Mapping[str, Sharing]: ...
+
+    def optimisers(self) -> Mapping[str, Optimizer]:
+        """New ones. The site restores and saves their state."""
+
+    def prepare(self, data: Any, cache: Path | None, progress: Progress) -> Any:
+        """Do once what every round would repeat. `train` and `score` are given the result.
+
+        `cache` is a private folder at the site, or None when the data is only scored once.
+        """
+
+    def train(self, prepared: Any, optimisers: Mapping[str, Optimizer], work: LocalWork) -> Trained:
+        """Draw batches from `work`, and hand each loss to `work.step`."""
+
+    def score(self, prepared: Any, split: Split, calibration: Json, min_patients: int) -> Scores:
+        """A figure about a subgroup of fewer than `min_patients` patients must be None."""
+
+
+class Task(Protocol):
+    @property
+    def options(self) -> type[Section]:
+        """The study's table under the task's name."""
+
+    @property
+    def site_options(self) -> type[Site]: ...
+
+    @property
+    def predict_options(self) -> type[Section]: ...
+
+    @property
+    def recipes(self) -> Mapping[str, Json]:
+        """Defaults in the shape of a study file."""
+
+    @property
+    def metrics(self) -> Sequence[str]:
+        """The headline metrics, the main one first."""
+
+    @property
+    def study_template(self) -> str:
+        """The commented study file that `init` writes."""
+
+    def read_site(self, options: Any, site: Any, progress: Progress) -> SiteData:
+        """Read and check everything. All cases of an external site are test cases."""
+
+    def plan(self, options: Any, summaries: Mapping[str, Json]) -> Json:
+        """Fix what all sites must agree on, from the training sites' summaries."""
+
+    def learner(self, options: Any, plan: Json, runtime: Runtime) -> Learner: ...
+
+    def calibrate(self, evidence: Sequence[Json]) -> Json:
+        """Choose thresholds from the sites' validation evidence. There may be none."""
+
+    def predict(
+        self,
+        learner: Any,
+        calibration: Json,
+        source: Path,
+        out: Path,
+        options: Any,
+        progress: Progress,
+    ) -> Predictions: ...
+
+    def describe(self, options: Any, plan: Json, calibration: Json) -> str:
+        """The task's part of the model card, in Markdown."""
+
+    def write_demo(self, folder: Path) -> tuple[Path, Path]:
+        """Generate phantoms. Returns their study file, and an input for `predict`."""
+
+
+def metrics_by_site(task: Task, scores: Mapping[str, Metrics], averaged: Sequence[str]) -> Json:
+    """The shape of metrics.json. A figure that a site did not give is None, and not in the mean."""
+    names = dict.fromkeys([*task.metrics, *(name for site in scores.values() for name in site)])
+    mean = {}
+    for name in names:
+        given = [value for site in averaged if (value := scores[site].get(name)) is not None]
+        mean[name] = fmean(given) if given else None
+    sites = {site: {name: metrics.get(name) for name in names} for site, metrics in scores.items()}
+    return {"sites": sites, "mean": mean}
+
+
+def task_names() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+def find_task(name: str) -> Task:
+    for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
+        task: Task = entry.load()()
+        return task
+    raise InputError(f"there is no task '{name}'. {suggest(name, task_names())}")

@@ -1,0 +1,80 @@
+"""One site's training in one round: which batches, and the step that follows each loss."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from wardround.core.progress import Advance
+from wardround.core.runtime import Runtime
+from wardround.core.study import Federation
+
+BatchT = TypeVar("BatchT")
+
+
+@dataclass
+class LocalWork:
+    federation: Federation
+    round: int
+    runtime: Runtime
+    rng: np.random.Generator
+    #: For FedProx, each shared parameter's value at the start of the round.
+    anchors: dict[Tensor, Tensor]
+    advance: Advance
+
+    examples: int = field(default=0, init=False)
+    losses: list[Tensor] = field(default_factory=list, init=False)
+    #: How far the whole study is, from 0 to 1, at the middle of the current batch.
+    fraction_done: float = field(default=0.0, init=False)
+
+    @property
+    def rate_factor(self) -> float:
+        """A learning rate's course over the study: up for 5%, level, then down from 40% on."""
+        return min(self.fraction_done / 0.05, 1.0, (1 - self.fraction_done) / 0.6 + 0.01)
+
+    def batches(self, cases: int, batch_size: int) -> Iterator[list[int]]:
+        """Indices of training cases, for as many steps or epochs as the study asks."""
+        if steps := self.federation.local_steps:
+            size = min(batch_size, cases)
+            passes = math.ceil(steps * size / cases)
+            order = np.concatenate([self.rng.permutation(cases) for _ in range(passes)])
+            batches = np.split(order[: steps * size], steps)
+        else:
+            # Even batches: a last one of a single case would upset normalisation.
+            per_epoch = math.ceil(cases / batch_size)
+            epochs = (self.rng.permutation(cases) for _ in range(self.federation.local_epochs or 1))
+            batches = [batch for epoch in epochs for batch in np.array_split(epoch, per_epoch)]
+        for done, batch in enumerate(batches):
+            rounds_done = self.round - 1 + (done + 0.5) / len(batches)
+            self.fraction_done = rounds_done / self.federation.rounds
+            self.examples += len(batch)
+            yield batch.tolist()
+            self.advance(1 / len(batches))
+
+    def step(
+        self,
+        optimiser: Optimizer,
+        loss_of: Callable[[BatchT], Tensor],
+        batch: BatchT,
+        max_norm: float | None = None,
+    ) -> None:
+        """Lower `loss_of(batch)` by one step, in the runtime's precision and with FedProx."""
+        optimiser.zero_grad()
+        with self.runtime.autocast():
+            loss = loss_of(batch)
+        torch.autograd.backward(loss)
+        parameters = [p for group in optimiser.param_groups for p in group["params"]]
+        for parameter in parameters:
+            if parameter.grad is not None and parameter in self.anchors:
+                # The gradient of mu/2 * |w - anchor|^2, without a graph for it.
+                drift = parameter.detach() - self.anchors[parameter]
+                parameter.grad.add_(drift, alpha=self.federation.mu)
+        if max_norm is not None:
+            nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
+        optimiser.step()
+        self.losses.append(loss.detach())

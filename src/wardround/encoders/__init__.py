@@ -1,0 +1,1 @@
+"""Pretrained encoders that tasks build on."""

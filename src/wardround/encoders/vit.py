@@ -1,0 +1,140 @@
+"""A plain vision transformer (DINOv2, ViT) with LoRA on query and value.
+
+It is written here, not taken from transformers, because this form trains faster on a CPU
+(see benchmarks/detect_speed.py), imports in no time and keeps its tensor names across releases.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+@dataclass(frozen=True)
+class VitShape:
+    width: int
+    depth: int
+    heads: int
+    hidden_width: int
+    patch: int
+    pretraining_grid: int
+    registers: int
+    norm_eps: float
+    pixel_mean: tuple[float, ...]
+    pixel_std: tuple[float, ...]
+
+
+def project(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, sent through oneDNN for fp32 on a CPU: MKL is a third slower on AMD cores."""
+    if tokens.device.type != "cpu" or tokens.dtype != torch.float32:
+        return F.linear(tokens, weight, bias)
+    as_image = tokens.reshape(1, 1, -1, tokens.shape[-1]).permute(0, 3, 1, 2)
+    projected = F.conv2d(as_image, weight[:, :, None, None], bias)
+    return projected.permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
+
+
+class Projection(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return project(input, self.weight, self.bias)
+
+
+class LowRank(nn.Module):
+    """The `BA` of LoRA's `W + BA`. B starts at zero, so training starts at the pretrained model."""
+
+    def __init__(self, width: int, rank: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(width)
+        self.a = nn.Parameter(torch.empty(rank, width).uniform_(-bound, bound))
+        self.b = nn.Parameter(torch.zeros(width, rank))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return project(project(tokens, self.a), self.b)
+
+
+class Adapter(nn.Module):
+    """The low-rank updates of one block."""
+
+    def __init__(self, width: int, rank: int) -> None:
+        super().__init__()
+        self.query = LowRank(width, rank)
+        self.value = LowRank(width, rank)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if query.device.type == "cpu" and query.dtype == torch.bfloat16 and query.requires_grad:
+        # The fused CPU kernel's backward pass is slower in bf16 than two matrix products.
+        scores = (query / math.sqrt(query.shape[-1])) @ key.transpose(-1, -2)
+        return scores.softmax(-1) @ value
+    return F.scaled_dot_product_attention(query, key, value)
+
+
+class Block(nn.Module):
+    def __init__(self, shape: VitShape) -> None:
+        super().__init__()
+        self.heads = shape.heads
+        self.attention_norm = nn.LayerNorm(shape.width, shape.norm_eps)
+        self.query = Projection(shape.width, shape.width)
+        self.key = Projection(shape.width, shape.width)
+        self.value = Projection(shape.width, shape.width)
+        self.attention_out = Projection(shape.width, shape.width)
+        self.attention_scale = nn.Parameter(torch.ones(shape.width))
+        self.mlp_norm = nn.LayerNorm(shape.width, shape.norm_eps)
+        self.mlp_in = Projection(shape.width, shape.hidden_width)
+        self.mlp_out = Projection(shape.hidden_width, shape.width)
+        self.mlp_scale = nn.Parameter(torch.ones(shape.width))
+
+    def forward(self, tokens: Tensor, adapter: Adapter | None) -> Tensor:
+        normed = self.attention_norm(tokens)
+        query, key, value = self.query(normed), self.key(normed), self.value(normed)
+        if adapter is not None:
+            query = query + adapter.query(normed)
+            value = value + adapter.value(normed)
+        by_head = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
+        attended = self.attention_out(_attend(*by_head).transpose(1, 2).flatten(2))
+        tokens = torch.addcmul(tokens, attended, self.attention_scale)
+        hidden = F.gelu(self.mlp_in(self.mlp_norm(tokens)))
+        return torch.addcmul(tokens, self.mlp_out(hidden), self.mlp_scale)
+
+
+class VisionTransformer(nn.Module):
+    def __init__(self, shape: VitShape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.patches = nn.Conv2d(3, shape.width, shape.patch, stride=shape.patch)
+        self.class_token = nn.Parameter(torch.zeros(1, 1, shape.width))
+        self.registers = nn.Parameter(torch.zeros(1, shape.registers, shape.width))
+        self.positions = nn.Parameter(torch.zeros(1, 1 + shape.pretraining_grid**2, shape.width))
+        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.depth))
+        self.norm = nn.LayerNorm(shape.width, shape.norm_eps)
+
+    def forward(self, grey: Tensor, adapters: nn.ModuleList | None = None) -> Tensor:
+        """Images (batch, 1, y, x) in [0, 1] to features (batch, channel, row, column)."""
+        mean = grey.new_tensor(self.shape.pixel_mean)[:, None, None]
+        std = grey.new_tensor(self.shape.pixel_std)[:, None, None]
+        patches = self.patches(((grey - mean) / std).to(self.positions.dtype))
+        batch, _, rows, columns = patches.shape
+        leading = torch.cat([self.class_token + self.positions[:, :1], self.registers], 1)
+        placed = (patches + self._positions_on(rows, columns)).flatten(2).transpose(1, 2)
+        tokens = torch.cat([leading.expand(batch, -1, -1), placed], 1)
+        for index, block in enumerate(self.blocks):
+            tokens = block(tokens, adapters[index] if adapters else None)
+        features: Tensor = self.norm(tokens[:, leading.shape[1] :])
+        return features.view(batch, rows, columns, -1).permute(0, 3, 1, 2)
+
+    def _positions_on(self, rows: int, columns: int) -> Tensor:
+        side = self.shape.pretraining_grid
+        table = self.positions[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        # DINOv2 was pretrained with antialiased positions only in its form with registers.
+        resized = F.interpolate(
+            table.float(), (rows, columns), mode="bicubic", antialias=self.shape.registers > 0
+        )
+        return resized.to(table.dtype)
+
+    @torch.no_grad()
+    def absorb(self, adapters: nn.ModuleList) -> None:
+        """Add the adapters into the weights, so that prediction pays nothing for them."""
+        for name, update in adapters.named_modules():
+            if isinstance(update, LowRank):
+                self.blocks.get_parameter(f"{name}.weight").add_(update.b @ update.a)

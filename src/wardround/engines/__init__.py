@@ -1,0 +1,1 @@
+"""Ways to carry messages between the coordinator and the sites."""

@@ -1,0 +1,72 @@
+"""The coordinator's state on disk, and rounds.jsonl, which never disagrees with it for long."""
+
+import json
+import os
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.files import read_json, write_bytes, write_json
+from wardround.core.task import Json
+from wardround.federation.coordinator import Candidate, State
+from wardround.federation.link import GlobalModel
+from wardround.federation.messages import Message
+
+
+class Checkpoints:
+    """A round's tensors are written first; it counts once `latest.json` points at them."""
+
+    def __init__(self, folder: Path, rounds_log: Path) -> None:
+        self._folder = folder
+        self._pointer = folder / "latest.json"
+        self._rounds_log = rounds_log
+
+    def save(self, state: State, record: Json) -> None:
+        self._folder.mkdir(exist_ok=True)
+        content = Message({"sha256": state.model.sha256}, state.model.tensors).encode()
+        write_bytes(self._file(state.round), content)
+        best = state.best
+        latest: Json = {
+            "round": state.round,
+            "best": best
+            and {"round": best.round, "merits": best.merits, "calibration": best.calibration},
+            "line": json.dumps(record) + "\n",
+            "line_start": self._rounds_log.stat().st_size if self._rounds_log.exists() else 0,
+        }
+        write_json(self._pointer, latest)
+        self._complete_log(latest)
+        needed = {self._file(state.round), self._file(best.round if best else state.round)}
+        for file in set(self._folder.glob("round-*")) - needed:
+            file.unlink()
+
+    def load(self) -> State | None:
+        if not self._pointer.exists():
+            return None
+        latest = read_json(self._pointer)
+        self._complete_log(latest)
+        best = latest["best"]
+        chosen = Candidate(model=self._read(best["round"]), **best) if best else None
+        return State(latest["round"], self._read(latest["round"]), chosen)
+
+    def _file(self, number: int) -> Path:
+        return self._folder / f"round-{number}.safetensors"
+
+    def _read(self, number: int) -> GlobalModel:
+        damaged = InputError(
+            f"{self._file(number)} is missing or damaged. Train into a new folder."
+        )
+        try:
+            stored = Message.decode(self._file(number).read_bytes())
+        except (OSError, ValueError) as error:
+            raise damaged from error
+        model = GlobalModel(stored.tensors)
+        if model.sha256 != stored.body["sha256"]:
+            raise damaged
+        return model
+
+    def _complete_log(self, latest: Json) -> None:
+        """Append whatever part of the last round's line is not there yet."""
+        with self._rounds_log.open("ab") as log:
+            written = max(0, log.tell() - latest["line_start"])
+            log.write(latest["line"].encode()[written:])
+            log.flush()
+            os.fsync(log.fileno())

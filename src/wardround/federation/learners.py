@@ -1,0 +1,33 @@
+"""Build the plan's learner once in a process, however many sites the process holds."""
+
+from dataclasses import dataclass
+
+from wardround.core.parts import Tensors, snapshot, tensors_of
+from wardround.core.runtime import Runtime
+from wardround.core.seeds import seeded
+from wardround.core.study import Study
+from wardround.core.task import Json, Learner, Task
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: Json
+    learner: Learner
+    untrained_shared: Tensors
+    untrained_local: Tensors
+
+
+@dataclass
+class Learners:
+    study: Study
+    task: Task
+    runtime: Runtime
+    _built: Built | None = None
+
+    def for_plan(self, plan: Json) -> Built:
+        if self._built is None or self._built.plan != plan:
+            with seeded(self.study.seed, "initial weights"):
+                learner = self.task.learner(self.study.options, plan, self.runtime)
+            shared, local = tensors_of(learner, "shared"), tensors_of(learner, "local")
+            self._built = Built(plan, learner, snapshot(shared), snapshot(local))
+        return self._built

@@ -1,0 +1,70 @@
+"""What the coordinator and a site say to each other: JSON and named tensors, as safetensors."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import safetensors.torch
+from pydantic import BaseModel, ConfigDict, Field
+
+from wardround.core.parts import Tensors
+from wardround.core.task import Json
+
+# Larger than any hospital's archive, and small enough for exact sums.
+MAX_CASES = 10**8
+
+
+@dataclass(frozen=True)
+class Message:
+    body: Json
+    tensors: Tensors = field(default_factory=dict)
+
+    def encode(self) -> bytes:
+        return safetensors.torch.save(self.tensors, {"body": json.dumps(self.body)})
+
+    @classmethod
+    def decode(cls, content: bytes) -> "Message":
+        """Raises ValueError for anything that is not a message."""
+        try:
+            tensors = safetensors.torch.load(content)
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            return cls(dict(json.loads(header["__metadata__"]["body"])), tensors)
+        except (safetensors.SafetensorError, KeyError, TypeError) as error:
+            raise ValueError("not a message") from error
+
+
+class Engine(Protocol):
+    """Carries bytes to the sites and back, and does nothing else."""
+
+    def exchange(self, requests: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
+        """Each site's reply to its request, in any order. A site that gives none is left out."""
+
+
+class Reply(BaseModel):
+    """The body of a site's answer. The coordinator trusts none before it has passed these."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Ready(Reply):
+    pass
+
+
+class Description(Reply):
+    cases: int = Field(ge=0, le=MAX_CASES)
+    summary: dict[str, Any]
+
+
+class TrainingReport(Reply):
+    round: int
+    cases: int = Field(ge=1, le=MAX_CASES)
+    examples: int = Field(ge=1, le=MAX_CASES * 10**4)
+    examples_by_part: dict[str, int]
+    loss: float | None
+
+
+class ScoreReport(Reply):
+    metrics: dict[str, float | None]
+    merit: float | None
+    evidence: dict[str, Any]

@@ -1,0 +1,190 @@
+"""One hospital's side of a study. Its replies are all that ever leaves the site."""
+
+import datetime
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder
+from wardround.core.parts import Tensors, all_finite, assign, group, snapshot, tensors_of, under
+from wardround.core.progress import Progress
+from wardround.core.seeds import seeded
+from wardround.core.study import Study
+from wardround.core.task import Json, Scores, SiteData, Split
+from wardround.core.work import LocalWork
+from wardround.federation.learners import Learners
+from wardround.federation.messages import Description, Message, ScoreReport, TrainingReport
+from wardround.federation.site_state import SiteState
+from wardround.federation.updates import UpdateFormat
+
+
+class SiteHandler:
+    def __init__(
+        self,
+        name: str,
+        study: Study,
+        data: SiteData,
+        folder: Path,
+        learners: Learners,
+        progress: Progress,
+    ) -> None:
+        self.name = name
+        self.folder = make_folder(folder, private=True)
+        self.cache = folder / "cache"
+        self.log_file = folder / "log.txt"
+        self._study = study
+        self._data = data
+        self._learners = learners
+        self._progress = progress.about(name)
+        self._state = SiteState(folder / "state.safetensors")
+        self._held_sha256 = ""
+        self._held_model: Tensors = {}
+        if self._state.read().body.get("data", data.fingerprint) != data.fingerprint:
+            raise InputError(
+                f"The data of the site '{name}' has changed since this run began. Put it back as "
+                "it was, or train into a new folder."
+            )
+        for note in data.notes:
+            self._log(note)
+
+    def handle(self, content: bytes) -> bytes:
+        try:
+            request = Message.decode(content)
+            reply = self._answer(request)
+            self._log(f"{request.body['ask']}: {len(content)} bytes in, {len(reply)} bytes out")
+        except Exception:
+            # An error's text may name a patient's file, so it stays in the site's own log.
+            self._log(traceback.format_exc())
+            return Message({"failed": True}).encode()
+        return reply
+
+    def _answer(self, request: Message) -> bytes:
+        body = request.body
+        if "model" in body and body["model"] != self._held_sha256:
+            if not request.tensors:
+                return Message({"lacks_model": True}).encode()
+            self._held_sha256, self._held_model = body["model"], request.tensors
+        match body["ask"]:
+            case "describe":
+                cases = len(self._data.patients("train"))
+                return Message(
+                    Description(cases=cases, summary=self._data.summary()).model_dump()
+                ).encode()
+            case "prepare":
+                built = self._learners.for_plan(body["plan"])
+                self._learner, self._untrained_local = built.learner, built.untrained_local
+                cache = make_folder(self.cache, private=True)
+                self._prepared = self._learner.prepare(self._data, cache, self._progress)
+                return Message({}).encode()
+            case "train":
+                return self._train(body["round"])
+            case "validate":
+                return self._score("val", body["calibration"])
+            case "test":
+                return self._score("test", body["calibration"])
+        raise ValueError(f"unknown request {body['ask']!r}")
+
+    def _train(self, round_number: int) -> bytes:
+        before = self._state.read()
+        asked = {"round": round_number, "model": self._held_sha256, "data": self._data.fingerprint}
+        if before.body == asked:
+            return self._state.last_reply()
+        learner, federation = self._learner, self._study.federation
+        shared = self._load_model(before.tensors)
+        optimisers = learner.optimisers()
+        _restore(optimisers, group("optimiser", before.tensors))
+        learner.model.train()
+        with (
+            seeded(self._study.seed, self.name, round_number) as rng,
+            self._progress.bar(f"Round {round_number}", 1) as advance,
+        ):
+            work = LocalWork(
+                federation, round_number, self._learners.runtime, rng, self._anchors(), advance
+            )
+            trained = learner.train(self._prepared, optimisers, work)
+
+        update, residual = UpdateFormat.of(learner, federation.compression).pack(
+            self._held_model, shared, group("residual", before.tensors)
+        )
+        loss = torch.stack(work.losses).float().mean()
+        report = TrainingReport(
+            round=round_number,
+            cases=len(self._data.patients("train")),
+            examples=work.examples,
+            examples_by_part=dict(trained.examples),
+            loss=float(loss) if self._may_report("train") and loss.isfinite() else None,
+        )
+        reply = Message(report.model_dump(), update).encode()
+        # A diverged round is not kept: the coordinator rejects it, and a retry starts clean.
+        if all(all_finite(tensor) for tensor in update.values()):
+            kept = (
+                under("optimiser", _state_of(optimisers))
+                | under("local", snapshot(tensors_of(learner, "local")))
+                | under("residual", residual)
+            )
+            self._state.write(Message(asked, kept), reply)
+        return reply
+
+    def _score(self, split: Split, calibration: Json) -> bytes:
+        scores = Scores({})
+        if self._may_report(split):
+            self._load_model(self._state.read().tensors)
+            self._learner.model.eval()
+            minimum = self._study.privacy.min_patients
+            with torch.no_grad(), seeded(self._study.seed, self.name, split):
+                scores = self._learner.score(self._prepared, split, calibration, minimum)
+        report = ScoreReport(metrics=scores.metrics, merit=scores.merit, evidence=scores.evidence)
+        return Message(report.model_dump()).encode()
+
+    def _may_report(self, split: Split) -> bool:
+        return len(set(self._data.patients(split))) >= self._study.privacy.min_patients
+
+    def _load_model(self, state: Tensors) -> Tensors:
+        """Overwrite all that another site may have left in the learner."""
+        shared = tensors_of(self._learner, "shared")
+        assign(shared, self._held_model)
+        assign(tensors_of(self._learner, "local"), group("local", state) or self._untrained_local)
+        return shared
+
+    def _anchors(self) -> dict[torch.Tensor, torch.Tensor]:
+        if self._study.federation.algorithm != "fedprox":
+            return {}
+        return {
+            parameter: parameter.detach().clone()
+            for name, parameter in self._learner.model.named_parameters()
+            if name in self._held_model
+        }
+
+    def _log(self, text: str) -> None:
+        with self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as log:
+            print(datetime.datetime.now().isoformat(timespec="seconds"), text, file=log)
+
+
+def _state_of(optimisers: Mapping[str, Optimizer]) -> Tensors:
+    return snapshot(
+        {
+            f"{name}/{index}/{key}": value
+            for name, optimiser in optimisers.items()
+            for index, state in optimiser.state_dict()["state"].items()
+            for key, value in state.items()
+        }
+    )
+
+
+def _restore(optimisers: Mapping[str, Optimizer], saved: Tensors) -> None:
+    for name, optimiser in optimisers.items():
+        parameters = [p for entry in optimiser.param_groups for p in entry["params"]]
+        state: dict[int, dict[str, Any]] = {}
+        for path, value in group(name, saved).items():
+            index, key = path.split("/")
+            parameter = parameters[int(index)]
+            # Fused optimisers walk memory in order, so a moment needs its parameter's layout.
+            same_shape = value.shape == parameter.shape
+            restored = torch.empty_like(parameter).copy_(value) if same_shape else value.clone()
+            state.setdefault(int(index), {})[key] = restored
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": state})

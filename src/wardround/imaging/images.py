@@ -1,0 +1,127 @@
+"""Find image files, and read each as the grey picture that a viewer would display."""
+
+import io
+import os
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from wardround.core.errors import InputError
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg"}
+# Scans in these forms must be named, not passed over in silence.
+UNREAD_SUFFIXES = {
+    ".dcm",
+    ".dicom",
+    ".tif",
+    ".tiff",
+    ".bmp",
+    ".webp",
+    ".gif",
+    ".mp4",
+    ".avi",
+    ".mov",
+}
+MAX_PIXELS = 64_000_000
+MAX_FILE_BYTES = 512 * 2**20
+
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+
+
+def list_files(folder: Path) -> dict[str, Path]:
+    """Every file that is not hidden, by its name relative to the folder, in the names' order."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder.")
+    files = {}
+    ancestors: dict[Path, set[str]] = {folder: set()}
+    for parent, children, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
+        above, real = ancestors.pop(Path(parent)), os.path.realpath(parent)
+        if real in above:  # a link back up the tree
+            children.clear()
+            continue
+        children[:] = [c for c in children if not c.startswith(".") and c not in _SYSTEM_FOLDERS]
+        ancestors |= {Path(parent, child): above | {real} for child in children}
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            files[path.relative_to(folder).as_posix()] = path
+    return dict(sorted(files.items()))
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
+
+
+def is_scan(name: str) -> bool:
+    return Path(name).suffix.lower() in IMAGE_SUFFIXES | UNREAD_SUFFIXES
+
+
+def plain_path(name: str) -> str:
+    """One spelling for a path typed on any system: macOS splits accents, Windows ignores case."""
+    slashed = name.strip().replace("\\", "/").removeprefix("./")
+    return unicodedata.normalize("NFC", slashed).casefold()
+
+
+class NameIndex:
+    """Finds the file that a table means, by any tail of its path, with or without the extension."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._exact = {name: name for name in names}
+        self._whole: dict[str, list[str]] = {}
+        self._tails: dict[str, list[str]] = {}
+        for name in self._exact:
+            plain = plain_path(name)
+            self._whole.setdefault(plain, []).append(name)
+            for spelling in (plain, plain.rpartition(".")[0]):
+                parts = spelling.split("/")
+                for start in range(len(parts)):
+                    self._tails.setdefault("/".join(parts[start:]), []).append(name)
+
+    def matches(self, written: str) -> list[str]:
+        if written in self._exact:
+            return [written]
+        plain = plain_path(written)
+        if found := self._whole.get(plain) or self._tails.get(plain):
+            return found
+        # A longer path, from the machine where the table was made, ends in the file's whole name.
+        parts = plain.split("/")
+        endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
+        return next((self._whole[ending] for ending in endings if ending in self._whole), [])
+
+
+def read_file(path: Path) -> bytes:
+    if path.suffix.lower() in UNREAD_SUFFIXES:
+        raise InputError(f"{path} is not PNG or JPEG, the only forms that are read. Convert it.")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def decode_image(content: bytes, path: Path) -> Image.Image:
+    """8-bit grey, turned as its EXIF tag asks. Sizes and boxes refer to this picture."""
+    too_large = InputError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels.")
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content), formats=["PNG", "JPEG"])
+        if image.width * image.height > MAX_PIXELS:
+            raise too_large
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"{path} is cut short, damaged, or not a PNG or JPEG image.") from error
+    if image.mode.startswith("I"):
+        # Pillow would clip at 255. Scanners fill 10 to 16 bits, so scale by the bits in use.
+        deep = np.asarray(image)
+        white = 2 ** max(8, int(deep.max()).bit_length()) - 1
+        return Image.fromarray((deep * np.float32(255 / white)).round().astype(np.uint8))
+    image.info.clear()  # transparency is not part of a scan, and metadata must not reach overlays
+    return image.convert("L")
+
+
+def read_image(path: Path) -> Image.Image:
+    return decode_image(read_file(path), path)

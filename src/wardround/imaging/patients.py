@@ -1,0 +1,196 @@
+"""Whose each image is, and so which split it belongs to."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import torch
+
+from wardround.core.errors import InputError, raise_problems, some_of
+from wardround.core.progress import Progress
+from wardround.core.splits import SPLIT_WORDS, assign_splits
+from wardround.core.study import Site
+from wardround.core.task import Split
+from wardround.imaging.images import NameIndex, decode_image, plain_path, read_file
+from wardround.imaging.lookalikes import Thumbnail, first_lookalike, thumbnail
+from wardround.imaging.tables import Row, Table, read_table
+
+_IMAGE_COLUMNS = ("image", "case")
+_LIKE_PATIENT_ID = re.compile(r"(pat|patient|subject)s?[_.]?(id|ids|no|nr|number)?|pid|mrn")
+
+
+@dataclass(frozen=True)
+class Scan:
+    """An image file that has been read to its end."""
+
+    name: str
+    path: Path
+    width: int
+    height: int
+    sha256: str
+    thumbnail: Thumbnail
+
+
+@dataclass(frozen=True)
+class Placement:
+    patient: str
+    split: Split
+
+
+def check_scans(files: Mapping[str, Path], progress: Progress) -> tuple[list[Scan], list[str]]:
+    """The files that can be read, in an order that no layout changes, and the others' faults."""
+
+    def check(name: str) -> Scan | str:
+        try:
+            content = read_file(files[name])
+            image = decode_image(content, files[name])
+        except InputError as error:
+            return str(error)
+        sha256 = hashlib.sha256(content).hexdigest()
+        return Scan(name, files[name], image.width, image.height, sha256, thumbnail(image))
+
+    results = []
+    with (
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        progress.bar("Reading images", len(files)) as advance,
+    ):
+        for result in pool.map(check, sorted(files, key=lambda name: (case_key(name), name))):
+            results.append(result)
+            advance(1)
+    return [r for r in results if isinstance(r, Scan)], [r for r in results if isinstance(r, str)]
+
+
+def case_key(name: str) -> str:
+    """A file's name without what only its layout or format adds."""
+    path = PurePosixPath(plain_path(name))
+    folders = [part for part in path.parent.parts if part != "images" and part not in SPLIT_WORDS]
+    return "/".join([*folders, path.stem])
+
+
+def split_in_path(name: str) -> Split | None:
+    """The split that a folder's name gives: `val`, `Valid`, `train2017`."""
+    words = (part.rstrip("0123456789") for part in PurePosixPath(plain_path(name)).parent.parts)
+    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+
+
+def read_cases_table(files: Mapping[str, Path]) -> Table | None:
+    by_name = {name.casefold(): path for name, path in files.items()}
+    if "cases.csv" not in by_name:
+        if workbook := by_name.get("cases.xlsx") or by_name.get("cases.xls"):
+            raise InputError(f"{workbook} is not read. Save it as cases.csv, in CSV UTF-8.")
+        return None
+    table = read_table(by_name["cases.csv"], _IMAGE_COLUMNS)
+    # Passing over a column of ids would let one patient into two splits.
+    if "patient_id" not in table.columns:
+        for column in filter(_LIKE_PATIENT_ID.fullmatch, table.columns):
+            raise InputError(f"{table.path}: if '{column}' holds the patients, name it patient_id.")
+    return table
+
+
+def rows_by_image(table: Table, images: Sequence[str]) -> dict[str, Row]:
+    index, problems = NameIndex(images), []
+    column = next(name for name in _IMAGE_COLUMNS if name in table.columns)
+    rows: dict[str, Row] = {}
+    for row in table.rows:
+        written = row.cells[column]
+        found = index.matches(written)
+        where = f"{table.path}, line {row.line}"
+        if not found:
+            problems.append(f"{where}: there is no image '{written}'.")
+        elif len(found) > 1:
+            problems.append(f"{where}: '{written}' could be {some_of(found)}. Give its folder too.")
+        elif rows.setdefault(found[0], row).cells != row.cells:
+            problems.append(
+                f"{where}: '{written}' is also on line {rows[found[0]].line}. Keep one."
+            )
+    raise_problems(problems)
+    return rows
+
+
+def place_scans(
+    scans: Sequence[Scan],
+    site: Site,
+    rows: Mapping[str, Row] | None,
+    layout_splits: Mapping[str, Split],
+) -> tuple[list[Placement], list[str]]:
+    """Each scan's patient and split, and notes for the site's operator."""
+    names = [scan.name for scan in scans]
+    if rows is not None and (unlisted := [name for name in names if name not in rows]):
+        raise InputError(
+            f"{site.data / 'cases.csv'} has no row for {some_of(unlisted)}. List every image."
+        )
+    rows = rows or {}
+    patients = [_stated_patient(name, rows.get(name), site) for name in names]
+    given: list[Split | None] = [None] * len(scans)
+    if site.role == "train":
+        given = [_stated_split(rows.get(name), site) or layout_splits.get(name) for name in names]
+    notes: list[str] = []
+    if unknown := [index for index, patient in enumerate(patients) if not patient]:
+        guessed, notes = _guess_patients([scans[i] for i in unknown], [given[i] for i in unknown])
+        for index, patient in zip(unknown, guessed, strict=True):
+            patients[index] = patient
+    if site.role == "external":
+        return [Placement(patient, "test") for patient in patients], notes
+    splits = assign_splits(names, patients, given)
+    _refuse_copies_across_splits(scans, splits)
+    return [Placement(*pair) for pair in zip(patients, splits, strict=True)], notes
+
+
+def _stated_patient(name: str, row: Row | None, site: Site) -> str:
+    patient = row.cells.get("patient_id", "") if row else ""
+    if not patient and site.patient_pattern:
+        match = re.search(site.patient_pattern, name)
+        patient = match[1 if match.re.groups else 0] if match else ""
+        if not patient:
+            raise InputError(f"patient_pattern '{site.patient_pattern}' finds no id in {name}.")
+    return patient.casefold()  # P01 and p01 kept together can leak nothing
+
+
+def _stated_split(row: Row | None, site: Site) -> Split | None:
+    if row is None or not (word := row.cells.get("split", "")):
+        return None
+    if word.casefold() not in SPLIT_WORDS:
+        raise InputError(
+            f"{site.data / 'cases.csv'}, line {row.line}: the split is '{word}'. "
+            "Write train, val or test, or leave it blank."
+        )
+    return SPLIT_WORDS[word.casefold()]
+
+
+def _guess_patients(
+    scans: Sequence[Scan], given: Sequence[Split | None]
+) -> tuple[list[str], list[str]]:
+    """Each group of lookalikes is a patient, but a guess never overrules a split that was given."""
+    groups = first_lookalike([scan.thumbnail for scan in scans])
+    group_split: dict[int, Split] = {}
+    for group, split in zip(groups, given, strict=True):
+        if split:
+            group_split.setdefault(group, split)
+    patients, crossing = [], []
+    for scan, group, own_split in zip(scans, groups, given, strict=True):
+        key, split = case_key(scans[group].name), own_split or group_split.get(group)
+        patients.append(f"{split}/{key}" if split else key)
+        if split != group_split.get(group):
+            crossing.append(scan.name)
+    notes = [
+        f"{len(scans)} images have no patient id, so each counts as a patient. If a patient has "
+        "several, give ids in cases.csv or with patient_pattern."
+    ]
+    if joined := len(groups) - len(set(groups)):
+        notes.append(f"{joined} images nearly equal another, and count as the same patient.")
+    if crossing:
+        notes.append(f"These were given another split than their lookalikes: {some_of(crossing)}.")
+    return patients, notes
+
+
+def _refuse_copies_across_splits(scans: Sequence[Scan], splits: Sequence[Split]) -> None:
+    first: dict[str, tuple[str, Split]] = {}
+    problems = []
+    for scan, split in zip(scans, splits, strict=True):
+        name, its_split = first.setdefault(scan.sha256, (scan.name, split))
+        if its_split != split:
+            problems.append(f"{scan.name} ({split}) is a copy of {name} ({its_split}). Remove one.")
+    raise_problems(problems)

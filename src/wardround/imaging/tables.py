@@ -1,0 +1,70 @@
+"""Read a CSV table as spreadsheets save it. Every cell stays text, so `007` stays `007`."""
+
+import csv
+import io
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.files import read_text
+
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]
+    rows: list[Row]
+
+
+def plain_name(name: str) -> str:
+    """`Patient ID`, `patient-id` and `patient_id` are one name."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def read_table(path: Path, key_columns: Collection[str]) -> Table:
+    """The header is the first row that has one of `key_columns`. Rows above it are titles."""
+    lines = io.StringIO(read_text(path)).readlines()
+    start, separator = _find_header(path, lines, key_columns)
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    rows = []
+    try:
+        columns = [plain_name(cell) for cell in next(reader)]
+        if twice := [name for name in columns if name and columns.count(name) > 1]:
+            raise InputError(f"{path} has the column '{twice[0]}' twice. Keep one.")
+        for written in reader:
+            line, cells = start + reader.line_num, [cell.strip() for cell in written]
+            if any(cells[len(columns) :]):
+                raise InputError(
+                    f"{path}, line {line}: more cells than the header has. "
+                    f"Put quotes around text that holds a '{separator}'."
+                )
+            if any(cells):
+                padded = cells + [""] * len(columns)
+                rows.append(Row(line, dict(zip(columns, padded, strict=False))))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start + reader.line_num}: {error}.") from error
+    return Table(path, columns, rows)
+
+
+def _find_header(path: Path, lines: list[str], key_columns: Collection[str]) -> tuple[int, str]:
+    found = []
+    for number, line in enumerate(lines[:_MAX_TITLE_ROWS]):
+        for separator in _SEPARATORS:
+            cells = [plain_name(cell.strip().strip('"')) for cell in line.split(separator)]
+            if any(cell in key_columns for cell in cells):
+                found.append((number, separator))
+    if not found:
+        wanted = " or ".join(f"'{name}'" for name in key_columns)
+        raise InputError(f"{path} has no header row with a column {wanted}.")
+    return found[0]

@@ -1,0 +1,118 @@
+"""The default head: the encoder says what is where, and the pixels say exactly where.
+
+Encoder features at a stride of 16 join a small convolutional view of the image, and boxes come
+out at a stride of 8. Each class has its own box in each cell, so small neighbours never compete.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wardround.tasks.detect.boxes import Targets, cell_centres, centres, iou, sizes
+
+_STEM_WIDTH, _FINE_WIDTH, _COARSE_WIDTH = 24, 48, 96
+_STRIDE = 8
+_FEATURE_DROPOUT = 0.1
+# A box's target is a bell around its centre, this share of its size wide.
+_BELL_WIDTH = 0.15
+# Cells that are at least this high on the bell learn the box.
+_BELL_FLOOR = 0.1
+_BOX_GAIN = 2.0
+
+
+def _conv(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1
+) -> nn.Sequential:
+    padding = (dilation * (kernel - 1) + 2 - stride) // 2
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, bias=False)
+    return nn.Sequential(convolution, nn.GroupNorm(8, outputs), nn.SiLU())
+
+
+class FineHead(nn.Module):
+    max_iou, votes = 0.3, True
+    side_multiple = 2 * _STRIDE
+
+    def __init__(self, feature_width: int, classes: int) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(
+            _conv(1, _STEM_WIDTH, 6, 4), _conv(_STEM_WIDTH, _FINE_WIDTH, 3, 2)
+        )
+        self.down = _conv(_FINE_WIDTH, _COARSE_WIDTH, 3, 2)
+        self.features = nn.Sequential(
+            nn.Dropout2d(_FEATURE_DROPOUT), _conv(feature_width, _COARSE_WIDTH, 1)
+        )
+        self.coarse = nn.ModuleList(
+            _conv(_COARSE_WIDTH, _COARSE_WIDTH, dilation=d) for d in (1, 2, 4)
+        )
+        self.up = nn.Conv2d(_COARSE_WIDTH, _FINE_WIDTH, 1)
+        self.fine = nn.ModuleList(_conv(_FINE_WIDTH, _FINE_WIDTH) for _ in range(2))
+        self.out = nn.Conv2d(_FINE_WIDTH, 5 * classes, 1)
+        # Logit, offset in x and y, log width and height. Start rare, centred and a few cells wide.
+        self.out.bias = nn.Parameter(
+            torch.tensor([-4.6, 0, 0, 1.3, 1.3]).repeat_interleave(classes)
+        )
+        self.out.weight = nn.Parameter(self.out.weight.detach() / 10)
+
+    def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
+        detail = self.stem(pixels * 4 - 1)
+        coarse = self.down(detail)
+        coarse = coarse + self.features(F.interpolate(features, coarse.shape[2:], mode="bilinear"))
+        for block in self.coarse:
+            coarse = coarse + block(coarse)
+        fine = detail + F.interpolate(self.up(coarse), scale_factor=2, mode="bilinear")
+        for block in self.fine:
+            fine = fine + block(fine)
+        # Outside autocast: bf16 would place a box's edge no finer than about 1% of its size.
+        with torch.autocast(fine.device.type, enabled=False):
+            output: Tensor = self.out(fine.float())
+        return output
+
+    def candidates(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        """Scores (image, class, cell) and boxes (image, class, cell, 4)."""
+        logits, shapes, cells = _split(output)
+        return logits.sigmoid(), _boxes(shapes, cells)
+
+    def loss(self, output: Tensor, targets: Targets) -> Tensor:
+        logits, shapes, cells = _split(output)
+        centre, size = centres(targets.box), sizes(targets.box)
+        spread = (size * _BELL_WIDTH).clamp(min=_STRIDE / 2)
+        distance = ((cells - centre[:, None]) / spread[:, None]).square().sum(-1)
+        bell = torch.exp((distance.amin(1, keepdim=True) - distance) / 2)  # 1 at the nearest cell
+
+        # Where two boxes of one class meet, a cell belongs to the one whose bell is higher.
+        plane = targets.image * logits.shape[1] + targets.label
+        heat = torch.zeros_like(logits).flatten(0, 1)
+        heat.scatter_reduce_(0, plane[:, None].expand_as(bell), bell, "amax")
+        share = bell * ((bell > _BELL_FLOOR) & (bell == heat[plane]))
+        target, cell = share.nonzero(as_tuple=True)
+        weight = share[target, cell] / share.sum(1)[target]
+
+        shape = shapes[targets.image[target], targets.label[target], cell]
+        box = _boxes(shape, cells[cell])
+        misplaced = ((centres(box) - centre[target]).abs() / size[target].clamp(min=_STRIDE)).sum(1)
+        missized = (shape[:, 2:] - (size[target] / _STRIDE).log()).abs().mean(1)
+        box_loss = (weight * (1 - iou(box, targets.box[target]) + misplaced + missized)).sum()
+        heat_loss = (
+            centre_focal_loss(logits, heat.view_as(logits)) * targets.labelled[:, None]
+        ).sum()
+        return (heat_loss + _BOX_GAIN * box_loss) / max(len(centre), 1)
+
+
+def centre_focal_loss(logits: Tensor, heat: Tensor) -> Tensor:
+    """Focal loss that is lenient near a centre, as in CenterNet."""
+    score = logits.sigmoid()
+    at_centre = (1 - score) ** 2 * F.logsigmoid(logits)
+    elsewhere = (1 - heat).square().square() * score**2 * F.logsigmoid(-logits)
+    return -torch.where(heat == 1, at_centre, elsewhere)
+
+
+def _split(output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    cells = cell_centres(output.shape[2], output.shape[3], _STRIDE, output.device)
+    by_cell = output.flatten(2).unflatten(1, (5, -1))
+    return by_cell[:, 0], by_cell[:, 1:].permute(0, 2, 3, 1), cells
+
+
+def _boxes(shapes: Tensor, cells: Tensor) -> Tensor:
+    centre = cells + shapes[..., :2] * _STRIDE
+    half = shapes[..., 2:].clamp(max=6).exp() * _STRIDE / 2
+    return torch.cat([centre - half, centre + half], -1)

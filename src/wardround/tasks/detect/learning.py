@@ -1,0 +1,151 @@
+"""How the detector trains and is scored at a site."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import AdamW, Optimizer
+
+from wardround.core.errors import InputError
+from wardround.core.progress import Progress
+from wardround.core.runtime import Runtime
+from wardround.core.task import Json, Scores, Sharing, Split, Trained
+from wardround.core.work import LocalWork
+from wardround.encoders.pretrained import find_pretrained, load_vit
+from wardround.imaging.tables import plain_name
+from wardround.tasks.detect.augmentation import Array, Change, common_canvas
+from wardround.tasks.detect.boxes import Found, Targets
+from wardround.tasks.detect.data import Case, DetectData
+from wardround.tasks.detect.metrics import Truth, score_detections
+from wardround.tasks.detect.model import Detector
+from wardround.tasks.detect.options import DetectOptions
+from wardround.tasks.detect.views import SiteViews
+
+SCORING_BATCH = 16
+_MAX_GRADIENT_NORM = 5.0
+# Pretrained weights are ruined at the rate that suits a new head.
+_FULL_TUNING_RATE_SHARE = 0.02
+_SIDED_WORDS = {"left", "right", "l", "r", "lt", "rt"}
+
+
+@dataclass(frozen=True)
+class Batch:
+    pixels: Tensor
+    features: Tensor | None
+    targets: Targets
+
+
+class DetectLearner:
+    def __init__(self, options: DetectOptions, plan: Json, runtime: Runtime) -> None:
+        self.classes: list[str] = plan["classes"]
+        self._options, self._device = options, runtime.device
+        self._numbers = {plain_name(name): number for number, name in enumerate(self.classes)}
+        self._encoder = find_pretrained(options.encoder, plan["encoder_sha256"])
+        encoder = load_vit(self._encoder, options.encoder_blocks)
+        self.model = Detector(encoder, len(self.classes), options, runtime)
+        self.parts: dict[str, Sharing] = {
+            "encoder": "shared" if options.tuning == "full" else "frozen",
+            "adapters": "shared" if options.tuning == "lora" else "frozen",
+            "head": "shared",
+        }
+        self._may_mirror = (
+            not names_a_side(self.classes) if options.mirror is None else options.mirror
+        )
+
+    def optimisers(self) -> dict[str, Optimizer]:
+        groups = [
+            {
+                "params": list(self.model.get_submodule(part).parameters()),
+                "rate_share": _FULL_TUNING_RATE_SHARE if part == "encoder" else 1.0,
+            }
+            for part, sharing in self.parts.items()
+            if sharing == "shared"
+        ]
+        return {"all": AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)}
+
+    def prepare(self, data: DetectData, cache: Path | None, progress: Progress) -> SiteViews:
+        unknown = [name for name in data.classes if plain_name(name) not in self._numbers]
+        if len(unknown) == len(data.classes):
+            raise InputError(
+                f"The data labels none of the model's classes: {', '.join(self.classes)}."
+            )
+        if unknown:
+            progress.warn(f"Not scored, as the model does not know them: {', '.join(unknown)}.")
+        if unlabelled := [
+            n for n, there in zip(self.classes, self._labelled(data), strict=True) if not there
+        ]:
+            progress.warn(
+                f"Not labelled here, so neither trained nor scored: {', '.join(unlabelled)}."
+            )
+        views = SiteViews(data, self.model, self._encoder.sha256, cache)
+        views.fill_cache(progress)
+        return views
+
+    def train(
+        self, prepared: SiteViews, optimisers: Mapping[str, Optimizer], work: LocalWork
+    ) -> Trained:
+        cases, optimiser = prepared.data.of("train"), optimisers["all"]
+        for indices in work.batches(len(cases), self._options.batch_size):
+            for group in optimiser.param_groups:
+                group["lr"] = self._options.learning_rate * group["rate_share"] * work.rate_factor
+            batch = self._augmented([cases[index] for index in indices], prepared, work.rng)
+            work.step(optimiser, self._loss, batch, _MAX_GRADIENT_NORM)
+        return Trained(
+            {part: work.examples for part, sharing in self.parts.items() if sharing == "shared"}
+        )
+
+    def score(
+        self, prepared: SiteViews, split: Split, calibration: Json, min_patients: int
+    ) -> Scores:
+        cases = prepared.data.of(split)
+        found: list[Found] = []
+        for start in range(0, len(cases), SCORING_BATCH):
+            found += self.model.find(
+                [prepared.view(case) for case in cases[start : start + SCORING_BATCH]]
+            )
+        truths = [Truth(case.patient, *self._boxes(case)) for case in cases]
+        labelled = {
+            n: name for n, name in enumerate(self.classes) if self._labelled(prepared.data)[n]
+        }
+        return score_detections(found, truths, labelled, calibration["min_score"], min_patients)
+
+    def _loss(self, batch: Batch) -> Tensor:
+        return self.model.head.loss(self.model(batch.pixels, batch.features), batch.targets)
+
+    def _labelled(self, data: DetectData) -> list[bool]:
+        at_site = {plain_name(name) for name in data.classes}
+        return [name in at_site for name in self._numbers]
+
+    def _boxes(self, case: Case) -> tuple[np.typing.NDArray[np.int64], Array]:
+        """Class numbers and corners, in an order that no site's spelling of the names changes."""
+        numbered = ((self._numbers.get(plain_name(box.label)), *box[1:]) for box in case.boxes)
+        rows = np.array(sorted(row for row in numbered if row[0] is not None), float).reshape(-1, 5)
+        return rows[:, 0].astype(np.int64), rows[:, 1:]
+
+    def _augmented(self, cases: Sequence[Case], site: SiteViews, rng: np.random.Generator) -> Batch:
+        views = [site.view(case) for case in cases]
+        stride = self.model.head.side_multiple
+        canvas = common_canvas(views, stride)
+        pixels, features, rows = [], [], []
+        for image, (case, view) in enumerate(zip(cases, views, strict=True)):
+            change = Change.draw(rng, may_mirror=self._may_mirror)
+            pixels.append(change.pixels(view, canvas, self._device))
+            if view.features is not None:
+                features.append(change.features(view, canvas, stride, self._device))
+            labels, fractions = self._boxes(case)
+            boxes, visible = change.boxes(fractions, view, canvas)
+            rows.append(np.c_[np.full(len(labels), image), labels, boxes][visible])
+        table = torch.tensor(np.concatenate(rows), dtype=torch.float32, device=self._device)
+        labelled = torch.tensor(self._labelled(site.data), device=self._device)
+        targets = Targets(table[:, 0].long(), table[:, 1].long(), table[:, 2:], labelled)
+        return Batch(torch.cat(pixels), torch.cat(features) if features else None, targets)
+
+
+def names_a_side(classes: Sequence[str]) -> bool:
+    """A mirrored left kidney would be taught as a left one."""
+    words = (word for name in classes for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    return any(word.lower() in _SIDED_WORDS for word in words)

@@ -1,0 +1,133 @@
+"""COCO's average precision, the counts at a threshold, and the choice of that threshold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from faster_coco_eval import COCO, COCOeval_faster
+from numpy.typing import NDArray
+
+from wardround.core.task import Json, Metrics, Scores
+from wardround.tasks.detect.boxes import Found, iou
+
+THRESHOLDS = np.arange(2, 96) / 100
+# For a study in which no site may report on its validation data.
+UNVALIDATED_THRESHOLD = 0.3
+_MATCH_IOU = 0.5
+
+
+@dataclass(frozen=True)
+class Truth:
+    patient: str
+    label: NDArray[np.int64]
+    box: NDArray[np.float64]
+
+
+def score_detections(
+    found: Sequence[Found],
+    truths: Sequence[Truth],
+    classes: Mapping[int, str],
+    min_score: float,
+    min_patients: int,
+) -> Scores:
+    """Only `classes` count: where a site does not label a class, a box of it is not wrong."""
+    counted = np.concatenate([np.isin(image.label, list(classes)) for image in found])
+    scores = np.concatenate([image.score for image in found])[counted]
+    hits = np.concatenate([_hits(*pair) for pair in zip(found, truths, strict=True)])[counted]
+    boxes = sum(len(truth.label) for truth in truths)
+    # Figures about the boxes rest on the patients who have boxes, however many others there are.
+    if len({truth.patient for truth in truths if len(truth.label)}) < min_patients:
+        return Scores({})
+
+    right, claimed = int(hits[scores >= min_score].sum()), int((scores >= min_score).sum())
+    precision = _average_precision(found, truths, classes)
+    map50 = float(np.mean([by_iou[0] for by_iou in precision.values()]))
+    map50_95 = float(np.mean(list(precision.values())))
+    metrics: Metrics = {
+        "map50": map50,
+        "map50_95": map50_95,
+        "precision": right / claimed if claimed else 0.0,
+        "recall": right / boxes,
+        "f1": 2 * right / (claimed + boxes),
+    }
+    reportable = _reportable_classes(truths, list(precision), min_patients)
+    for number, name in classes.items():
+        metrics[f"ap50/{name}"] = float(precision[number][0]) if number in reportable else None
+    f1 = [2 * hits[scores >= t].sum() / ((scores >= t).sum() + boxes) for t in THRESHOLDS]
+    evidence = {"boxes": boxes, "f1": np.round(f1, 3).tolist()}
+    # mAP50 alone saturates on easy structures, and then cannot tell rounds apart.
+    return Scores(metrics, merit=(map50 + map50_95) / 2, evidence=evidence)
+
+
+def choose_threshold(evidence: Sequence[Json]) -> Json:
+    if not evidence:
+        return {"min_score": UNVALIDATED_THRESHOLD, "validated": False}
+    f1 = np.average([site["f1"] for site in evidence], 0, [site["boxes"] for site in evidence])
+    if f1.max() == 0:
+        return choose_threshold([])
+    # The middle of the near-best range: the very best of a few cases is mostly luck.
+    near_best = THRESHOLDS[f1 >= 0.99 * f1.max()]
+    return {"min_score": float(near_best[len(near_best) // 2]), "validated": True}
+
+
+def _hits(found: Found, truth: Truth) -> NDArray[np.bool_]:
+    """COCO's matching: by falling score, each detection takes the best true box still free."""
+    overlaps = iou(torch.from_numpy(found.box)[:, None], torch.from_numpy(truth.box)[None]).numpy()
+    overlaps *= found.label[:, None] == truth.label[None]
+    hits = np.zeros(len(overlaps), bool)
+    for index in np.flatnonzero((overlaps >= _MATCH_IOU).any(1)):
+        best = overlaps[index].argmax()
+        if overlaps[index, best] >= _MATCH_IOU:
+            hits[index] = True
+            overlaps[:, best] = 0
+    return hits
+
+
+def _average_precision(
+    found: Sequence[Found], truths: Sequence[Truth], classes: Mapping[int, str]
+) -> dict[int, NDArray[np.float64]]:
+    """For each class that has a true box, its AP at IoU 0.5, 0.55, ... 0.95."""
+
+    def dataset(images: Sequence[Found | Truth]) -> COCO:
+        rows: list[Json] = []
+        for image_id, image in enumerate(images):
+            scores = image.score.tolist() if isinstance(image, Found) else [1.0] * len(image.label)
+            for label, box, score in zip(
+                image.label.tolist(), image.box.tolist(), scores, strict=True
+            ):
+                # Scaled to pixel-like numbers, which the library's tolerances expect.
+                x0, y0, x1, y1 = (1000 * edge for edge in box)
+                entry = {"image_id": image_id, "category_id": label, "score": score, "iscrowd": 0}
+                rows.append(
+                    entry | {"id": len(rows) + 1, "bbox": [x0, y0, x1 - x0, y1 - y0], "area": 1}
+                )
+        return COCO(
+            {
+                "images": [{"id": image_id} for image_id in range(len(images))],
+                "categories": [{"id": number} for number in classes],
+                "annotations": rows,
+            }
+        )
+
+    evaluation = COCOeval_faster(dataset(truths), dataset(found), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    by_class = evaluation.eval["precision"][:, :, :, 0, -1].mean(1).T
+    numbers = map(int, evaluation.params.catIds)
+    return {number: ap for number, ap in zip(numbers, by_class, strict=True) if ap[0] >= 0}
+
+
+def _reportable_classes(truths: Sequence[Truth], present: Sequence[int], minimum: int) -> set[int]:
+    """Withhold the rarest classes until they cover enough patients together.
+
+    The mean less the reported classes gives the withheld ones' sum, so that must be safe too.
+    """
+    patients = {n: {truth.patient for truth in truths if n in truth.label} for n in present}
+    reportable = set(present)
+    withheld: set[str] = set()
+    for number in sorted(present, key=lambda n: len(patients[n])):
+        if len(patients[number]) < minimum or 0 < len(withheld) < minimum:
+            reportable.remove(number)
+            withheld |= patients[number]
+    return reportable

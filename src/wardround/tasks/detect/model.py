@@ -1,0 +1,100 @@
+"""The detector: a pretrained encoder, its adapters if any, and a head."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wardround.core.runtime import Runtime
+from wardround.encoders.vit import Adapter, VisionTransformer
+from wardround.tasks.detect.boxes import Found, suppress
+from wardround.tasks.detect.fine_head import FineHead
+from wardround.tasks.detect.options import DetectOptions
+from wardround.tasks.detect.yolo_head import YoloHead
+
+
+@dataclass(frozen=True)
+class View:
+    """An image at the size that the detector works in."""
+
+    #: 8-bit, (1, height, width).
+    pixels: Tensor
+    #: The frozen encoder's, if computed beforehand.
+    features: Tensor | None = None
+
+
+def fitted(height: float, width: float, longer_side: float, multiple: int) -> tuple[int, int]:
+    """The nearest shape in whole cells that keeps the aspect, so that no work goes into padding."""
+    cells = longer_side / max(height, width) / multiple
+    return max(2, round(height * cells)) * multiple, max(2, round(width * cells)) * multiple
+
+
+class Detector(nn.Module):
+    def __init__(
+        self, encoder: VisionTransformer, classes: int, options: DetectOptions, runtime: Runtime
+    ) -> None:
+        super().__init__()
+        self.options, self.runtime = options, runtime
+        shape = encoder.shape
+        self.encoder = encoder
+        adapted_blocks = shape.depth if options.tuning == "lora" else 0
+        self.adapters = nn.ModuleList(
+            Adapter(shape.width, options.lora_rank) for _ in range(adapted_blocks)
+        )
+        self.head: FineHead | YoloHead = (
+            FineHead(shape.width, classes)
+            if options.head == "fine"
+            else YoloHead(shape.width, classes, shape.patch)
+        )
+        if options.tuning != "full":
+            # Cast once, where autocast would cast in every step.
+            encoder.requires_grad_(False).to(runtime.dtype)
+        self.to(runtime.device)
+
+    def view(self, image: Image.Image) -> View:
+        height, width = fitted(
+            image.height, image.width, self.options.image_size, self.head.side_multiple
+        )
+        resized = image.resize((width, height), Image.Resampling.BILINEAR)
+        return View(
+            torch.frombuffer(bytearray(resized.tobytes()), dtype=torch.uint8).view(1, height, width)
+        )
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        if self.options.head == "fine":
+            longer_side = min(self.options.encoder_size, self.options.image_size)
+            shape = fitted(pixels.shape[2], pixels.shape[3], longer_side, self.encoder.shape.patch)
+            pixels = F.interpolate(pixels, shape, mode="bilinear", antialias=True)
+        features: Tensor = self.encoder(pixels, self.adapters)
+        return features
+
+    def forward(self, pixels: Tensor, features: Tensor | None = None) -> Tensor:
+        output: Tensor = self.head(pixels, self.encode(pixels) if features is None else features)
+        return output
+
+    def absorb_adapters(self) -> None:
+        """For prediction only: afterwards there are no adapters to train or to save."""
+        if self.runtime.dtype == torch.float32:  # bf16 weights would round small updates away
+            self.encoder.absorb(self.adapters)
+            self.adapters = nn.ModuleList()
+
+    def find(self, views: Sequence[View]) -> list[Found]:
+        """Detect in each view. Views of one shape go through together, and none is padded."""
+        by_shape = defaultdict(list)
+        for index, view in enumerate(views):
+            by_shape[view.pixels.shape].append(index)
+        found = {}
+        for (_, height, width), members in by_shape.items():
+            pixels = torch.stack([views[i].pixels for i in members]).to(self.runtime.device) / 255
+            cached = [f for i in members if (f := views[i].features) is not None]
+            with self.runtime.autocast():
+                output = self(pixels, torch.stack(cached).to(pixels) if cached else None)
+            scores, boxes = self.head.candidates(output)
+            fractions = boxes / boxes.new_tensor([width, height, width, height])
+            for index, score, box in zip(members, scores, fractions, strict=True):
+                found[index] = suppress(score, box, self.head.max_iou, vote=self.head.votes)
+        return [found[index] for index in range(len(views))]

@@ -1,0 +1,60 @@
+"""The `[detect]` table, and the two recipes' defaults."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from wardround.core.study import HubNameOrFolder, Section, Site
+from wardround.core.task import Json
+from wardround.imaging.tables import plain_name
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len({plain_name(name) for name in names}) < len(names):
+        raise ValueError("a class is named twice")
+    return names
+
+
+class DetectOptions(Section):
+    classes: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)] | None = None
+    image_size: int = Field(448, ge=32, le=2048)
+    head: Literal["fine", "yolo"] = "fine"
+    encoder: HubNameOrFolder = "facebook/dinov2-small"
+    encoder_blocks: int | None = Field(None, ge=1)
+    encoder_size: int = Field(224, ge=32, le=1024)
+    tuning: Literal["frozen", "lora", "full"] = "frozen"
+    lora_rank: int = Field(32, ge=1, le=1024)
+    batch_size: int = Field(4, ge=1, le=1024)
+    learning_rate: float = Field(3e-3, gt=0, le=1)
+    mirror: bool | None = None
+
+    @property
+    def caches_features(self) -> bool:
+        """The fine head sees the pixels too, so it can do with features that were computed once."""
+        return self.tuning == "frozen" and self.head == "fine"
+
+
+class DetectSite(Site):
+    labels: Literal["yolo", "coco"] | None = None
+
+
+class PredictOptions(Section):
+    min_score: float | None = Field(None, ge=0, le=1)
+
+
+RECIPES: dict[str, Json] = {
+    "default": {
+        "federation": {"rounds": 80, "local_steps": 10, "validate_every": 8},
+        "detect": {"encoder_blocks": 6},
+    },
+    "paper": {
+        "federation": {"rounds": 10, "local_epochs": 1, "compression": "fp32"},
+        "detect": {
+            "head": "yolo",
+            "tuning": "lora",
+            "image_size": 224,
+            "batch_size": 8,
+            "learning_rate": 1e-3,
+        },
+    },
+}

@@ -1,0 +1,95 @@
+"""A trained model on disk: its tensors, what they mean, and its card."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from pydantic import BaseModel, ValidationError
+
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder, read_json, write_bytes, write_json
+from wardround.core.parts import assign, find_mismatch, sha256_of, tensors_of
+from wardround.core.runtime import Runtime
+from wardround.core.seeds import seeded
+from wardround.core.study import Section, Study
+from wardround.core.task import Json, Learner, Task, find_task
+from wardround.federation.coordinator import Candidate
+from wardround.workflows.model_card import model_card
+
+MODEL_FORMAT = 1
+
+
+class ModelRecord(BaseModel):
+    """The content of model.json."""
+
+    format: int
+    wardround: str
+    task: str
+    recipe: str
+    round: int
+    sha256: str
+    options: dict[str, Any]
+    plan: dict[str, Any]
+    calibration: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    task: Task
+    options: Section
+    learner: Learner
+    calibration: Json
+
+
+def save_model(
+    folder: Path, study: Study, task: Task, plan: Json, chosen: Candidate, metrics: Json
+) -> None:
+    record = ModelRecord(
+        format=MODEL_FORMAT,
+        wardround=version("wardround"),
+        task=study.task,
+        recipe=study.recipe,
+        round=chosen.round,
+        sha256=chosen.model.sha256,
+        options=study.options.model_dump(mode="json"),
+        plan=plan,
+        calibration=chosen.calibration,
+    )
+    make_folder(folder)
+    write_bytes(folder / "model.safetensors", safetensors.torch.save(chosen.model.tensors))
+    write_bytes(folder / "README.md", model_card(study, task, plan, chosen, metrics).encode())
+    write_json(folder / "model.json", record.model_dump())
+
+
+def load_model(folder: Path, runtime: Runtime) -> LoadedModel:
+    if not (folder / "model.json").is_file():
+        nested = (folder / "model" / "model.json").is_file()
+        cure = f"Give {folder / 'model'}." if nested else "Give the model folder of a finished run."
+        raise InputError(f"{folder} is not a wardround model: it has no model.json. {cure}")
+    content = read_json(folder / "model.json")
+    stored_format = content.get("format") if isinstance(content, dict) else None
+    if isinstance(stored_format, int) and stored_format > MODEL_FORMAT:
+        raise InputError(f"{folder} was made by a later wardround. Upgrade to open it.")
+    damaged = f"{folder} is damaged, or is not a wardround model"
+    try:
+        record = ModelRecord.model_validate(content)
+        task = find_task(record.task)
+        options = task.options.model_validate(record.options)
+        with seeded("unused initial weights"):
+            learner = task.learner(options, record.plan, runtime)
+    except (ValidationError, KeyError) as error:
+        raise InputError(f"{damaged}: model.json does not describe one.") from error
+    try:
+        tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{damaged}: model.safetensors cannot be read.") from error
+    live = tensors_of(learner, "shared")
+    if fault := find_mismatch(tensors, live):
+        raise InputError(f"{damaged}: {fault}.")
+    if sha256_of(tensors) != record.sha256:
+        raise InputError(f"{damaged}: its tensors are not the ones that model.json names.")
+    assign(live, tensors)
+    learner.model.eval()
+    return LoadedModel(task, options, learner, record.calibration)

@@ -1,0 +1,79 @@
+"""`predict` and `evaluate`: use a trained model on this machine's own files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder, write_json
+from wardround.core.progress import Progress
+from wardround.core.runtime import choose_runtime
+from wardround.core.study_file import parse_section
+from wardround.core.task import SPLITS, Json, Predictions, Split, metrics_by_site
+from wardround.workflows.model_folder import load_model
+from wardround.workflows.run_folder import is_run, refuse_inside
+
+
+def predict(
+    model: str | os.PathLike[str],
+    input: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Predictions:
+    """Run the model on a file or a folder. `options` are the task's, such as `min_score`.
+
+    An input that cannot be read is named in the result's `problems`, and the others are done.
+    """
+    source = Path(input)
+    if not source.exists():
+        raise InputError(f"{source} does not exist.")
+    if source.resolve() == Path(out).resolve():
+        raise InputError(f"--out is the input itself, {source}. Give the results their own folder.")
+    loaded = load_model(Path(model), choose_runtime())
+    given = {key: value for key, value in options.items() if value is not None}
+    chosen = parse_section(loaded.task.predict_options, given)
+    with torch.no_grad():
+        return loaded.task.predict(
+            loaded.learner, loaded.calibration, source, Path(out), chosen, progress or Progress()
+        )
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    split: Split | None = None,
+    progress: Progress | None = None,
+    **site_keys: Any,
+) -> Json:
+    """Score the model on a labelled folder: on all of its cases, or on one split.
+
+    `site_keys` are those of a study's `[sites.NAME]` table. Returns what metrics.json holds.
+    """
+    progress, folder, out = progress or Progress(), Path(data).resolve(), Path(out)
+    refuse_inside(out, folder)
+    if is_run(out):
+        raise InputError(f"{out} is a run, whose metrics.json is never overwritten.")
+    if split not in (None, *SPLITS):
+        raise InputError(f"The split is one of {', '.join(SPLITS)}, not '{split}'.")
+    loaded = load_model(Path(model), choose_runtime())
+    given = {key: value for key, value in site_keys.items() if value is not None}
+    role = "train" if split else "external"
+    site = parse_section(loaded.task.site_options, given | {"data": folder, "role": role})
+    cases = loaded.task.read_site(loaded.options, site, progress)
+    for note in cases.notes:
+        progress.warn(note)
+    if not cases.patients(split or "test"):
+        raise InputError(f"{folder} has no case in the {split} split.")
+    with torch.no_grad():
+        prepared = loaded.learner.prepare(cases, None, progress)
+        # Nothing leaves this machine, so no figure is withheld.
+        scores = loaded.learner.score(prepared, split or "test", loaded.calibration, min_patients=1)
+    metrics = metrics_by_site(loaded.task, {folder.name: scores.metrics}, [folder.name])
+    write_json(make_folder(out) / "metrics.json", metrics)
+    return metrics

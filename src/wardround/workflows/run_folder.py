@@ -1,0 +1,126 @@
+"""A run's folder: which study it belongs to, who may write to it, and whether it is finished."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder, read_json, write_json
+from wardround.core.progress import Progress
+from wardround.core.runtime import Runtime
+from wardround.core.study import Study
+from wardround.core.task import Json
+from wardround.federation.checkpoint import Checkpoints
+
+RUN_FORMAT = 1
+_LOCK = ".wardround-lock"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's files. It is finished once metrics.json, the last to be written, exists."""
+
+    folder: Path
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def metrics(self) -> Json:
+        content: Json = read_json(self.folder / "metrics.json")
+        return content
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "metrics.json").exists()
+
+    def site(self, name: str) -> Path:
+        return self.folder / "sites" / name
+
+
+class RunWriter:
+    """Held by the one process that may change a run."""
+
+    def __init__(self, run: Run, study: Study) -> None:
+        self.run = run
+        self.checkpoints = Checkpoints(run.folder / "checkpoint", run.folder / "rounds.jsonl")
+        self._study = study
+        self._file = run.folder / "run.json"
+        self._begun: Json | None = read_json(self._file) if self._file.exists() else None
+        if self._begun:
+            if self._begun["format"] > RUN_FORMAT:
+                raise InputError(f"{run.folder} was made by a later wardround. Upgrade to open it.")
+            self._require_same(self._begun["study"], study.settings(), "another study")
+
+    def begin(self, plan: Json, runtime: Runtime, progress: Progress) -> None:
+        """Bind the folder to this study. Until now, a mended study could still use it."""
+        if self._begun is None:
+            record = {
+                "format": RUN_FORMAT,
+                "wardround": version("wardround"),
+                "study": self._study.settings(),
+                "plan": plan,
+                "runtime": runtime.describe(),
+            }
+            write_json(self._file, record)
+            return
+        self._require_same(self._begun["plan"], plan, "another plan")
+        if changes := list(_differences(self._begun["runtime"], runtime.describe())):
+            progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changes)}.")
+
+    def finish(self, metrics: Json) -> None:
+        write_json(self.run.folder / "metrics.json", metrics)
+
+    def tidy(self) -> None:
+        """Delete what only resuming needed. The caches hold copies of patients' images."""
+        for name in self._study.sites:
+            shutil.rmtree(self.run.site(name) / "cache", ignore_errors=True)
+        shutil.rmtree(self.run.folder / "checkpoint", ignore_errors=True)
+
+    def _require_same(self, then: Json, now: Json, what: str) -> None:
+        if changes := list(_differences(then, now)):
+            raise InputError(
+                f"{self.run.folder} holds a run of {what}: {'; '.join(changes[:5])}. "
+                "Choose another folder for --out."
+            )
+
+
+@contextmanager
+def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
+    for site in study.sites.values():
+        refuse_inside(folder, site.data)
+    visible = [entry for entry in make_folder(folder).iterdir() if not entry.name.startswith(".")]
+    if visible and not is_run(folder):
+        raise InputError(f"{folder} is not empty, and is not a run. Choose a new folder for --out.")
+    try:
+        # The system frees this lock when its process dies, however it dies.
+        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"Another process is training into {folder}.") from error
+    with lock:
+        make_folder(folder / "sites")
+        yield RunWriter(Run(folder), study)
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / "run.json").exists() or (folder / _LOCK).exists()
+
+
+def refuse_inside(out: Path, data: Path) -> None:
+    if out.resolve().is_relative_to(data.resolve()):
+        raise InputError(f"{out} is inside the data folder {data}, which is never written to.")
+
+
+def _differences(then: Any, now: Any, key: str = "") -> Iterator[str]:
+    if isinstance(then, dict) and isinstance(now, dict):
+        for name in then | now:
+            yield from _differences(then.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+    elif then != now:
+        yield f"{key} was {then!r} and is now {now!r}"

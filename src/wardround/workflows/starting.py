@@ -1,0 +1,57 @@
+"""`init` and `demo`: a first study file, and a first run that needs no data."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder, write_bytes
+from wardround.core.progress import Progress
+from wardround.core.study_file import Overrides
+from wardround.core.task import Predictions, find_task, task_names
+from wardround.workflows.prediction import predict
+from wardround.workflows.run_folder import Run
+from wardround.workflows.training import train
+
+_DEMO_MARK = ".wardround-demo"
+
+
+@dataclass(frozen=True)
+class Demo:
+    study: Path
+    run: Run
+    predictions: Predictions
+
+
+def init(task: str, out: str | os.PathLike[str] = "study.toml") -> Path:
+    """Write a commented study file, at `out` or, if that is a folder, in it."""
+    template = find_task(task).study_template
+    path = Path(out) / "study.toml" if Path(out).is_dir() else Path(out)
+    if path.exists():
+        raise InputError(f"{path} exists, and is not overwritten. Give another name with --out.")
+    make_folder(path.parent)
+    write_bytes(path, template.encode())
+    return path
+
+
+def demo(
+    task: str | None = None,
+    out: str | os.PathLike[str] = "wardround-demo",
+    *,
+    overrides: Overrides = (),
+    progress: Progress | None = None,
+) -> dict[str, Demo]:
+    """Generate phantoms, train on them and predict, for one task or for all, in `out/TASK`."""
+    progress = progress or Progress()
+    demos = {}
+    for name in [task] if task else task_names():
+        chosen, folder = find_task(name), Path(out) / name
+        if any(make_folder(folder).iterdir()) and not (folder / _DEMO_MARK).exists():
+            raise InputError(f"{folder} holds other files. Choose another folder for --out.")
+        (folder / _DEMO_MARK).touch()
+        progress.say(f"The {name} demo, on simulated images, in {folder}")
+        study, unseen = chosen.write_demo(folder)
+        run = train(study, folder / "run", overrides=overrides, progress=progress)
+        predictions = predict(run.model, unseen, folder / "predictions", progress=progress)
+        demos[name] = Demo(study, run, predictions)
+    return demos
