@@ -117,7 +117,6 @@ def load_vit(source: Pretrained, depth: int | None = None) -> VisionTransformer:
         weights = {
             _our_name(name, config["model_type"]): value for name, value in published.items()
         }
-        weights.setdefault("registers", torch.zeros(1, 0, shape.width))
         with torch.device("meta"):
             encoder = VisionTransformer(shape)
         names = list(encoder.state_dict())

@@ -104,7 +104,8 @@ class VisionTransformer(nn.Module):
         self.shape = shape
         self.patches = nn.Conv2d(3, shape.width, shape.patch, stride=shape.patch)
         self.class_token = nn.Parameter(torch.zeros(1, 1, shape.width))
-        self.registers = nn.Parameter(torch.zeros(1, shape.registers, shape.width))
+        registers = torch.zeros(1, shape.registers, shape.width)
+        self.registers = nn.Parameter(registers) if shape.registers else None
         self.positions = nn.Parameter(torch.zeros(1, 1 + shape.pretraining_grid**2, shape.width))
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.depth))
         self.norm = nn.LayerNorm(shape.width, shape.norm_eps)
@@ -115,7 +116,9 @@ class VisionTransformer(nn.Module):
         std = grey.new_tensor(self.shape.pixel_std)[:, None, None]
         patches = self.patches(((grey - mean) / std).to(self.positions.dtype))
         batch, _, rows, columns = patches.shape
-        leading = torch.cat([self.class_token + self.positions[:, :1], self.registers], 1)
+        leading = self.class_token + self.positions[:, :1]
+        if self.registers is not None:
+            leading = torch.cat([leading, self.registers], 1)
         placed = (patches + self._positions_on(rows, columns)).flatten(2).transpose(1, 2)
         tokens = torch.cat([leading.expand(batch, -1, -1), placed], 1)
         for index, block in enumerate(self.blocks):

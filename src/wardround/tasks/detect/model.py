@@ -91,8 +91,9 @@ class Detector(nn.Module):
         for (_, height, width), members in by_shape.items():
             pixels = torch.stack([views[i].pixels for i in members]).to(self.runtime.device) / 255
             cached = [f for i in members if (f := views[i].features) is not None]
+            features = torch.stack(cached).to(pixels) if cached else None
             with self.runtime.autocast():
-                output = self(pixels, torch.stack(cached).to(pixels) if cached else None)
+                output = self(pixels, features)
             scores, boxes = self.head.candidates(output)
             fractions = boxes / boxes.new_tensor([width, height, width, height])
             for index, score, box in zip(members, scores, fractions, strict=True):

@@ -1,0 +1,86 @@
+"""The core's own time in a round: three sites, a 12 MB model, and training that does nothing.
+
+Everything else is real: messages, checks, averaging, hashing, and saving all state to disk.
+"""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from torch import nn
+
+from wardround.core.progress import Progress
+from wardround.core.runtime import choose_runtime
+from wardround.core.study import Compute, Federation, Privacy, Section, Site, Study
+from wardround.core.task import Scores, Trained
+from wardround.engines.local import LocalEngine
+from wardround.federation.learners import Learners
+from wardround.federation.site import SiteHandler
+from wardround.workflows.run_folder import open_run
+from wardround.workflows.training import conduct
+
+TARGET_SECONDS = 0.1
+ROUNDS = 30
+
+
+class IdleLearner:
+    def __init__(self):
+        layers = (nn.Linear(316, 316) for _ in range(30))
+        self.model = nn.ModuleDict({"head": nn.Sequential(*layers)})
+        self.parts = {"head": "shared"}
+
+    def optimisers(self):
+        return {}
+
+    def prepare(self, data, cache, progress):
+        return data
+
+    def train(self, data, optimisers, work):
+        for _ in work.batches(10, 10):
+            work.losses.append(torch.zeros(()))
+        return Trained({"head": work.examples})
+
+    def score(self, data, split, calibration, min_patients):
+        return Scores({"score": 1.0}, merit=1.0)
+
+
+class Clock(Progress):
+    """A round is announced once it is saved, so the gaps between announcements are whole rounds."""
+
+    def __init__(self):
+        self.times = []
+
+    def say(self, text):
+        self.times.append(time.perf_counter())
+
+
+def seconds_a_round(compression, folder):
+    task = SimpleNamespace(
+        metrics=("score",),
+        plan=lambda *_: {},
+        learner=lambda *_: IdleLearner(),
+        calibrate=lambda _: {},
+        describe=lambda *_: "",
+    )
+    data = SimpleNamespace(fingerprint="", notes=(), patients=lambda _: range(10), summary=dict)
+    federation = Federation(rounds=ROUNDS, local_steps=1, compression=compression)
+    sites = {name: Site(data=folder / name) for name in "abc"}
+    study = Study("idle", "default", 0, federation, Privacy(), Compute(), Section(), sites)
+    learners, clock = Learners(study, task, choose_runtime("cpu")), Clock()
+    with open_run(folder / "run", study) as writer:
+        handlers = {
+            name: SiteHandler(name, study, data, writer.run.site(name), learners, clock).handle
+            for name in sites
+        }
+        conduct(study, task, LocalEngine(handlers), learners, writer, clock)
+    return statistics.median(b - a for a, b in zip(clock.times, clock.times[1:], strict=False))
+
+
+if __name__ == "__main__":
+    for compression in ("fp32", "fp16", "int8"):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds = seconds_a_round(compression, Path(folder))
+        print(f"{compression}: {seconds:.3f} s a round (target: at most {TARGET_SECONDS})")

@@ -1,0 +1,181 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from wardround import InputError
+from wardround.core.progress import Progress
+from wardround.tasks.detect.annotations import Box
+from wardround.tasks.detect.data import agree_on_classes, read_site
+from wardround.tasks.detect.options import DetectOptions, DetectSite
+
+ROW, BOX = "1 0.5 0.5 0.5 0.25\n", Box("palate", 0.25, 0.375, 0.75, 0.625)
+NAMES = "names: [thalami, palate]\n"
+
+
+def write(folder, files):
+    """A number stands for the image of that seed."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, int):
+            noise = np.random.default_rng(content).integers(0, 255, (32, 40), np.uint8)
+            Image.fromarray(noise).save(folder / name)
+        else:
+            (folder / name).write_bytes(content.encode())
+    return folder
+
+
+def read(folder, files, classes=None, **keys):
+    site = DetectSite(data=write(folder, files), **keys)
+    return read_site(DetectOptions(classes=classes), site, Progress())
+
+
+def coco(*file_names, bbox=(10, 12, 20, 8), width=40):
+    return json.dumps(
+        {
+            "images": [
+                {"id": n, "file_name": name, "width": width, "height": 32}
+                for n, name in enumerate(file_names)
+            ],
+            "annotations": [{"id": 0, "image_id": "0", "category_id": 7, "bbox": bbox}],
+            "categories": [{"id": 3, "name": "thalami"}, {"id": 7, "name": "palate"}],
+        }
+    )
+
+
+YOLO = {"images/a.png": 0, "images/b.png": 1, "labels/a.txt": ROW, "labels/b.txt": ""}
+YOLO["data.yaml"] = NAMES
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        YOLO | {"labels/a.txt": "\ufeff1.0\t0,5 0,5 0,5 0,25 \r\n\r\n"},
+        YOLO | {"labels/a.txt": "1 0.25 0.375 0.75 0.4 0.5 0.625\n" + ROW},
+        YOLO | {"data.yaml": "train: images\nval: images\nnames:\n  1: palate\n  0: thalami\n"},
+        YOLO | {".DS_Store": "x", "images/._a.png": "x", "images/Thumbs.db": "x"},
+        {"a.png": 0, "b.PNG": 1, "a.txt": ROW, "b.txt": "", "classes.txt": "thalami\npalate\n"},
+        {"images/a.png": 0, "images/b.png": 1, "annotations/all.json": coco("a.png", "b.png")},
+        {"a.png": 0, "b.png": 1, "labels.json": coco(r"C:\scans\a.png", "old/b.png")},
+    ],
+)
+def test_each_layout_gives_the_same_cases(tmp_path, files):
+    clean, other = read(tmp_path / "clean", YOLO), read(tmp_path / "other", files)
+    assert [case.boxes for case in other.cases] == [[BOX], []]
+    assert other.fingerprint == clean.fingerprint
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"images/test/a.png": 0, "images/val/b.png": 1, "labels/test/a.txt": ROW},
+        {"test/images/a.png": 0, "Valid/images/b.png": 1, "test/labels/a.txt": ROW},
+        {
+            "test/a.png": 0,
+            "val/b.png": 1,
+            "test/x.json": coco("a.png"),
+            "val/x.json": coco("b.png"),
+        },
+        {
+            "a.png": 0,
+            "b.png": 1,
+            "instances_test2017.json": coco("a.png"),
+            "val.json": coco("b.png"),
+        },
+        YOLO | {"cases.csv": "image,split\na.png,Test\nb,validation\n"},
+        YOLO
+        | {
+            "data.yaml": f"{NAMES}test: ../x/t.txt\nval: v.txt",
+            "t.txt": "./images/a.png",
+            "v.txt": "b.png",
+        },
+    ],
+)
+def test_a_given_split_is_kept(tmp_path, files):
+    data = read(tmp_path, {"data.yaml": NAMES} | files)
+    assert [case.split for case in data.cases] == ["test", "val"]
+
+
+def test_an_external_site_is_all_test(tmp_path):
+    files = YOLO | {"cases.csv": "image,split\na,train\nb,val\n"}
+    assert len(read(tmp_path, files, role="external").of("test")) == 2
+
+
+@pytest.mark.parametrize("source", ["table", "pattern", "likeness"])
+def test_frames_of_one_patient_share_a_split(tmp_path, source):
+    frames = [(patient, frame) for patient in range(20) for frame in range(3)]
+    seeds = [p if source == "likeness" else 3 * p + f for p, f in frames]
+    files = {f"p{p:02}_{f}.png": seed for (p, f), seed in zip(frames, seeds, strict=True)}
+    if source == "table":
+        files["cases.csv"] = "image,patient_id\n" + "".join(f"{n},{n[1:3]}\n" for n in files)
+    keys = {"patient_pattern": r"p(\d+)_"} if source == "pattern" else {}
+    data = read(tmp_path, files | {"p00_0.txt": ROW, "data.yaml": NAMES}, **keys)
+    assert len({(case.scan.name[:3], case.split) for case in data.cases}) == 20
+    assert len({case.split for case in data.cases}) > 1
+    assert len({case.patient for case in data.cases}) == 20
+    assert any("no patient id" in note for note in data.notes) == (source == "likeness")
+
+
+def test_files_without_a_partner_are_counted(tmp_path):
+    notes = read(tmp_path, YOLO | {"images/c.png": 2, "labels/d.txt": ROW}).notes
+    assert "1 images have no label file" in notes[0]
+    assert "labels/d.txt" in notes[1]
+
+
+def test_choosing_a_class_keeps_the_other_images_as_negatives(tmp_path):
+    data = read(tmp_path, YOLO, classes=["Thalami"])
+    assert (data.classes, [case.boxes for case in data.cases]) == (["thalami"], [[], []])
+
+
+def test_classes_are_matched_by_name():
+    sites = [["nasal bone", "palate"], ["Palate", "Nasal_Bone", "no"]]
+    assert agree_on_classes(None, sites) == ["nasal bone", "palate", "no"]
+    with pytest.raises(InputError, match="'thalami', which no training site labels"):
+        agree_on_classes(["palate", "thalami"], sites)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"labels/a.txt": f"{ROW}1 20 16 20 8"}, r"a\.txt, line 2: expected fractions"),
+        ({"labels/a.txt": "2 0.5 0.5 0.1 0.1"}, "line 1: there is no class 2"),
+        ({"labels/a.txt": "1 0.5 0.5 0 0.1"}, "no area"),
+        ({"labels/a.txt": "1 0.5 0.5 nan 0.1"}, "expected fractions"),
+        ({"labels/a.txt": "1 0.5 0.5 0.1"}, "expected 4 values"),
+        ({"labels/a.txt": "palate 0.5 0.5 0.1 0.1"}, "expected numbers"),
+        ({"images/b.png": "no picture"}, r"b\.png is cut short"),
+        ({"images/c.dcm": "x"}, r"c\.dcm is not PNG or JPEG"),
+        ({"images/a.jpg": 5}, "share the labels"),
+        ({"data.yaml": "nc: 2"}, "needs a list of class names"),
+        ({"data.yaml": "names: [a, A]"}, "twice"),
+        ({"all.json": coco("a.png")}, "both YOLO labels and"),
+        ({"cases.csv": "image,patient_id\na,1\n"}, r"no row for images/b\.png"),
+        ({"cases.csv": "image,patient_id\na,1\nb,1\nc,1\n"}, "line 4: there is no image 'c'"),
+        ({"cases.csv": "image,PatientID\na,1\nb,1\n"}, "name it patient_id"),
+        ({"cases.csv": "image,split\na,train\nb,tset\n"}, "line 3: the split is 'tset'"),
+        ({"cases.csv": "image,patient_id,split\na,1,train\nb,1,test\n"}, "more than one split"),
+        ({"cases.csv": "image,split\na,train\nb,test\n", "images/b.png": 0}, "is a copy of"),
+        ({"cases.xlsx": "x"}, r"Save it as cases\.csv"),
+    ],
+)
+def test_yolo_faults_are_named(tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, YOLO | change)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (coco("a.png", bbox=(0.1, 0.1, 0.5, 0.5)), "annotation 1: bbox holds fractions"),
+        (coco("a.png", bbox=(50, 1, 5, 5)), "outside the image"),
+        (coco("a.png", bbox=(1, 1, 5)), r"at annotations\.0\.bbox"),
+        (coco("a.png", width=80), "labelled at 80 x 32"),
+        (coco("z.png"), "no such file"),
+        (coco("a.png", "a.png"), "listed twice"),
+        ("{}", "has no labels"),
+    ],
+)
+def test_coco_faults_are_named(tmp_path, labels, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, {"a.png": 0, "labels.json": labels})

@@ -1,0 +1,109 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import wardround
+from wardround.core.runtime import choose_runtime
+from wardround.core.study_file import read_study
+from wardround.encoders.vit import VisionTransformer, VitShape
+from wardround.tasks.detect.boxes import iou
+from wardround.tasks.detect.model import Detector
+
+SHORT = ["federation.rounds=1", "federation.local_steps=2"]
+
+
+def test_the_default_recipe_learns_an_unseen_scanner(detect_run):
+    assert detect_run.metrics["sites"]["unseen"]["map50"] > 0.8
+
+
+def test_the_paper_recipe_learns(phantom_study, tmp_path):
+    run = wardround.train(
+        phantom_study, tmp_path / "run", overrides=["recipe=paper", "federation.rounds=4"]
+    )
+    assert run.metrics["mean"]["map50"] > 0.4
+
+
+@pytest.mark.parametrize(("tuning", "millions"), [("lora", 2.9), ("full", 24.4), ("frozen", 2.3)])
+def test_the_papers_parameter_counts(phantom_study, tuning, millions):
+    options = read_study(phantom_study, ["recipe=paper", f"detect.tuning={tuning}"]).options
+    dinov2_small = VitShape(384, 12, 6, 1536, 14, 37, 0, 1e-6, (0.5,) * 3, (0.5,) * 3)
+    detector = Detector(VisionTransformer(dinov2_small), 1, options, choose_runtime("cpu"))
+    trainable = sum(p.numel() for p in detector.parameters() if p.requires_grad)
+    assert round(trainable / 1e6, 1) == millions
+
+
+@pytest.mark.parametrize(
+    ("settings", "parts"),
+    [
+        (["recipe=paper"], {"adapters", "head"}),
+        (["recipe=paper", "compute.precision=bf16"], {"adapters", "head"}),
+        (
+            ["recipe=paper", "detect.tuning=full", "federation.algorithm=fedprox"],
+            {"encoder", "head"},
+        ),
+        (["recipe=paper", "detect.tuning=frozen", "federation.compression=int8"], {"head"}),
+        (["detect.tuning=lora", 'detect.classes=["cerebellum"]'], {"adapters", "head"}),
+        (["detect.tuning=full", "federation.compression=int8"], {"encoder", "head"}),
+        (["compute.precision=bf16"], {"head"}),
+    ],
+)
+def test_each_arm_stores_what_it_trained_and_loads_again(phantom_study, tmp_path, settings, parts):
+    run = wardround.train(phantom_study, tmp_path / "run", overrides=SHORT + settings)
+    tensors = load_file(run.model / "model.safetensors")
+    assert {name.partition(".")[0] for name in tensors} == parts
+    assert {tensor.dtype for tensor in tensors.values()} <= {torch.float32, torch.int64}
+    assert all(tensor.any() for name, tensor in tensors.items() if name.endswith(".b"))
+    image = phantom_study.parent / "unseen/images/phantom-000.png"
+    assert wardround.predict(run.model, image, tmp_path / "out", min_score=0).results
+
+
+def test_a_sites_own_numbering_of_classes_changes_nothing(phantom_study, tmp_path):
+    south = shutil.copytree(phantom_study.parent / "south", tmp_path / "south")
+    (south / "data.yaml").write_text("names: [Cerebellum, corpus callosum]")
+    for file in (south / "labels").iterdir():
+        file.write_text(
+            "".join(f"{1 - int(row[0])}{row[1:]}\n" for row in file.read_text().splitlines())
+        )
+    models = [
+        wardround.train(
+            phantom_study, tmp_path / name, overrides=[*SHORT, "compute.device=cpu", *extra]
+        ).model
+        for name, extra in (("clean", []), ("renumbered", [f"sites.south.data='{south}'"]))
+    ]
+    assert len({(model / "model.safetensors").read_bytes() for model in models}) == 1
+
+
+def test_boxes_are_in_the_pixels_of_the_image_as_displayed(detect_run, phantom_study, tmp_path):
+    site, exif = phantom_study.parent / "unseen", Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / "in/deep").mkdir(parents=True)
+    with Image.open(site / "images/phantom-001.png") as image:
+        turned = image.resize((816, 576)).transpose(Image.Transpose.ROTATE_90)
+    turned.convert("RGB").save(tmp_path / "in/deep/é 1.JPG", exif=exif)
+    results = wardround.predict(detect_run.model, tmp_path / "in", tmp_path / "out").results
+    _, x, y, width, height = np.loadtxt(site / "labels/phantom-001.txt")[0] * [
+        1,
+        816,
+        576,
+        816,
+        576,
+    ]
+    best = next(row for row in results if row["label"] == "corpus_callosum")
+    true = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    assert best["file"] == "deep/é 1.JPG"
+    assert iou(torch.tensor(best["box"]), torch.tensor(true)) > 0.5
+    assert json.loads((tmp_path / "out/detections.json").read_bytes()) == results
+
+
+def test_no_file_name_or_image_stays_outside_the_sites_folders(detect_run):
+    files = [path for path in detect_run.folder.rglob("*") if path.is_file()]
+    assert not [path for path in files if "cache" in path.relative_to(detect_run.folder).parts]
+    assert not [
+        path for path in files if "sites" not in path.parts and b"phantom-" in path.read_bytes()
+    ]
+    assert detect_run.site("north").stat().st_mode & 0o077 == 0

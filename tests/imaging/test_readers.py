@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from wardround import InputError
+from wardround.imaging import images
+from wardround.imaging.images import NameIndex, list_files, read_image
+from wardround.imaging.lookalikes import first_lookalike, thumbnail
+from wardround.imaging.tables import read_table
+from wardround.tasks.detect.phantom import SCANNERS, draw_phantom
+
+GREY = np.arange(256, dtype=np.uint8).reshape(8, 32)
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "P"])
+def test_any_mode_of_a_grey_scan_is_its_grey_twin(tmp_path, mode):
+    Image.fromarray(GREY).convert(mode).save(tmp_path / "a.PNG")
+    np.testing.assert_array_equal(read_image(tmp_path / "a.PNG"), GREY)
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_deep_images_keep_their_contrast(tmp_path, bits):
+    Image.fromarray((GREY / 255 * (2**bits - 1)).round().astype(np.uint16)).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), GREY)
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(GREY)).save(tmp_path / "a.jpg", exif=exif, quality=100)
+    np.testing.assert_allclose(np.asarray(read_image(tmp_path / "a.jpg"), int), GREY, atol=2)
+
+
+def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    Image.fromarray(GREY).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="limit of 100 pixels"):
+        read_image(tmp_path / "a.png")
+
+
+def test_listing_follows_links_but_not_loops_or_litter(tmp_path):
+    for name in ("site/a.png", "site/._a.png", "site/__MACOSX/a.png", "elsewhere/b.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "site/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "site/loop").symlink_to(tmp_path / "site")
+    assert list(list_files(tmp_path / "site")) == ["a.png", "more/b.png"]
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["images/é.png", "é.png", "é", r".\Images\É.PNG", "e\u0301.png", r"D:\study\images\é.png"],
+)
+def test_an_image_is_found_however_its_name_is_typed(written):
+    assert NameIndex(["images/é.png", "images/b.png"]).matches(written) == ["images/é.png"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,patient_id\na.png,007\n",
+        "\ufeffImage;Patient ID\r\n\r\na.png;007\r\n;\r\n",
+        "Our cases, 2026\n\nimage\tpatient_id\t\na.png \t 007\t\n",
+        'sep=;\n"image";"patient-id"\n"a.png";"007"',
+    ],
+)
+def test_tables_as_spreadsheets_save_them(tmp_path, text):
+    (tmp_path / "cases.csv").write_bytes(text.encode())
+    (row,) = read_table(tmp_path / "cases.csv", ["image"]).rows
+    assert (row.cells["image"], row.cells["patient_id"]) == ("a.png", "007")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"file,patient_id\n", "no header row"),
+        (b"image,Image\n", "twice"),
+        (b"image,patient_id\na.png,Doe, Jane\n", "line 2: more cells"),
+        (b'image,patient_id\na.png,"open\nb.png,2\n', "line 3"),
+        ("image\né.png\n".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_broken_tables_name_the_cause(tmp_path, content, message):
+    (tmp_path / "cases.csv").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_table(tmp_path / "cases.csv", ["image"])
+
+
+def test_lookalikes_are_grouped_and_other_scans_are_not():
+    rng = np.random.default_rng(0)
+    scans = [draw_phantom(rng, SCANNERS["north"])[0] for _ in range(8)]
+    next_frame = scans[2].rotate(0, translate=(1, 1)).point(lambda grey: grey * 0.9)
+    assert first_lookalike([thumbnail(s) for s in [*scans, next_frame]]) == [*range(8), 2]

@@ -1,0 +1,90 @@
+"""A plug-in task whose model is a line, so that a round can be worked out by hand."""
+
+import json
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from wardround.core.study import Section, Site
+from wardround.core.task import Scores, Trained
+
+
+class ToyOptions(Section):
+    rate: float = 0.1
+    batch_size: int = 1000
+    adam: bool = False
+    local_offset: bool = False
+
+
+@dataclass
+class ToyData:
+    rows: dict
+    notes = ()
+
+    @property
+    def fingerprint(self):
+        return json.dumps(self.rows)
+
+    def patients(self, split):
+        return [f"{split}-{number}" for number in range(len(self.rows.get(split, [])))]
+
+    def summary(self):
+        return {}
+
+
+class ToyLearner:
+    def __init__(self, options):
+        self.options = options
+        self.model = nn.ModuleDict({"line": nn.Linear(2, 1), "offset": nn.Linear(1, 1, bias=False)})
+        for parameter in self.model.parameters():
+            nn.init.zeros_(parameter)
+        self.model.offset.requires_grad_(options.local_offset)
+        self.parts = {"line": "shared", "offset": "local" if options.local_offset else "frozen"}
+
+    def optimisers(self):
+        kind = torch.optim.Adam if self.options.adam else torch.optim.SGD
+        return {"all": kind(self.model.parameters(), lr=self.options.rate)}
+
+    def prepare(self, data, cache, progress):
+        return data
+
+    def loss(self, rows):
+        guess = self.model.line(rows[:, :2])[:, 0] + self.model.offset.weight[0]
+        return (guess - rows[:, 2]).square().mean() / 2
+
+    def train(self, data, optimisers, work):
+        rows = torch.tensor(data.rows["train"])
+        for batch in work.batches(len(rows), self.options.batch_size):
+            work.step(optimisers["all"], self.loss, rows[batch])
+        return Trained({"line": work.examples})
+
+    def score(self, data, split, calibration, min_patients):
+        error = float(self.loss(torch.tensor(data.rows[split])))
+        return Scores({"error": error}, merit=-error)
+
+
+class ToyTask:
+    options = ToyOptions
+    site_options = Site
+    predict_options = Section
+    metrics = ("error",)
+
+    @property
+    def recipes(self):
+        return {"default": {"federation": {"local_steps": 1, "compression": "fp32"}}}
+
+    def read_site(self, options, site, progress):
+        return ToyData(json.loads((site.data / "rows.json").read_text()))
+
+    def plan(self, options, summaries):
+        return {}
+
+    def learner(self, options, plan, runtime):
+        return ToyLearner(options)
+
+    def calibrate(self, evidence):
+        return {}
+
+    def describe(self, options, plan, calibration):
+        return "A line."

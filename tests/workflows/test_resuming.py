@@ -1,0 +1,144 @@
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import wardround
+from wardround.core.study_file import read_study
+from wardround.workflows.run_folder import open_run
+
+# Every kind of state at once: optimiser moments, a local part and a compression residual.
+STATEFUL = {
+    "toy": {"adam": True, "local_offset": True, "batch_size": 4},
+    "federation": {"compression": "int8", "local_steps": 3},
+}
+
+
+def outcome(folder):
+    rounds = [json.loads(line) for line in (folder / "rounds.jsonl").read_text().splitlines()]
+    return (
+        [(line["round"], line["sha256"]) for line in rounds],
+        (folder / "model/model.safetensors").read_bytes(),
+        (folder / "metrics.json").read_text(),
+    )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def interrupt_at_write(monkeypatch, number):
+    calls = itertools.count()
+
+    def fsync(descriptor):
+        if next(calls) == number:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "fsync", fsync)
+
+
+def test_an_interruption_at_every_write_changes_nothing(toy_study, tmp_path, monkeypatch):
+    expected = outcome(wardround.train(toy_study, tmp_path / "whole", overrides=STATEFUL).folder)
+    for number in itertools.count():
+        folder = tmp_path / f"broken-{number}"
+        interrupt_at_write(monkeypatch, number)
+        try:
+            wardround.train(toy_study, folder, overrides=STATEFUL)
+            break
+        except KeyboardInterrupt:
+            wardround.train(toy_study, folder, overrides=STATEFUL)
+        assert outcome(folder) == expected
+    assert number > 15
+
+
+@pytest.fixture
+def unfinished(toy_study, tmp_path, monkeypatch):
+    interrupt_at_write(monkeypatch, 14)
+    with pytest.raises(KeyboardInterrupt):
+        wardround.train(toy_study, tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_a_torn_log_line_is_completed(toy_study, unfinished):
+    log = unfinished / "rounds.jsonl"
+    whole = log.read_bytes()
+    log.write_bytes(whole[:-30])
+    wardround.train(toy_study, unfinished)
+    assert log.read_bytes().startswith(whole)
+    assert [number for number, _ in outcome(unfinished)[0]] == [1, 2, 3]
+
+
+def test_another_study_is_refused(toy_study, unfinished):
+    before = contents(unfinished)
+    with pytest.raises(wardround.InputError, match="seed was 0 and is now 1"):
+        wardround.train(toy_study, unfinished, overrides=["seed=1"])
+    assert contents(unfinished) == before
+
+
+def test_changed_data_is_refused_but_moved_data_is_not(toy_study, unfinished):
+    with pytest.raises(wardround.InputError, match="'a' has changed"):
+        wardround.train(toy_study, unfinished, overrides=["sites.a.data=b"])
+    (toy_study.parent / "a").rename(toy_study.parent / "moved")
+    assert wardround.train(toy_study, unfinished, overrides=["sites.a.data=moved"]).finished
+
+
+def test_a_finished_run_is_left_alone(toy_study, tmp_path):
+    run = wardround.train(toy_study, tmp_path / "run")
+    before = contents(run.folder)
+    wardround.train(toy_study, run.folder)
+    with pytest.raises(wardround.InputError, match="another study"):
+        wardround.train(toy_study, run.folder, overrides=["federation.rounds=4"])
+    with pytest.raises(wardround.InputError, match="never overwritten"):
+        wardround.evaluate(run.model, tmp_path / "a", run.folder)
+    assert contents(run.folder) == before
+
+
+def test_other_peoples_folders_are_not_written_to(toy_study, tmp_path):
+    with pytest.raises(wardround.InputError, match="not empty"):
+        wardround.train(toy_study, tmp_path)
+    with pytest.raises(wardround.InputError, match="inside the data folder"):
+        wardround.train(toy_study, tmp_path / "a" / "run")
+    assert not (tmp_path / "a" / "run").exists()
+
+
+def command(study, folder, *settings):
+    changes = [word for setting in settings for word in ("--set", setting)]
+    return [sys.executable, "-m", "wardround", "train", study, "--out", folder, *changes]
+
+
+def test_a_second_process_is_refused(phantom_study, tmp_path):
+    with open_run(tmp_path / "run", read_study(phantom_study)):
+        second = subprocess.run(command(phantom_study, tmp_path / "run"), capture_output=True)
+    assert second.returncode == 2
+    assert b"Another process" in second.stderr
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_a_detector_survives_real_signals_bit_for_bit(phantom_study, tmp_path, recipe):
+    settings = [f"recipe={recipe}", "federation.local_steps=3", "compute.device=cpu"]
+    expected = outcome(
+        wardround.train(phantom_study, tmp_path / "whole", overrides=settings).folder
+    )
+    folder = tmp_path / "broken"
+    for stop, once_there in (
+        (signal.SIGINT, "sites/north/state.safetensors"),
+        (signal.SIGKILL, "checkpoint/round-3.safetensors"),
+    ):
+        with subprocess.Popen(
+            command(phantom_study, folder, *settings),
+            stderr=subprocess.PIPE,
+            # A test runner in the background passes on that Ctrl-C is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
+            while not (folder / once_there).exists() and process.poll() is None:
+                time.sleep(0.002)
+            process.send_signal(stop)
+            assert b"Traceback" not in process.communicate()[1]
+        assert not (folder / "metrics.json").exists()
+    wardround.train(phantom_study, folder, overrides=settings)
+    assert outcome(folder) == expected
