@@ -12,6 +12,8 @@ from types import SimpleNamespace
 import torch
 from torch import nn
 
+from wardround.core.cache import Cache
+from wardround.core.files import make_folder
 from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Compute, Federation, Privacy, Section, Site, Study
@@ -72,7 +74,9 @@ def seconds_a_round(compression, folder):
     learners, clock = Learners(study, task, choose_runtime("cpu")), Clock()
     with open_run(folder / "run", study) as writer:
         handlers = {
-            name: SiteHandler(name, study, data, writer.run.site(name), learners, clock).handle
+            name: SiteHandler(
+                name, study, data, make_folder(writer.run.site(name)), Cache(), learners, clock
+            ).handle
             for name in sites
         }
         conduct(study, task, LocalEngine(handlers), learners, writer, clock)

@@ -18,6 +18,7 @@ from peft import LoraConfig, get_peft_model
 from PIL import Image
 from transformers import AutoModel
 
+from wardround.core.cache import Cache
 from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Federation
@@ -93,7 +94,7 @@ def ours(recipe, changes, folder, runtime):
     data = task.read_site(options, DetectSite(data=folder / "site"), Progress())
     plan = task.plan(options, {"site": data.summary()})
     trainer, predictor = (task.learner(options, plan, runtime) for _ in range(2))
-    prepared, optimisers = trainer.prepare(data, folder, Progress()), trainer.optimisers()
+    prepared, optimisers = trainer.prepare(data, Cache(folder), Progress()), trainer.optimisers()
     predictor.model.eval()
 
     def train():

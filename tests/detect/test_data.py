@@ -54,6 +54,12 @@ YOLO["data.yaml"] = NAMES
         YOLO | {"labels/a.txt": "\ufeff1.0\t0,5 0,5 0,5 0,25 \r\n\r\n"},
         YOLO | {"labels/a.txt": "1 0.25 0.375 0.75 0.4 0.5 0.625\n" + ROW},
         YOLO | {"data.yaml": "train: images\nval: images\nnames:\n  1: palate\n  0: thalami\n"},
+        YOLO
+        | {
+            "labels/a.txt": f"{ROW.strip()} 0.4 0.5 0.6 0.5",
+            "data.yaml": f"{NAMES}kpt_shape: [2, 2]",
+        },
+        YOLO | {"meta.json": "{}\n{}", "environment.yml": "name: x"},
         YOLO | {".DS_Store": "x", "images/._a.png": "x", "images/Thumbs.db": "x"},
         {"a.png": 0, "b.PNG": 1, "a.txt": ROW, "b.txt": "", "classes.txt": "thalami\npalate\n"},
         {"images/a.png": 0, "images/b.png": 1, "annotations/all.json": coco("a.png", "b.png")},
@@ -83,6 +89,8 @@ def test_each_layout_gives_the_same_cases(tmp_path, files):
             "instances_test2017.json": coco("a.png"),
             "val.json": coco("b.png"),
         },
+        {"obj_test_data/a.png": 0, "val_set/b.png": 1, "obj_test_data/a.txt": ROW},
+        YOLO | {"test.txt": "/d/JPEGImages/a.png", "valid.txt": "b.png"},
         YOLO | {"cases.csv": "image,split\na.png,Test\nb,validation\n"},
         YOLO
         | {
@@ -115,6 +123,27 @@ def test_frames_of_one_patient_share_a_split(tmp_path, source):
     assert len({case.split for case in data.cases}) > 1
     assert len({case.patient for case in data.cases}) == 20
     assert any("no patient id" in note for note in data.notes) == (source == "likeness")
+
+
+def test_a_pattern_sees_one_patient_in_two_split_folders(tmp_path):
+    files = {"images/train/p1_a.png": 0, "images/test/p1_b.png": 1, "labels/train/p1_a.txt": ROW}
+    with pytest.raises(InputError, match="'p1' is in more than one split"):
+        read(tmp_path, files | {"data.yaml": NAMES}, patient_pattern="^([^_]+)_")
+
+
+def test_overlays_and_odd_file_names(tmp_path):
+    files = {"images/a.png.overlay.png": 2, "images/M\udcfcller.png": 3}
+    assert len(read(tmp_path, YOLO | files).cases) == 3
+
+
+def test_roboflows_parent_category_is_no_class(tmp_path):
+    labels = json.loads(coco("a.png"))
+    for category in labels["categories"]:
+        category["supercategory"] = "Palate"
+    labels["categories"].append({"id": 0, "name": "Palate", "supercategory": "none"})
+    data = read(tmp_path, {"a.png": 0, "labels.json": json.dumps(labels)})
+    assert data.classes == ["thalami", "palate"]
+    assert "No image has a box of thalami" in data.notes[-1]
 
 
 def test_files_without_a_partner_are_counted(tmp_path):
@@ -152,10 +181,13 @@ def test_classes_are_matched_by_name():
         ({"all.json": coco("a.png")}, "both YOLO labels and"),
         ({"cases.csv": "image,patient_id\na,1\n"}, r"no row for images/b\.png"),
         ({"cases.csv": "image,patient_id\na,1\nb,1\nc,1\n"}, "line 4: there is no image 'c'"),
-        ({"cases.csv": "image,PatientID\na,1\nb,1\n"}, "name it patient_id"),
+        ({"cases.csv": "image,Patient No\na,1\nb,1\n"}, "name it patient_id"),
         ({"cases.csv": "image,split\na,train\nb,tset\n"}, "line 3: the split is 'tset'"),
         ({"cases.csv": "image,patient_id,split\na,1,train\nb,1,test\n"}, "more than one split"),
         ({"cases.csv": "image,split\na,train\nb,test\n", "images/b.png": 0}, "is a copy of"),
+        ({"cases.csv": "image,subset\na,train\nb,test\n"}, "name it split"),
+        ({"test.txt": "z.png"}, "line 1: 0 images match"),
+        ({"train.txt": "a.png\nb.png", "test.txt": "b.png"}, "both train and test"),
         ({"cases.xlsx": "x"}, r"Save it as cases\.csv"),
     ],
 )

@@ -78,6 +78,14 @@ def test_a_sites_own_numbering_of_classes_changes_nothing(phantom_study, tmp_pat
     assert len({(model / "model.safetensors").read_bytes() for model in models}) == 1
 
 
+def test_a_mended_study_may_use_the_folder_of_its_failed_start(phantom_study, tmp_path):
+    other = shutil.copytree(phantom_study.parent / "unseen", tmp_path / "other")
+    (other / "data.yaml").write_text("names: [liver, kidney]")
+    with pytest.raises(wardround.InputError, match="'unseen': The data labels none"):
+        wardround.train(phantom_study, tmp_path / "run", overrides=[f"sites.unseen.data='{other}'"])
+    assert wardround.train(phantom_study, tmp_path / "run", overrides=SHORT).finished
+
+
 def test_boxes_are_in_the_pixels_of_the_image_as_displayed(detect_run, phantom_study, tmp_path):
     site, exif = phantom_study.parent / "unseen", Image.Exif()
     exif[0x0112] = 6

@@ -180,6 +180,12 @@ def test_an_errors_text_stays_at_the_site(toy_study, tmp_path, monkeypatch):
     assert sorted(holders) == [tmp_path / "run/sites" / site / "log.txt" for site in "abc"]
 
 
+def test_one_patient_alone_does_not_train(toy_study, tmp_path):
+    (tmp_path / "a/rows.json").write_text(json.dumps({"train": [[1, 2, 3]]}))
+    with pytest.raises(wardround.InputError, match="only one patient"):
+        wardround.train(toy_study, tmp_path / "run")
+
+
 def test_a_site_that_lost_the_model_is_sent_it_again(toy_study, tmp_path, monkeypatch):
     honest = SiteHandler.handle
 

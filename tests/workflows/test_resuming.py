@@ -84,7 +84,9 @@ def test_changed_data_is_refused_but_moved_data_is_not(toy_study, unfinished):
     with pytest.raises(wardround.InputError, match="'a' has changed"):
         wardround.train(toy_study, unfinished, overrides=["sites.a.data=b"])
     (toy_study.parent / "a").rename(toy_study.parent / "moved")
-    assert wardround.train(toy_study, unfinished, overrides=["sites.a.data=moved"]).finished
+    assert wardround.train(
+        toy_study, unfinished, overrides=["sites.a.data=moved", "compute.device=cpu"]
+    ).finished
 
 
 def test_a_finished_run_is_left_alone(toy_study, tmp_path):

@@ -15,6 +15,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 Model = Annotated[Path, typer.Argument(help="The model folder of a run: RUN/model.")]
 Results = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
+Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to compute.")]
+Precision = Annotated[
+    Literal["auto", "fp32", "bf16"], typer.Option(help="auto is bf16 where that is fast.")
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
@@ -88,9 +92,14 @@ def train(
     study: Annotated[Path, typer.Argument(help="The study file.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
     settings: Settings = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the sites' features here, for reuse.")
+    ] = None,
 ) -> None:
     """Train a study with all sites on this machine, or continue an unfinished run."""
-    run = wardround.train(study, out, overrides=settings or (), progress=TerminalProgress())
+    run = wardround.train(
+        study, out, overrides=settings or (), cache=cache, progress=TerminalProgress()
+    )
     show_metrics(run.metrics)
     console().print(f"These are scores on test data. The model is in {run.model}")
 
@@ -104,9 +113,19 @@ def predict(
     min_score: Annotated[
         float | None, typer.Option(help="Use this threshold in place of the validated one.")
     ] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Run a model on new files."""
-    done = wardround.predict(model, input, out, min_score=min_score, progress=TerminalProgress())
+    done = wardround.predict(
+        model,
+        input,
+        out,
+        min_score=min_score,
+        device=device,
+        precision=precision,
+        progress=TerminalProgress(),
+    )
     console().print(f"Inputs read: {done.inputs}. Results: {len(done.results)}, in {done.file}")
     raise_problems(done.problems)
 
@@ -124,10 +143,23 @@ def evaluate(
     patient_pattern: Annotated[
         str | None, typer.Option(help="The site's patient_pattern, which decides its splits.")
     ] = None,
+    labels: Annotated[
+        Literal["yolo", "coco"] | None, typer.Option(help="Which boxes to read, if DATA has both.")
+    ] = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Score a model on labelled data."""
     metrics = wardround.evaluate(
-        model, data, out, split=split, patient_pattern=patient_pattern, progress=TerminalProgress()
+        model,
+        data,
+        out,
+        split=split,
+        patient_pattern=patient_pattern,
+        labels=labels,
+        device=device,
+        precision=precision,
+        progress=TerminalProgress(),
     )
     show_metrics(metrics)
     console().print(f"All figures are in {out / 'metrics.json'}")

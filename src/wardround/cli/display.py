@@ -81,6 +81,8 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     if len(metrics["sites"]) > 1:
         table.add_row("mean of training sites", *_cells(metrics["mean"], names), style="bold")
     console().print(table)
+    if any(figures[name] is None for figures in metrics["sites"].values() for name in names):
+        console().print("A dash: undefined, or too few patients have what the figure is about.")
 
 
 def _cells(figures: Mapping[str, float | None], names: Sequence[str]) -> list[str]:

@@ -35,7 +35,7 @@ class Runtime:
 
 def choose_runtime(device: DeviceChoice = "auto", precision: PrecisionChoice = "auto") -> Runtime:
     if device == "cuda" and not torch.cuda.is_available():
-        raise InputError("compute.device is 'cuda', but PyTorch finds no CUDA device here.")
+        raise InputError("The device 'cuda' was asked for, but PyTorch finds none here.")
     on_gpu = device != "cpu" and torch.cuda.is_available()
     half = _has_fast_bf16(on_gpu) if precision == "auto" else precision == "bf16"
     _keep_freed_memory()

@@ -23,7 +23,10 @@ SPLIT_WORDS: dict[str, Split] = {
 
 def split_of(patient: str) -> Split:
     """From the id alone: new patients, another seed or another site move nobody."""
-    place = int.from_bytes(hashlib.sha256(patient.encode()).digest()[:8]) / 2**64
+    place = (
+        int.from_bytes(hashlib.sha256(patient.encode(errors="surrogateescape")).digest()[:8])
+        / 2**64
+    )
     if place < TRAIN_SHARE:
         return "train"
     return "val" if place < TRAIN_SHARE + VALIDATION_SHARE else "test"

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+    model_validator,
+)
 
 from wardround.core.runtime import DeviceChoice, PrecisionChoice
 
@@ -24,6 +33,11 @@ def _folder_if_there(name: str, info: ValidationInfo) -> str:
     return str(folder) if folder.is_dir() or name.startswith((".", "~")) else name
 
 
+def _maybe_without_path(name: str, info: SerializationInfo) -> str:
+    # The plan holds the encoder's hash, so its folder may move.
+    return Path(name).name if info.context and Path(name).is_absolute() else name
+
+
 def _regular_expression(pattern: str) -> str:
     try:
         re.compile(pattern)
@@ -33,7 +47,9 @@ def _regular_expression(pattern: str) -> str:
 
 
 StudyPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_study)]
-HubNameOrFolder = Annotated[str, Field(min_length=1), AfterValidator(_folder_if_there)]
+HubNameOrFolder = Annotated[
+    str, Field(min_length=1), AfterValidator(_folder_if_there), PlainSerializer(_maybe_without_path)
+]
 
 
 class Section(BaseModel):
@@ -105,15 +121,14 @@ class Study:
         return [name for name, site in self.sites.items() if site.role == "train"]
 
     def settings(self) -> dict[str, Any]:
-        """All that decides the result, defaults included. Data paths are a site's business."""
+        """What makes this study itself, defaults included: no path, and no choice of device."""
         return {
             "task": self.task,
             "recipe": self.recipe,
             "seed": self.seed,
             "federation": self.federation.model_dump(),
             "privacy": self.privacy.model_dump(),
-            "compute": self.compute.model_dump(),
-            self.task: self.options.model_dump(mode="json"),
+            self.task: self.options.model_dump(mode="json", context="without paths"),
             "sites": {
                 name: site.model_dump(mode="json", exclude={"data"})
                 for name, site in self.sites.items()

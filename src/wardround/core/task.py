@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 from torch import nn
 from torch.optim import Optimizer
 
+from wardround.core.cache import Cache
 from wardround.core.errors import InputError, suggest
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
@@ -85,11 +86,8 @@ class Learner(Protocol):
     def optimisers(self) -> Mapping[str, Optimizer]:
         """New ones. The site restores and saves their state."""
 
-    def prepare(self, data: Any, cache: Path | None, progress: Progress) -> Any:
-        """Do once what every round would repeat. `train` and `score` are given the result.
-
-        `cache` is a private folder at the site, or None when the data is only scored once.
-        """
+    def prepare(self, data: Any, cache: Cache, progress: Progress) -> Any:
+        """Do once what every round would repeat. `train` and `score` are given the result."""
 
     def train(self, prepared: Any, optimisers: Mapping[str, Optimizer], work: LocalWork) -> Trained:
         """Draw batches from `work`, and hand each loss to `work.step`."""

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from wardround.core.cache import Cache
 from wardround.core.errors import InputError
-from wardround.core.files import make_folder
 from wardround.core.parts import Tensors, all_finite, assign, group, snapshot, tensors_of, under
 from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
@@ -30,13 +30,15 @@ class SiteHandler:
         study: Study,
         data: SiteData,
         folder: Path,
+        cache: Cache,
         learners: Learners,
         progress: Progress,
     ) -> None:
         self.name = name
-        self.folder = make_folder(folder, private=True)
-        self.cache = folder / "cache"
         self.log_file = folder / "log.txt"
+        #: The last failure, for the site's own operator.
+        self.error: Exception | None = None
+        self._cache = cache
         self._study = study
         self._data = data
         self._learners = learners
@@ -57,8 +59,9 @@ class SiteHandler:
             request = Message.decode(content)
             reply = self._answer(request)
             self._log(f"{request.body['ask']}: {len(content)} bytes in, {len(reply)} bytes out")
-        except Exception:
+        except Exception as error:
             # An error's text may name a patient's file, so it stays in the site's own log.
+            self.error = error
             self._log(traceback.format_exc())
             return Message({"failed": True}).encode()
         return reply
@@ -78,8 +81,7 @@ class SiteHandler:
             case "prepare":
                 built = self._learners.for_plan(body["plan"])
                 self._learner, self._untrained_local = built.learner, built.untrained_local
-                cache = make_folder(self.cache, private=True)
-                self._prepared = self._learner.prepare(self._data, cache, self._progress)
+                self._prepared = self._learner.prepare(self._data, self._cache, self._progress)
                 return Message({}).encode()
             case "train":
                 return self._train(body["round"])

@@ -25,6 +25,8 @@ UNREAD_SUFFIXES = {
     ".avi",
     ".mov",
 }
+# Ends the name of each picture that we draw, so that none is ever taken for a scan.
+OVERLAY_SUFFIX = ".overlay.png"
 MAX_PIXELS = 64_000_000
 MAX_FILE_BYTES = 512 * 2**20
 
@@ -54,7 +56,8 @@ def _refuse_unreadable(error: OSError) -> None:
 
 
 def is_scan(name: str) -> bool:
-    return Path(name).suffix.lower() in IMAGE_SUFFIXES | UNREAD_SUFFIXES
+    is_picture = Path(name).suffix.lower() in IMAGE_SUFFIXES | UNREAD_SUFFIXES
+    return is_picture and not name.endswith(OVERLAY_SUFFIX)
 
 
 def plain_path(name: str) -> str:
@@ -89,6 +92,10 @@ class NameIndex:
         endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
         return next((self._whole[ending] for ending in endings if ending in self._whole), [])
 
+    def matches_loosely(self, written: str) -> list[str]:
+        """A labelling tool's path may share only the file's own name with ours."""
+        return self.matches(written) or self.matches(plain_path(written).rpartition("/")[2])
+
 
 def read_file(path: Path) -> bytes:
     if path.suffix.lower() in UNREAD_SUFFIXES:
@@ -117,10 +124,14 @@ def decode_image(content: bytes, path: Path) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow would clip at 255. Scanners fill 10 to 16 bits, so scale by the bits in use.
         deep = np.asarray(image)
-        white = 2 ** max(8, int(deep.max()).bit_length()) - 1
+        white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if deep.max() < 2**bits)
         return Image.fromarray((deep * np.float32(255 / white)).round().astype(np.uint8))
     image.info.clear()  # transparency is not part of a scan, and metadata must not reach overlays
-    return image.convert("L")
+    grey = image.convert("L")
+    # Of 16-bit colour, Pillow keeps the upper 8 bits. A PNG gives its depth in byte 24.
+    if image.format == "PNG" and content[24] == 16 and np.asarray(grey).max() < 64:
+        raise InputError(f"{path} is 16-bit colour, and would be read too dark. Save it as grey.")
+    return grey
 
 
 def read_image(path: Path) -> Image.Image:

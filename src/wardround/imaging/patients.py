@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import torch
 
@@ -19,6 +19,7 @@ from wardround.imaging.lookalikes import Thumbnail, first_lookalike, thumbnail
 from wardround.imaging.tables import Row, Table, read_table
 
 _IMAGE_COLUMNS = ("image", "case")
+_FILLER_WORDS = {"obj", "data", "dataset", "set", "split", "images", "image", "imgs", "img"}
 _LIKE_PATIENT_ID = re.compile(r"(pat|patient|subject)s?[_.]?(id|ids|no|nr|number)?|pid|mrn")
 
 
@@ -63,17 +64,25 @@ def check_scans(files: Mapping[str, Path], progress: Progress) -> tuple[list[Sca
     return [r for r in results if isinstance(r, Scan)], [r for r in results if isinstance(r, str)]
 
 
-def case_key(name: str) -> str:
-    """A file's name without what only its layout or format adds."""
-    path = PurePosixPath(plain_path(name))
-    folders = [part for part in path.parent.parts if part != "images" and part not in SPLIT_WORDS]
-    return "/".join([*folders, path.stem])
+def _split_of_folder(folder: str) -> Split | None:
+    """`val`, `Valid`, `train2017`, `test_set` or `obj_train_data`, but not `stress_test`."""
+    words = [word for word in re.findall(r"[a-z]+", folder.lower()) if word not in _FILLER_WORDS]
+    return SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
 
 
 def split_in_path(name: str) -> Split | None:
-    """The split that a folder's name gives: `val`, `Valid`, `train2017`."""
-    words = (part.rstrip("0123456789") for part in PurePosixPath(plain_path(name)).parent.parts)
-    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+    return next(filter(None, map(_split_of_folder, name.split("/")[:-1])), None)
+
+
+def _without_layout(name: str) -> str:
+    *folders, file = name.split("/")
+    kept = [f for f in folders if f.lower() != "images" and not _split_of_folder(f)]
+    return "/".join([*kept, file])
+
+
+def case_key(name: str) -> str:
+    """A file's name without what only its layout or format adds."""
+    return plain_path(_without_layout(name)).rpartition(".")[0]
 
 
 def read_cases_table(files: Mapping[str, Path]) -> Table | None:
@@ -83,9 +92,12 @@ def read_cases_table(files: Mapping[str, Path]) -> Table | None:
             raise InputError(f"{workbook} is not read. Save it as cases.csv, in CSV UTF-8.")
         return None
     table = read_table(by_name["cases.csv"], _IMAGE_COLUMNS)
-    # Passing over a column of ids would let one patient into two splits.
-    if "patient_id" not in table.columns:
-        for column in filter(_LIKE_PATIENT_ID.fullmatch, table.columns):
+    # Passing over a column of patients or of splits would let test cases into training.
+    for column in table.columns:
+        words = {row.cells[column].casefold() for row in table.rows} - {""}
+        if "split" not in table.columns and words and words <= SPLIT_WORDS.keys():
+            raise InputError(f"{table.path}: if '{column}' holds the splits, name it split.")
+        if "patient_id" not in table.columns and _LIKE_PATIENT_ID.fullmatch(column):
             raise InputError(f"{table.path}: if '{column}' holds the patients, name it patient_id.")
     return table
 
@@ -142,7 +154,9 @@ def place_scans(
 def _stated_patient(name: str, row: Row | None, site: Site) -> str:
     patient = row.cells.get("patient_id", "") if row else ""
     if not patient and site.patient_pattern:
-        match = re.search(site.patient_pattern, name)
+        # First without folders such as train/, which would make two patients of one.
+        pattern = re.compile(site.patient_pattern)
+        match = pattern.search(_without_layout(name)) or pattern.search(name)
         patient = match[1 if match.re.groups else 0] if match else ""
         if not patient:
             raise InputError(f"patient_pattern '{site.patient_pattern}' finds no id in {name}.")

@@ -12,6 +12,7 @@ from wardround.core.files import read_text
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
+_DICOM_KEYWORDS = {"patientid": "patient_id"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     path: Path
+    #: As they are written, and as the rows know them.
+    headings: list[str]
     columns: list[str]
     rows: list[Row]
 
@@ -39,7 +42,8 @@ def read_table(path: Path, key_columns: Collection[str]) -> Table:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     rows = []
     try:
-        columns = [plain_name(cell) for cell in next(reader)]
+        headings = [cell.strip() for cell in next(reader)]
+        columns = [plain_name(_DICOM_KEYWORDS.get(cell.casefold(), cell)) for cell in headings]
         if twice := [name for name in columns if name and columns.count(name) > 1]:
             raise InputError(f"{path} has the column '{twice[0]}' twice. Keep one.")
         for written in reader:
@@ -54,7 +58,7 @@ def read_table(path: Path, key_columns: Collection[str]) -> Table:
                 rows.append(Row(line, dict(zip(columns, padded, strict=False))))
     except csv.Error as error:
         raise InputError(f"{path}, line {start + reader.line_num}: {error}.") from error
-    return Table(path, columns, rows)
+    return Table(path, headings, columns, rows)
 
 
 def _find_header(path: Path, lines: list[str], key_columns: Collection[str]) -> tuple[int, str]:

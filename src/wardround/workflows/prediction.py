@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
+from wardround.core.cache import Cache
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, write_json
 from wardround.core.progress import Progress
-from wardround.core.runtime import choose_runtime
+from wardround.core.runtime import DeviceChoice, PrecisionChoice, Runtime, choose_runtime
+from wardround.core.study import Compute
 from wardround.core.study_file import parse_section
 from wardround.core.task import SPLITS, Json, Predictions, Split, metrics_by_site
 from wardround.workflows.model_folder import load_model
@@ -21,6 +23,8 @@ def predict(
     input: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
+    device: DeviceChoice = "auto",
+    precision: PrecisionChoice = "auto",
     progress: Progress | None = None,
     **options: Any,
 ) -> Predictions:
@@ -33,7 +37,7 @@ def predict(
         raise InputError(f"{source} does not exist.")
     if source.resolve() == Path(out).resolve():
         raise InputError(f"--out is the input itself, {source}. Give the results their own folder.")
-    loaded = load_model(Path(model), choose_runtime())
+    loaded = load_model(Path(model), _runtime(device, precision))
     given = {key: value for key, value in options.items() if value is not None}
     chosen = parse_section(loaded.task.predict_options, given)
     with torch.no_grad():
@@ -48,6 +52,8 @@ def evaluate(
     out: str | os.PathLike[str],
     *,
     split: Split | None = None,
+    device: DeviceChoice = "auto",
+    precision: PrecisionChoice = "auto",
     progress: Progress | None = None,
     **site_keys: Any,
 ) -> Json:
@@ -61,7 +67,7 @@ def evaluate(
         raise InputError(f"{out} is a run, whose metrics.json is never overwritten.")
     if split not in (None, *SPLITS):
         raise InputError(f"The split is one of {', '.join(SPLITS)}, not '{split}'.")
-    loaded = load_model(Path(model), choose_runtime())
+    loaded = load_model(Path(model), _runtime(device, precision))
     given = {key: value for key, value in site_keys.items() if value is not None}
     role = "train" if split else "external"
     site = parse_section(loaded.task.site_options, given | {"data": folder, "role": role})
@@ -70,10 +76,15 @@ def evaluate(
         progress.warn(note)
     if not cases.patients(split or "test"):
         raise InputError(f"{folder} has no case in the {split} split.")
-    with torch.no_grad():
-        prepared = loaded.learner.prepare(cases, None, progress)
+    with torch.no_grad(), Cache() as cache:
+        prepared = loaded.learner.prepare(cases, cache, progress)
         # Nothing leaves this machine, so no figure is withheld.
         scores = loaded.learner.score(prepared, split or "test", loaded.calibration, min_patients=1)
     metrics = metrics_by_site(loaded.task, {folder.name: scores.metrics}, [folder.name])
     write_json(make_folder(out) / "metrics.json", metrics)
     return metrics
+
+
+def _runtime(device: DeviceChoice, precision: PrecisionChoice) -> Runtime:
+    compute = parse_section(Compute, {"device": device, "precision": precision})
+    return choose_runtime(compute.device, compute.precision)

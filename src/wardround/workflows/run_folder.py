@@ -55,6 +55,8 @@ class RunWriter:
         self._file = run.folder / "run.json"
         self._begun: Json | None = read_json(self._file) if self._file.exists() else None
         if self._begun:
+            if not {"format", "study", "plan", "runtime"} <= set(self._begun):
+                raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
             if self._begun["format"] > RUN_FORMAT:
                 raise InputError(f"{run.folder} was made by a later wardround. Upgrade to open it.")
             self._require_same(self._begun["study"], study.settings(), "another study")
@@ -94,8 +96,6 @@ class RunWriter:
 
 @contextmanager
 def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
-    for site in study.sites.values():
-        refuse_inside(folder, site.data)
     visible = [entry for entry in make_folder(folder).iterdir() if not entry.name.startswith(".")]
     if visible and not is_run(folder):
         raise InputError(f"{folder} is not empty, and is not a run. Choose a new folder for --out.")
@@ -110,7 +110,9 @@ def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
 
 
 def is_run(folder: Path) -> bool:
-    return (folder / "run.json").exists() or (folder / _LOCK).exists()
+    """By its lock until round 1, and by its sites too, since copying may drop hidden files."""
+    begun = (folder / "run.json").exists() and (folder / "sites").is_dir()
+    return begun or (folder / _LOCK).exists()
 
 
 def refuse_inside(out: Path, data: Path) -> None:

@@ -1,15 +1,19 @@
 """`train`: run a study with all of its sites on this machine."""
 
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean
 
+from wardround.core.cache import Cache
 from wardround.core.errors import InputError, WardroundError
+from wardround.core.files import make_folder
 from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
-from wardround.core.task import SPLITS, Json, SiteData, Task, find_task
+from wardround.core.task import Json, Task, find_task
 from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator, QuorumError, State
 from wardround.federation.learners import Learners
@@ -18,7 +22,8 @@ from wardround.federation.messages import Engine
 from wardround.federation.site import SiteHandler
 from wardround.federation.updates import UpdateFormat
 from wardround.workflows.model_folder import save_model
-from wardround.workflows.run_folder import Run, RunWriter, open_run
+from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside
+from wardround.workflows.sites import read_sites
 
 
 def train(
@@ -26,34 +31,52 @@ def train(
     out: str | os.PathLike[str],
     *,
     overrides: Overrides = (),
+    cache: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Run:
-    """Train the study into `out`. An unfinished run continues, and a finished one is left alone."""
+    """Train the study into `out`. An unfinished run continues, and a finished one is left alone.
+
+    With `cache`, the sites' features are kept in that folder for later runs.
+    """
     progress = progress or Progress()
     settings = read_study(Path(study), overrides)
-    task = find_task(settings.task)
-    learners = Learners(
-        settings, task, choose_runtime(settings.compute.device, settings.compute.precision)
-    )
+    for site in settings.sites.values():
+        for folder in filter(None, (out, cache)):
+            refuse_inside(Path(folder), site.data)
     with open_run(Path(out), settings) as writer:
-        run = writer.run
-        if run.finished:
-            progress.warn(f"{run.folder} is already finished, and stays as it is.")
+        if writer.run.finished:
+            progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
         else:
-            sites = {
-                name: SiteHandler(name, settings, data, run.site(name), learners, progress)
-                for name, data in _read_sites(settings, task, progress).items()
-            }
-            engine = LocalEngine({name: site.handle for name, site in sites.items()})
-            try:
-                conduct(settings, task, engine, learners, writer, progress)
-            except QuorumError as error:
-                logs = ", ".join(str(sites[name].log_file) for name in error.sites)
-                raise WardroundError(
-                    f"{error}\nSee {logs}. The same command continues the run."
-                ) from error
+            _train_here(settings, writer, Path(cache) if cache else None, progress)
         writer.tidy()
-    return run
+    return writer.run
+
+
+def _train_here(study: Study, writer: RunWriter, caches: Path | None, progress: Progress) -> None:
+    task = find_task(study.task)
+    learners = Learners(study, task, choose_runtime(study.compute.device, study.compute.precision))
+    with ExitStack() as stack:
+        sites = {}
+        for name, data in read_sites(study, task, progress).items():
+            folder = make_folder(writer.run.site(name), private=True)
+            cache = stack.enter_context(Cache(caches / name if caches else folder / "cache"))
+            sites[name] = SiteHandler(name, study, data, folder, cache, learners, progress)
+        engine = LocalEngine({name: site.handle for name, site in sites.items()})
+        try:
+            conduct(study, task, engine, learners, writer, progress)
+        except QuorumError as error:
+            raise _explained(error, [sites[name] for name in error.sites]) from error
+
+
+def _explained(error: QuorumError, sites: Sequence[SiteHandler]) -> WardroundError:
+    """Whoever runs `train` holds every site's data, so may be told what only the sites know."""
+    if faults := [f"Site '{s.name}': {s.error}" for s in sites if isinstance(s.error, InputError)]:
+        return InputError("\n".join(faults))
+    logs = ", ".join(str(site.log_file) for site in sites)
+    return WardroundError(
+        f"{error}\nSee {logs}. The same command tries again. If it meets NaN again, training has "
+        "diverged: lower the learning rate, and train into a new folder."
+    )
 
 
 def conduct(
@@ -69,11 +92,11 @@ def conduct(
     plan = coordinator.plan()
     built = learners.for_plan(plan)
     update_format = UpdateFormat.of(built.learner, study.federation.compression)
+    coordinator.prepare(plan)
     writer.begin(plan, learners.runtime, progress)
     state = writer.checkpoints.load() or State(0, GlobalModel(built.untrained_shared))
     if state.round:
         progress.say(f"Continuing after round {state.round}.")
-    coordinator.prepare(plan)
     with progress.bar("Training", study.federation.rounds - state.round) as advance:
         while state.round < study.federation.rounds:
             state, record = coordinator.run_round(state, update_format)
@@ -84,38 +107,6 @@ def conduct(
     metrics = coordinator.test(state.best)
     save_model(writer.run.model, study, task, plan, state.best, metrics)
     writer.finish(metrics)
-
-
-def _read_sites(study: Study, task: Task, progress: Progress) -> dict[str, SiteData]:
-    sites, faults = {}, []
-    for name, site in study.sites.items():
-        try:
-            sites[name] = task.read_site(study.options, site, progress.about(name))
-            _introduce(sites[name], site.role == "train", study, progress.about(name))
-        except InputError as error:
-            faults.append(f"Site '{name}': {error}")
-    if faults:
-        raise InputError("\n".join(faults))
-    return sites
-
-
-def _introduce(data: SiteData, trains: bool, study: Study, progress: Progress) -> None:
-    if trains and not data.patients("train"):
-        raise InputError(
-            "no case falls in the training split. Add patients, give their splits in cases.csv, "
-            'or make the site role = "external".'
-        )
-    splits = SPLITS if trains else ("test",)
-    progress.say(", ".join(f"{len(data.patients(split))} {split}" for split in splits) + " cases")
-    for note in data.notes:
-        progress.warn(note)
-    minimum = study.privacy.min_patients
-    for split in splits:
-        if split != "train" and (patients := len(set(data.patients(split)))) < minimum:
-            progress.warn(
-                f"No {split} scores will be reported: they would rest on {patients} patients, "
-                f"and privacy.min_patients is {minimum}."
-            )
 
 
 def _announce(record: Json, study: Study, task: Task, progress: Progress) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from wardround.core.errors import InputError, some_of
-from wardround.core.files import read_json
+from wardround.core.files import read_json, read_text
 from wardround.core.splits import SPLIT_WORDS
 from wardround.core.task import Split
 from wardround.imaging.images import NameIndex
@@ -34,6 +34,7 @@ class _Image(_Entry):
 class _Category(_Entry):
     id: str
     name: str
+    supercategory: str | None = None
 
 
 class _Annotation(_Entry):
@@ -47,12 +48,20 @@ class CocoFile(_Entry):
     annotations: list[_Annotation]
     categories: list[_Category]
 
+    def class_names(self) -> list[str]:
+        """Without the empty parent that Roboflow lists as a category."""
+        used = {annotation.category_id for annotation in self.annotations}
+        parents = {c.supercategory for c in self.categories if c.supercategory != c.name}
+        return [c.name for c in self.categories if c.id in used or c.name not in parents]
+
 
 def find_coco(files: Mapping[str, Path]) -> dict[str, CocoFile]:
     """The JSON files, at the top or one folder down, that hold COCO labels."""
     found = {}
     for name, path in files.items():
         if not name.lower().endswith(".json") or name.count("/") > 1:
+            continue
+        if '"annotations"' not in read_text(path):  # another program's file, whatever its state
             continue
         content: Any = read_json(path)
         if isinstance(content, dict) and {"images", "annotations"} <= content.keys():
@@ -68,7 +77,9 @@ def find_coco(files: Mapping[str, Path]) -> dict[str, CocoFile]:
 def read_coco(
     folder: Path, documents: Mapping[str, CocoFile], scans: Mapping[str, Scan]
 ) -> Annotations:
-    names = dict.fromkeys(c.name for document in documents.values() for c in document.categories)
+    names = dict.fromkeys(
+        name for document in documents.values() for name in document.class_names()
+    )
     found, index = Annotations(list(names)), NameIndex(scans)
     check_class_names(found.classes, folder / next(iter(documents)))
     for name, document in documents.items():
@@ -112,9 +123,7 @@ def _split_of_file(name: str) -> Split | None:
 
 def _scan_of(image: _Image, document: str, scans: Mapping[str, Scan], index: NameIndex) -> Scan:
     beside = posixpath.normpath(posixpath.join(posixpath.dirname(document), image.file_name))
-    matches = [beside] if beside in scans else index.matches(image.file_name)
-    # A path from another machine may share only the file's own name with ours.
-    matches = matches or index.matches(re.split(r"[/\\]", image.file_name)[-1])
+    matches = [beside] if beside in scans else index.matches_loosely(image.file_name)
     if len(matches) > 1:
         matches = [m for m in matches if split_in_path(m) == _split_of_file(document)] or matches
     if len(matches) != 1:

@@ -74,7 +74,7 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
     labelled = [scan for scan in scans if scan.name in found.boxes]
     table = read_cases_table(files)
     rows = rows_by_image(table, list(images)) if table else None
-    placements, notes = place_scans(labelled, site, rows, found.splits | folder_splits)
+    placements, notes = place_scans(labelled, site, rows, folder_splits | found.splits)
     cases = [
         # Sorted, and each box once: neither the order of rows nor a doubled row means anything.
         Case(
@@ -85,7 +85,17 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
         )
         for scan, at in zip(labelled, placements, strict=True)
     ]
-    return DetectData(cases, classes, found.notes + notes)
+    return DetectData(cases, classes, found.notes + notes + _notes_on_absence(cases, classes))
+
+
+def _notes_on_absence(cases: Sequence[Case], classes: Sequence[str]) -> list[str]:
+    drawn = {box.label for case in cases for box in case.boxes}
+    if absent := [name for name in classes if name not in drawn]:
+        return [
+            f"No image has a box of {some_of(absent)}, which so counts as absent from all of them. "
+            "If it was just not labelled here, take it out of the site's class names."
+        ]
+    return []
 
 
 def _read_annotations(
@@ -100,7 +110,7 @@ def _read_annotations(
     if site.labels is None and label_files(files, names):
         raise InputError(
             f"{site.data} has both YOLO labels and {some_of(list(documents))}. Say which to read: "
-            'labels = "yolo" or "coco" in the site\'s table.'
+            'labels = "yolo" or "coco" in the site\'s table, or --labels for evaluate.'
         )
     return read_coco(site.data, documents, {scan.name: scan for scan in scans})
 

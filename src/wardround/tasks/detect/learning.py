@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
+from wardround.core.cache import Cache
 from wardround.core.errors import InputError
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
@@ -29,7 +29,10 @@ SCORING_BATCH = 16
 _MAX_GRADIENT_NORM = 5.0
 # Pretrained weights are ruined at the rate that suits a new head.
 _FULL_TUNING_RATE_SHARE = 0.02
-_SIDED_WORDS = {"left", "right", "l", "r", "lt", "rt"}
+_SIDED_WORDS = re.compile(
+    r"(left|right).*|[lr]t?|links|linke[rs]?|rechte?[rs]?|gauche|droite?|[sd]x|sinistr[oa]|destr[oa]"
+    r"|izquierd[oa]|derech[oa]"
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class DetectLearner:
         ]
         return {"all": AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)}
 
-    def prepare(self, data: DetectData, cache: Path | None, progress: Progress) -> SiteViews:
+    def prepare(self, data: DetectData, cache: Cache, progress: Progress) -> SiteViews:
         unknown = [name for name in data.classes if plain_name(name) not in self._numbers]
         if len(unknown) == len(data.classes):
             raise InputError(
@@ -148,4 +151,4 @@ class DetectLearner:
 def names_a_side(classes: Sequence[str]) -> bool:
     """A mirrored left kidney would be taught as a left one."""
     words = (word for name in classes for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-    return any(word.lower() in _SIDED_WORDS for word in words)
+    return any(_SIDED_WORDS.fullmatch(word.lower()) for word in words)

@@ -8,6 +8,7 @@ import torch
 from faster_coco_eval import COCO, COCOeval_faster
 from numpy.typing import NDArray
 
+from wardround.core.disclosure import reportable
 from wardround.core.task import Json, Metrics, Scores
 from wardround.tasks.detect.boxes import Found, iou
 
@@ -51,9 +52,10 @@ def score_detections(
         "recall": right / boxes,
         "f1": 2 * right / (claimed + boxes),
     }
-    reportable = _reportable_classes(truths, list(precision), min_patients)
+    patients = {n: {truth.patient for truth in truths if n in truth.label} for n in precision}
+    shown = reportable(patients, min_patients)
     for number, name in classes.items():
-        metrics[f"ap50/{name}"] = float(precision[number][0]) if number in reportable else None
+        metrics[f"ap50/{name}"] = float(precision[number][0]) if number in shown else None
     f1 = [2 * hits[scores >= t].sum() / ((scores >= t).sum() + boxes) for t in THRESHOLDS]
     evidence = {"boxes": boxes, "f1": np.round(f1, 3).tolist()}
     # mAP50 alone saturates on easy structures, and then cannot tell rounds apart.
@@ -116,18 +118,3 @@ def _average_precision(
     by_class = evaluation.eval["precision"][:, :, :, 0, -1].mean(1).T
     numbers = map(int, evaluation.params.catIds)
     return {number: ap for number, ap in zip(numbers, by_class, strict=True) if ap[0] >= 0}
-
-
-def _reportable_classes(truths: Sequence[Truth], present: Sequence[int], minimum: int) -> set[int]:
-    """Withhold the rarest classes until they cover enough patients together.
-
-    The mean less the reported classes gives the withheld ones' sum, so that must be safe too.
-    """
-    patients = {n: {truth.patient for truth in truths if n in truth.label} for n in present}
-    reportable = set(present)
-    withheld: set[str] = set()
-    for number in sorted(present, key=lambda n: len(patients[n])):
-        if len(patients[number]) < minimum or 0 < len(withheld) < minimum:
-            reportable.remove(number)
-            withheld |= patients[number]
-    return reportable

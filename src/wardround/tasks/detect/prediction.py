@@ -10,7 +10,7 @@ from wardround.core.errors import InputError
 from wardround.core.files import make_folder, write_json
 from wardround.core.progress import Progress
 from wardround.core.task import Json, Predictions
-from wardround.imaging.images import is_scan, list_files, read_image
+from wardround.imaging.images import OVERLAY_SUFFIX, is_scan, list_files, read_image
 from wardround.tasks.detect.boxes import Found
 from wardround.tasks.detect.model import Detector
 
@@ -18,8 +18,6 @@ _BATCH = 16
 # A batch also ends at this many pixels, since its images are held at full size for the overlays.
 _BATCH_PIXELS = 64_000_000
 _LEGEND_WIDTH_IN_LETTERS = 14
-# Added to the whole name, so that a.png and a.jpg get one each, and none is taken for a scan later.
-_OVERLAY_SUFFIX = ".overlay.png"
 
 
 def predict_files(
@@ -54,11 +52,7 @@ def predict_files(
 def _inputs(source: Path) -> dict[str, Path]:
     if source.is_file():
         return {source.name: source}
-    files = {
-        name: path
-        for name, path in list_files(source).items()
-        if is_scan(name) and not name.endswith(_OVERLAY_SUFFIX)
-    }
+    files = {name: path for name, path in list_files(source).items() if is_scan(name)}
     if not files:
         raise InputError(f"{source} holds no PNG or JPEG image.")
     return files
@@ -75,7 +69,7 @@ def _detect(
     found = detector.find([detector.view(image) for image in images.values()])
     for (name, image), boxes in zip(images.items(), found, strict=True):
         detections = _detections(name, image, boxes, classes, min_score)
-        picture = overlays / f"{name}{_OVERLAY_SUFFIX}"
+        picture = overlays / f"{name}{OVERLAY_SUFFIX}"
         make_folder(picture.parent)
         _overlay(image, detections, classes).save(picture, compress_level=1)
         results += detections

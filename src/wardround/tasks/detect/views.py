@@ -1,17 +1,18 @@
 """A site's images as the detector takes them, kept on disk so that memory stays flat."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import safetensors.torch
 import torch
 
-from wardround.core.files import write_bytes
+from wardround.core.cache import Cache, method_key
 from wardround.core.progress import Progress
-from wardround.core.seeds import digest
 from wardround.imaging.images import read_image
 from wardround.tasks.detect.data import Case, DetectData
 from wardround.tasks.detect.model import Detector, View
+
+_OPTIONS_THAT_SHAPE_A_VIEW = {"image_size", "head", "encoder_size", "encoder_blocks", "tuning"}
 
 
 @dataclass(frozen=True)
@@ -19,38 +20,36 @@ class SiteViews:
     data: DetectData
     detector: Detector
     encoder_sha256: str
-    cache: Path | None
+    cache: Cache
 
     def fill_cache(self, progress: Progress) -> None:
         missing = [
-            (c, file) for c in self.data.cases if (file := self._file(c)) and not file.exists()
+            c for c in self.data.cases if c.split != "test" and self._key(c) not in self.cache
         ]
         with progress.bar("Preparing images", len(missing)) as advance:
-            for case, file in missing:
-                write_bytes(file, safetensors.torch.save(self._computed(case)))
+            for case in missing:
+                self.cache.store({self._key(case): safetensors.torch.save(self._computed(case))})
                 advance(1)
 
     def view(self, case: Case) -> View:
-        if file := self._file(case):
-            return View(**safetensors.torch.load(file.read_bytes()))
-        return self.detector.view(read_image(case.scan.path))
+        if case.split == "test":  # read only once, so never cached
+            return self.detector.view(read_image(case.scan.path))
+        return View(**safetensors.torch.load(self.cache[self._key(case)]))
 
-    def _file(self, case: Case) -> Path | None:
-        if self.cache is None or case.split == "test":  # read only once
-            return None
-        options = self.detector.options
-        settings = options.model_dump(
-            include={"image_size", "head", "encoder_size", "encoder_blocks", "tuning"}
-        )
-        key = digest(case.scan.sha256, self.encoder_sha256, settings, str(self.detector.runtime))
-        return self.cache / f"{key}.safetensors"
+    @cached_property
+    def _method(self) -> str:
+        options = self.detector.options.model_dump(include=_OPTIONS_THAT_SHAPE_A_VIEW)
+        return method_key("detect", self.encoder_sha256, options, str(self.detector.runtime))
+
+    def _key(self, case: Case) -> str:
+        return self._method + case.scan.sha256
 
     @torch.no_grad()
     def _computed(self, case: Case) -> dict[str, torch.Tensor]:
         pixels = self.detector.view(read_image(case.scan.path)).pixels
         if not self.detector.options.caches_features:
             return {"pixels": pixels}
-        # One image at a time: in a batch, the last bits would depend on where a run was resumed.
+        # One image at a time: in a batch, the last bits would depend on its companions.
         with self.detector.runtime.autocast():
             features = self.detector.encode(pixels[None].to(self.detector.runtime.device) / 255)[0]
         return {"pixels": pixels, "features": features.half().cpu().contiguous()}

@@ -1,7 +1,6 @@
 """Read YOLO labels: a text file for each image, and data.yaml or classes.txt for the names."""
 
 import math
-import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -10,10 +9,9 @@ import yaml
 
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import read_text
-from wardround.core.splits import SPLIT_WORDS
-from wardround.core.task import Split
-from wardround.imaging.images import NameIndex, plain_path
+from wardround.imaging.images import plain_path
 from wardround.tasks.detect.annotations import Annotations, Box, check_class_names, clipped_box
+from wardround.tasks.detect.yolo_splits import listed_splits
 
 # Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
 _EDGE_TOLERANCE = 0.5
@@ -42,11 +40,13 @@ def read_yolo(folder: Path, files: Mapping[str, Path], images: Sequence[str]) ->
         )
     source, settings = _read_settings(folder, files)
     names = _class_names(source, settings.get("names"))
-    found = Annotations(list(names.values()), splits=_listed_splits(settings, files, images))
+    found = Annotations(list(names.values()), splits=listed_splits(settings, files, images))
     for image in images:
         found.boxes[image] = []
         if image in labels:
-            _read_boxes(files[labels[image]], names, found.boxes[image], found.problems)
+            found.boxes[image] = _read_boxes(
+                files[labels[image]], names, "kpt_shape" in settings, found.problems
+            )
 
     owners: dict[str, str] = {}
     for image, label in labels.items():
@@ -69,20 +69,29 @@ def _is_label_file(name: str) -> bool:
     return "labels" in path.parts and path.suffix == ".txt" and path.name not in _NAME_LISTS
 
 
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        # All as text: plain YAML would read a class called `no` as False, and `01` as 1.
+        content = yaml.load(read_text(path), Loader=yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    entries = content.items() if isinstance(content, dict) else ()
+    return {key.casefold(): value for key, value in entries}
+
+
 def _read_settings(folder: Path, files: Mapping[str, Path]) -> tuple[Path, dict[str, Any]]:
-    candidates = [n for n in files if "/" not in n and n.lower().endswith((".yaml", ".yml"))]
-    candidates = [n for n in candidates if n.lower().startswith("data.")] or candidates
-    if len(candidates) > 1:
-        raise InputError(f"{folder} holds {some_of(candidates)}. Name the one to read data.yaml.")
-    if candidates:
-        path = files[candidates[0]]
-        try:
-            # All as text: plain YAML would read a class called `no` as False, and `01` as 1.
-            content = yaml.load(read_text(path), Loader=yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            raise InputError(f"{path} is not valid YAML: {error}") from error
-        entries = content.items() if isinstance(content, dict) else ()
-        return path, {key.casefold(): value for key, value in entries}
+    described = {
+        path: settings
+        for name, path in files.items()
+        if "/" not in name and name.lower().endswith((".yaml", ".yml"))
+        if "names" in (settings := _read_yaml(path)) or path.stem.lower() == "data"
+    }
+    chosen = [path for path in described if path.stem.lower() == "data"] or list(described)
+    if len(chosen) > 1:
+        rivals = some_of([path.name for path in chosen])
+        raise InputError(f"{folder} holds {rivals}. Name the one to read data.yaml.")
+    if chosen:
+        return chosen[0], described[chosen[0]]
     lists = {
         path: read_text(path).strip().splitlines()
         for name, path in files.items()
@@ -114,58 +123,29 @@ def _class_names(source: Path, written: Any) -> dict[int, str]:
     return names
 
 
-def _listed_splits(
-    settings: Mapping[str, Any], files: Mapping[str, Path], images: Sequence[str]
-) -> dict[str, Split]:
-    """The splits that data.yaml gives, as folders or as text files that list images."""
-    index = NameIndex(images)
-    claims: dict[str, set[Split]] = {}
-    entries = {key: value for key, value in settings.items() if key in SPLIT_WORDS}
-    for key, value in entries.items():
-        for place in value if isinstance(value, list) else [value]:
-            for image in _images_at(str(place), files, images, index):
-                claims.setdefault(image, set()).add(SPLIT_WORDS[key])
-    # `train: images` with `val: images` is how people say that they made no split.
-    return {image: splits.pop() for image, splits in claims.items() if len(splits) == 1}
-
-
-def _images_at(
-    place: str, files: Mapping[str, Path], images: Sequence[str], index: NameIndex
-) -> list[str]:
-    """The path is often another machine's, so its longest ending that exists here is meant."""
-    parts = posixpath.normpath(plain_path(place)).split("/")
-    plain_files = {plain_path(name): name for name in files}
-    image_names = set(images)
-    for ending in ("/".join(parts[start:]) for start in range(len(parts))):
-        if ending in plain_files:
-            lines = read_text(files[plain_files[ending]]).splitlines()
-            return [image for line in lines if line.strip() for image in index.matches(line)]
-        inside = [name for plain, name in plain_files.items() if plain.startswith(f"{ending}/")]
-        if inside:
-            return [name for name in inside if name in image_names]
-    return []
-
-
 def _read_boxes(
-    path: Path, names: Mapping[int, str], boxes: list[Box], problems: list[str]
-) -> None:
+    path: Path, names: Mapping[int, str], has_keypoints: bool, problems: list[str]
+) -> list[Box]:
     try:
         lines = read_text(path).splitlines()
     except InputError as error:
         problems.append(str(error))
-        return
+        return []
+    boxes = []
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:
-                boxes.append(_parse_row(line, names))
+                # Keypoints follow the box, and would look like a polygon.
+                boxes.append(_parse_row(line.split()[: 5 if has_keypoints else None], names))
             except ValueError as error:
                 problems.append(f"{path}, line {number}: {error}.")
+    return boxes
 
 
-def _parse_row(line: str, names: Mapping[int, str]) -> Box:
+def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
     try:
         # Spaces separate the values, so a comma can only be a decimal one.
-        number, *values = (float(word.replace(",", ".")) for word in line.split())
+        number, *values = (float(word.replace(",", ".")) for word in words)
     except ValueError:
         raise ValueError(
             "expected numbers with spaces between them: class x y width height"
