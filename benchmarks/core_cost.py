@@ -1,9 +1,10 @@
 """The core's own time in a round: three sites, a 12 MB model, and training that does nothing.
 
 Everything else is real: messages, checks, averaging, hashing, and saving all state to disk.
+State is saved while the next site trains, so it is timed twice: with a pause that stands for
+training and is taken off again, and with none, where the disk sets the pace.
 """
 
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -29,7 +30,8 @@ ROUNDS = 30
 
 
 class IdleLearner:
-    def __init__(self):
+    def __init__(self, pause):
+        self.pause = pause
         layers = (nn.Linear(316, 316) for _ in range(30))
         self.model = nn.ModuleDict({"head": nn.Sequential(*layers)})
         self.parts = {"head": "shared"}
@@ -42,6 +44,7 @@ class IdleLearner:
 
     def train(self, data, optimisers, work):
         for _ in work.batches(10, 10):
+            time.sleep(self.pause)
             work.losses.append(torch.zeros(()))
         return Trained({"head": work.examples})
 
@@ -50,7 +53,7 @@ class IdleLearner:
 
 
 class Clock(Progress):
-    """A round is announced once it is saved, so the gaps between announcements are whole rounds."""
+    """Each round is announced, so the gaps between announcements are whole rounds."""
 
     def __init__(self):
         self.times = []
@@ -59,11 +62,11 @@ class Clock(Progress):
         self.times.append(time.perf_counter())
 
 
-def seconds_a_round(compression, folder):
+def seconds_a_round(compression, pause, folder):
     task = SimpleNamespace(
         metrics=("score",),
         plan=lambda *_: {},
-        learner=lambda *_: IdleLearner(),
+        learner=lambda *_: IdleLearner(pause),
         calibrate=lambda _: {},
         describe=lambda *_: "",
     )
@@ -75,16 +78,25 @@ def seconds_a_round(compression, folder):
     with open_run(folder / "run", study) as writer:
         handlers = {
             name: SiteHandler(
-                name, study, data, make_folder(writer.run.site(name)), Cache(), learners, clock
+                name,
+                study,
+                data,
+                make_folder(writer.run.site(name)),
+                Cache(),
+                writer.saver,
+                learners,
+                clock,
             ).handle
             for name in sites
         }
         conduct(study, task, LocalEngine(handlers), learners, writer, clock)
-    return statistics.median(b - a for a, b in zip(clock.times, clock.times[1:], strict=False))
+    return (clock.times[-1] - clock.times[0]) / (ROUNDS - 1) - pause * len(sites)
 
 
 if __name__ == "__main__":
+    print(f"Target: at most {TARGET_SECONDS} s a round")
     for compression in ("fp32", "fp16", "int8"):
-        with tempfile.TemporaryDirectory() as folder:
-            seconds = seconds_a_round(compression, Path(folder))
-        print(f"{compression}: {seconds:.3f} s a round (target: at most {TARGET_SECONDS})")
+        for pause in (0.1, 0):
+            with tempfile.TemporaryDirectory() as folder:
+                seconds = seconds_a_round(compression, pause, Path(folder))
+            print(f"{compression}, pause of {pause} s: {seconds:.3f} s a round")

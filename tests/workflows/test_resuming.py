@@ -32,12 +32,12 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def interrupt_at_write(monkeypatch, number):
+def interrupt_at_write(monkeypatch, number, error=KeyboardInterrupt):
     calls = itertools.count()
 
     def fsync(descriptor):
         if next(calls) == number:
-            raise KeyboardInterrupt
+            raise error
 
     monkeypatch.setattr(os, "fsync", fsync)
 
@@ -71,6 +71,17 @@ def test_a_torn_log_line_is_completed(toy_study, unfinished):
     wardround.train(toy_study, unfinished)
     assert log.read_bytes().startswith(whole)
     assert [number for number, _ in outcome(unfinished)[0]] == [1, 2, 3]
+
+
+def test_a_full_disk_is_named_and_costs_nothing(toy_study, tmp_path, monkeypatch):
+    expected = outcome(wardround.train(toy_study, tmp_path / "whole", overrides=STATEFUL).folder)
+    with monkeypatch.context() as patch:
+        interrupt_at_write(patch, 9, OSError("No space left on device"))
+        with pytest.raises(OSError, match="No space"):
+            wardround.train(toy_study, tmp_path / "run", overrides=STATEFUL)
+    assert (
+        outcome(wardround.train(toy_study, tmp_path / "run", overrides=STATEFUL).folder) == expected
+    )
 
 
 def test_another_study_is_refused(toy_study, unfinished):

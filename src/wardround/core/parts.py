@@ -1,6 +1,7 @@
 """A learner's tensors by part. A tensor's name starts with its part's: `head.out.weight`."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 
 import torch
@@ -49,8 +50,8 @@ def group(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
 
 
 def all_finite(tensor: Tensor) -> bool:
-    # The extremes carry any NaN or infinity, and finding them allocates nothing.
-    return tensor.numel() == 0 or all(map(torch.isfinite, tensor.aminmax()))
+    # A sum carries any NaN or infinity, and is several times quicker than testing each value.
+    return math.isfinite(tensor.sum(dtype=torch.float32))
 
 
 def find_mismatch(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> str | None:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from wardround.core.errors import InputError
-from wardround.core.files import read_json, write_bytes, write_json
+from wardround.core.files import read_json, write_json
 from wardround.core.task import Json
 from wardround.federation.coordinator import Candidate, State
 from wardround.federation.link import GlobalModel
@@ -22,8 +22,7 @@ class Checkpoints:
 
     def save(self, state: State, record: Json) -> None:
         self._folder.mkdir(exist_ok=True)
-        content = Message({"sha256": state.model.sha256}, state.model.tensors).encode()
-        write_bytes(self._file(state.round), content)
+        Message({"sha256": state.model.sha256}, state.model.tensors).save(self._file(state.round))
         best = state.best
         latest: Json = {
             "round": state.round,

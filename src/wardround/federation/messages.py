@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 import safetensors.torch
 from pydantic import BaseModel, ConfigDict, Field
 
+from wardround.core.files import replacing
 from wardround.core.parts import Tensors
 from wardround.core.task import Json
 
@@ -22,6 +24,13 @@ class Message:
 
     def encode(self) -> bytes:
         return safetensors.torch.save(self.tensors, {"body": json.dumps(self.body)})
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as partial:
+            try:
+                safetensors.torch.save_file(self.tensors, partial, {"body": json.dumps(self.body)})
+            except safetensors.SafetensorError as error:  # how it reports a full disk
+                raise OSError(f"{path} cannot be written: {error}") from error
 
     @classmethod
     def decode(cls, content: bytes) -> "Message":

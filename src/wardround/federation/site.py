@@ -19,6 +19,7 @@ from wardround.core.task import Json, Scores, SiteData, Split
 from wardround.core.work import LocalWork
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Description, Message, ScoreReport, TrainingReport
+from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState
 from wardround.federation.updates import UpdateFormat
 
@@ -31,6 +32,7 @@ class SiteHandler:
         data: SiteData,
         folder: Path,
         cache: Cache,
+        saver: Saver,
         learners: Learners,
         progress: Progress,
     ) -> None:
@@ -43,7 +45,7 @@ class SiteHandler:
         self._data = data
         self._learners = learners
         self._progress = progress.about(name)
-        self._state = SiteState(folder / "state.safetensors")
+        self._state = SiteState(folder / "state.safetensors", saver)
         self._held_sha256 = ""
         self._held_model: Tensors = {}
         if self._state.read().body.get("data", data.fingerprint) != data.fingerprint:

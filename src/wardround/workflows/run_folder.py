@@ -17,6 +17,7 @@ from wardround.core.runtime import Runtime
 from wardround.core.study import Study
 from wardround.core.task import Json
 from wardround.federation.checkpoint import Checkpoints
+from wardround.federation.saver import Saver
 
 RUN_FORMAT = 1
 _LOCK = ".wardround-lock"
@@ -48,8 +49,9 @@ class Run:
 class RunWriter:
     """Held by the one process that may change a run."""
 
-    def __init__(self, run: Run, study: Study) -> None:
+    def __init__(self, run: Run, study: Study, saver: Saver) -> None:
         self.run = run
+        self.saver = saver
         self.checkpoints = Checkpoints(run.folder / "checkpoint", run.folder / "rounds.jsonl")
         self._study = study
         self._file = run.folder / "run.json"
@@ -104,9 +106,9 @@ def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
         lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
     except filelock.Timeout as error:
         raise InputError(f"Another process is training into {folder}.") from error
-    with lock:
+    with lock, Saver() as saver:
         make_folder(folder / "sites")
-        yield RunWriter(Run(folder), study)
+        yield RunWriter(Run(folder), study, saver)
 
 
 def is_run(folder: Path) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -60,7 +61,9 @@ def _train_here(study: Study, writer: RunWriter, caches: Path | None, progress: 
         for name, data in read_sites(study, task, progress).items():
             folder = make_folder(writer.run.site(name), private=True)
             cache = stack.enter_context(Cache(caches / name if caches else folder / "cache"))
-            sites[name] = SiteHandler(name, study, data, folder, cache, learners, progress)
+            sites[name] = SiteHandler(
+                name, study, data, folder, cache, writer.saver, learners, progress
+            )
         engine = LocalEngine({name: site.handle for name, site in sites.items()})
         try:
             conduct(study, task, engine, learners, writer, progress)
@@ -100,9 +103,10 @@ def conduct(
     with progress.bar("Training", study.federation.rounds - state.round) as advance:
         while state.round < study.federation.rounds:
             state, record = coordinator.run_round(state, update_format)
-            writer.checkpoints.save(state, record)
+            writer.saver.later(partial(writer.checkpoints.save, state, record))
             _announce(record, study, task, progress)
             advance(1)
+    writer.saver.wait()
     assert state.best is not None, "the last round is always validated"
     metrics = coordinator.test(state.best)
     save_model(writer.run.model, study, task, plan, state.best, metrics)

@@ -1,0 +1,45 @@
+"""Write state behind the training's back, in order, so that nobody waits for the disk."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+# Each waiting write holds its tensors in memory.
+_MAX_WAITING = 4
+
+
+class Saver:
+    """One thread, which stops at its first failure: the disk always holds a true past state.
+
+    Whoever tells another process that something is saved must `wait` first.
+    """
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._waiting: deque[Future[None]] = deque()
+
+    def later(self, write: Callable[[], None]) -> Future[None]:
+        if len(self._waiting) == _MAX_WAITING:
+            self._waiting[0].result()
+            self._waiting.popleft()
+        earlier = self._waiting[-1] if self._waiting else None
+        self._waiting.append(self._thread.submit(_after, earlier, write))
+        return self._waiting[-1]
+
+    def wait(self) -> None:
+        if self._waiting:
+            self._waiting[-1].result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._thread.shutdown()
+        self.wait()
+
+
+def _after(earlier: Future[None] | None, write: Callable[[], None]) -> None:
+    if earlier is not None:
+        earlier.result()
+    write()
