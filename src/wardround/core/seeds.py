@@ -18,5 +18,8 @@ def seeded(*parts: object) -> Iterator[np.random.Generator]:
     """Seed torch for the block, give NumPy's twin, and leave the caller's own state as it was."""
     seed = int(digest(*parts)[:15], 16)
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
+        # Not torch.manual_seed, which records a stack trace for each kind of absent device.
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_available():
+            torch.cuda.manual_seed_all(seed)
         yield np.random.default_rng(seed)

@@ -22,6 +22,8 @@ class Learners:
     study: Study
     task: Task
     runtime: Runtime
+    #: The hash of the global model that the learner holds, unless training has changed it.
+    loaded_sha256: str | None = None
     _built: Built | None = None
 
     def for_plan(self, plan: Json) -> Built:
@@ -29,5 +31,6 @@ class Learners:
             with seeded(self.study.seed, "initial weights"):
                 learner = self.task.learner(self.study.options, plan, self.runtime)
             shared, local = tensors_of(learner, "shared"), tensors_of(learner, "local")
+            self.loaded_sha256 = None
             self._built = Built(plan, learner, snapshot(shared), snapshot(local))
         return self._built

@@ -102,6 +102,7 @@ class SiteHandler:
         shared = self._load_model(before.tensors)
         optimisers = learner.optimisers()
         _restore(optimisers, group("optimiser", before.tensors))
+        self._learners.loaded_sha256 = None
         learner.model.train()
         with (
             seeded(self._study.seed, self.name, round_number) as rng,
@@ -151,7 +152,9 @@ class SiteHandler:
     def _load_model(self, state: Tensors) -> Tensors:
         """Overwrite all that another site may have left in the learner."""
         shared = tensors_of(self._learner, "shared")
-        assign(shared, self._held_model)
+        if self._learners.loaded_sha256 != self._held_sha256:
+            assign(shared, self._held_model)
+            self._learners.loaded_sha256 = self._held_sha256
         assign(tensors_of(self._learner, "local"), group("local", state) or self._untrained_local)
         return shared
 
