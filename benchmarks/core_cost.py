@@ -42,6 +42,12 @@ class IdleLearner:
     def prepare(self, data, cache, progress):
         return data
 
+    def sums(self, data, min_patients):
+        return {}
+
+    def start_from(self, totals):
+        pass
+
     def train(self, data, optimisers, work):
         for _ in work.batches(10, 10):
             time.sleep(self.pause)

@@ -53,10 +53,16 @@ class ToyLearner:
         guess = self.model.line(rows[:, :2])[:, 0] + self.model.offset.weight[0]
         return (guess - rows[:, 2]).square().mean() / 2
 
+    def sums(self, data, min_patients):
+        return {}
+
+    def start_from(self, totals):
+        pass
+
     def train(self, data, optimisers, work):
         rows = torch.tensor(data.rows["train"])
         for batch in work.batches(len(rows), self.options.batch_size):
-            work.step(optimisers["all"], self.loss, rows[batch])
+            work.step(optimisers.values(), self.loss, rows[batch])
         return Trained({"line": work.examples})
 
     def score(self, data, split, calibration, min_patients):

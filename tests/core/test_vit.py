@@ -7,8 +7,9 @@ from peft import LoraConfig, get_peft_model
 from torch import nn
 
 from wardround import InputError
-from wardround.encoders.pretrained import find_pretrained, load_vit
+from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit import Adapter
+from wardround.encoders.vit_weights import load_vit
 
 TINY = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 TINY |= {"patch_size": 14, "image_size": 70}

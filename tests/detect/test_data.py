@@ -6,8 +6,9 @@ from PIL import Image
 
 from wardround import InputError
 from wardround.core.progress import Progress
+from wardround.imaging.names import agree_on_names
 from wardround.tasks.detect.annotations import Box
-from wardround.tasks.detect.data import agree_on_classes, read_site
+from wardround.tasks.detect.data import read_site
 from wardround.tasks.detect.options import DetectOptions, DetectSite
 
 ROW, BOX = "1 0.5 0.5 0.5 0.25\n", Box("palate", 0.25, 0.375, 0.75, 0.625)
@@ -159,9 +160,9 @@ def test_choosing_a_class_keeps_the_other_images_as_negatives(tmp_path):
 
 def test_classes_are_matched_by_name():
     sites = [["nasal bone", "palate"], ["Palate", "Nasal_Bone", "no"]]
-    assert agree_on_classes(None, sites) == ["nasal bone", "palate", "no"]
+    assert agree_on_names(None, sites) == ["nasal bone", "palate", "no"]
     with pytest.raises(InputError, match="'thalami', which no training site labels"):
-        agree_on_classes(["palate", "thalami"], sites)
+        agree_on_names(["palate", "thalami"], sites)
 
 
 @pytest.mark.parametrize(

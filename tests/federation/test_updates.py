@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wardround.core.parts import find_mismatch
+from wardround.core.study import Federation
 from wardround.federation.messages import TrainingReport
 from wardround.federation.updates import UpdateFormat
 from wardround.federation.weighting import part_weights
@@ -64,5 +65,7 @@ def test_a_part_is_averaged_over_the_sites_that_trained_it():
         by_part = {"image": 5, "text": text}
         return TrainingReport(round=1, cases=cases, examples=5, examples_by_part=by_part, loss=None)
 
-    weights = part_weights({"a": report(10, 5), "b": report(30, 0)}, ["image", "text"])
+    weights = part_weights(
+        {"a": report(10, 5), "b": report(30, 0)}, ["image", "text"], Federation()
+    )
     assert weights == {"image": {"a": 0.25, "b": 0.75}, "text": {"a": 1.0}}

@@ -113,6 +113,9 @@ def predict(
     min_score: Annotated[
         float | None, typer.Option(help="Use this threshold in place of the validated one.")
     ] = None,
+    no_reports: Annotated[
+        bool, typer.Option("--no-reports", help="Ignore the reports' text.")
+    ] = False,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -122,6 +125,7 @@ def predict(
         input,
         out,
         min_score=min_score,
+        reports=False if no_reports else None,
         device=device,
         precision=precision,
         progress=TerminalProgress(),

@@ -14,6 +14,7 @@ from rich.table import Table
 from wardround.core.progress import Advance, Progress
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+_MEAN = "mean of training sites"
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -73,13 +74,16 @@ class TerminalProgress(Progress):
 
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
-    """A row for each site. Figures by class, named `metric/class`, are left to metrics.json."""
+    """A row for each site. Details, named `metric/detail`, and what does not fit are left out."""
     names = [name for name in metrics["mean"] if "/" not in name]
+    room = console().width - max(map(len, [_MEAN, *metrics["sites"]])) - 4
+    while len(names) > 1 and sum(max(len(name), 5) + 3 for name in names) > room:
+        names.pop()
     table = Table("site", *names, box=box.SIMPLE_HEAD)
     for site, figures in metrics["sites"].items():
         table.add_row(site, *_cells(figures, names))
     if len(metrics["sites"]) > 1:
-        table.add_row("mean of training sites", *_cells(metrics["mean"], names), style="bold")
+        table.add_row(_MEAN, *_cells(metrics["mean"], names), style="bold")
     console().print(table)
     if any(figures[name] is None for figures in metrics["sites"].values() for name in names):
         console().print("A dash: undefined, or too few patients have what the figure is about.")

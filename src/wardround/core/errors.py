@@ -32,5 +32,6 @@ def some_of(names: Sequence[str]) -> str:
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(word.casefold(), choices, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Known: {', '.join(choices)}."
+    folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), folded, n=1)
+    return f"Did you mean '{folded[nearest[0]]}'?" if nearest else f"Known: {', '.join(choices)}."

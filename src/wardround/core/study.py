@@ -64,6 +64,10 @@ class Federation(Section):
     local_epochs: int | None = Field(None, ge=1, le=10_000)
     algorithm: Literal["fedavg", "fedprox"] = "fedavg"
     mu: float = Field(0.01, gt=0)
+    weighting: Literal["cases", "uncertainty", "equal-confidence"] = "cases"
+    alpha: float = Field(0.6, ge=0, le=1)
+    temperature: float = Field(0.2, gt=0)
+    average_over: Literal["trainers", "all-sites"] = "trainers"
     compression: Compression = "fp16"
     quorum: int | None = Field(None, ge=1)
     validate_every: int = Field(1, ge=1)

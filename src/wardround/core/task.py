@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, Protocol
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from wardround.core.cache import Cache
@@ -43,6 +43,8 @@ class Trained:
 
     #: For each part, how many examples trained it. A part at 0 is left out of the average.
     examples: Mapping[str, int]
+    #: The mean over the site's examples, if the task measures one. Fed-UQ-Avg weights by it.
+    uncertainty: float | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,12 @@ class Learner(Protocol):
 
     def prepare(self, data: Any, cache: Cache, progress: Progress) -> Any:
         """Do once what every round would repeat. `train` and `score` are given the result."""
+
+    def sums(self, prepared: Any, min_patients: int) -> dict[str, Tensor]:
+        """Sums over the training cases, such as feature moments: zeros for too few patients."""
+
+    def start_from(self, totals: Mapping[str, Tensor]) -> None:
+        """Set the model up for round 1, from the totals of all training sites' `sums`."""
 
     def train(self, prepared: Any, optimisers: Mapping[str, Optimizer], work: LocalWork) -> Trained:
         """Draw batches from `work`, and hand each loss to `work.step`."""

@@ -1,7 +1,7 @@
 """One site's training in one round: which batches, and the step that follows each loss."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -26,16 +26,12 @@ class LocalWork:
     #: For FedProx, each shared parameter's value at the start of the round.
     anchors: dict[Tensor, Tensor]
     advance: Advance
+    min_patients: int = 1
 
     examples: int = field(default=0, init=False)
     losses: list[Tensor] = field(default_factory=list, init=False)
     #: How far the whole study is, from 0 to 1, at the middle of the current batch.
-    fraction_done: float = field(default=0.0, init=False)
-
-    @property
-    def rate_factor(self) -> float:
-        """A learning rate's course over the study: up for 5%, level, then down from 40% on."""
-        return min(self.fraction_done / 0.05, 1.0, (1 - self.fraction_done) / 0.6 + 0.01)
+    _fraction_done: float = field(default=0.0, init=False)
 
     def batches(self, cases: int, batch_size: int) -> Iterator[list[int]]:
         """Indices of training cases, for as many steps or epochs as the study asks."""
@@ -51,24 +47,28 @@ class LocalWork:
             batches = [batch for epoch in epochs for batch in np.array_split(epoch, per_epoch)]
         for done, batch in enumerate(batches):
             rounds_done = self.round - 1 + (done + 0.5) / len(batches)
-            self.fraction_done = rounds_done / self.federation.rounds
+            self._fraction_done = rounds_done / self.federation.rounds
             self.examples += len(batch)
             yield batch.tolist()
             self.advance(1 / len(batches))
 
     def step(
         self,
-        optimiser: Optimizer,
+        optimisers: Collection[Optimizer],
         loss_of: Callable[[BatchT], Tensor],
         batch: BatchT,
         max_norm: float | None = None,
     ) -> None:
-        """Lower `loss_of(batch)` by one step, in the runtime's precision and with FedProx."""
-        optimiser.zero_grad()
+        """Lower `loss_of(batch)` by one step, in the runtime's precision and with FedProx.
+
+        A parameter group that has a "peak" gets a learning rate that follows the study's course.
+        """
+        for optimiser in optimisers:
+            optimiser.zero_grad()
         with self.runtime.autocast():
             loss = loss_of(batch)
         torch.autograd.backward(loss)
-        parameters = [p for group in optimiser.param_groups for p in group["params"]]
+        parameters = [p for o in optimisers for group in o.param_groups for p in group["params"]]
         for parameter in parameters:
             if parameter.grad is not None and parameter in self.anchors:
                 # The gradient of mu/2 * |w - anchor|^2, without a graph for it.
@@ -76,5 +76,11 @@ class LocalWork:
                 parameter.grad.add_(drift, alpha=self.federation.mu)
         if max_norm is not None:
             nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
-        optimiser.step()
+        # Over the study, a rate rises for 5%, stays level, and falls from 40% on.
+        course = min(self._fraction_done / 0.05, 1.0, (1 - self._fraction_done) / 0.6 + 0.01)
+        for optimiser in optimisers:
+            for group in optimiser.param_groups:
+                if "peak" in group:
+                    group["lr"] = group["peak"] * course
+            optimiser.step()
         self.losses.append(loss.detach())

@@ -1,10 +1,11 @@
 """A plain vision transformer (DINOv2, ViT) with LoRA on query and value.
 
-It is written here, not taken from transformers, because this form trains faster on a CPU
-(see benchmarks/detect_speed.py), imports in no time and keeps its tensor names across releases.
+It is written here, not taken from transformers, so that it can stop after any block, needs no
+import of several seconds, and keeps its tensor names across releases.
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
@@ -26,18 +27,18 @@ class VitShape:
     pixel_std: tuple[float, ...]
 
 
-def project(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, sent through oneDNN for fp32 on a CPU: MKL is a third slower on AMD cores."""
-    if tokens.device.type != "cpu" or tokens.dtype != torch.float32:
-        return F.linear(tokens, weight, bias)
-    as_image = tokens.reshape(1, 1, -1, tokens.shape[-1]).permute(0, 3, 1, 2)
-    projected = F.conv2d(as_image, weight[:, :, None, None], bias)
-    return projected.permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
-
-
 class Projection(nn.Linear):
+    """Sent through oneDNN for fp32 on a CPU, which on AMD cores is a tenth faster than MKL."""
+
     def forward(self, input: Tensor) -> Tensor:
-        return project(input, self.weight, self.bias)
+        if input.device.type != "cpu" or input.dtype != torch.float32:
+            return super().forward(input)
+        as_images = input[:, :, None].permute(0, 3, 1, 2)
+        return (
+            F.conv2d(as_images, self.weight[:, :, None, None], self.bias)
+            .permute(0, 2, 3, 1)
+            .squeeze(2)
+        )
 
 
 class LowRank(nn.Module):
@@ -50,7 +51,7 @@ class LowRank(nn.Module):
         self.b = nn.Parameter(torch.zeros(width, rank))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return project(project(tokens, self.a), self.b)
+        return F.linear(F.linear(tokens, self.a), self.b)
 
 
 class Adapter(nn.Module):
@@ -112,6 +113,11 @@ class VisionTransformer(nn.Module):
 
     def forward(self, grey: Tensor, adapters: nn.ModuleList | None = None) -> Tensor:
         """Images (batch, 1, y, x) in [0, 1] to features (batch, channel, row, column)."""
+        return self.maps_after([self.shape.depth], grey, adapters)[0]
+
+    def maps_after(
+        self, depths: Collection[int], grey: Tensor, adapters: nn.ModuleList | None = None
+    ) -> list[Tensor]:
         mean = grey.new_tensor(self.shape.pixel_mean)[:, None, None]
         std = grey.new_tensor(self.shape.pixel_std)[:, None, None]
         patches = self.patches(((grey - mean) / std).to(self.positions.dtype))
@@ -121,10 +127,13 @@ class VisionTransformer(nn.Module):
             leading = torch.cat([leading, self.registers], 1)
         placed = (patches + self._positions_on(rows, columns)).flatten(2).transpose(1, 2)
         tokens = torch.cat([leading.expand(batch, -1, -1), placed], 1)
+        maps = []
         for index, block in enumerate(self.blocks):
             tokens = block(tokens, adapters[index] if adapters else None)
-        features: Tensor = self.norm(tokens[:, leading.shape[1] :])
-        return features.view(batch, rows, columns, -1).permute(0, 3, 1, 2)
+            if index + 1 in depths:
+                features = self.norm(tokens[:, leading.shape[1] :])
+                maps.append(features.view(batch, rows, columns, -1).permute(0, 3, 1, 2))
+        return maps
 
     def _positions_on(self, rows: int, columns: int) -> Tensor:
         side = self.shape.pretraining_grid

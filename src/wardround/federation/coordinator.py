@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from wardround.core.errors import WardroundError
-from wardround.core.parts import find_mismatch, part_of
+from wardround.core.parts import Tensors, find_mismatch, part_of
 from wardround.core.study import Study
 from wardround.core.task import Json, Task, metrics_by_site
 from wardround.federation.link import Answers, GlobalModel, Link
@@ -67,6 +69,18 @@ class Coordinator:
         answers = self._link.ask(self._study.sites, {"ask": "prepare", "plan": plan}, Ready)
         self._require_quorum("preparation", answers)
 
+    def totals(self) -> Tensors:
+        """The training sites' sums, added up."""
+        answers = self._link.ask(self._study.training_sites, {"ask": "sums"}, Ready)
+        first = next(iter(answers.tensors.values()), {})
+        for site, sums in list(answers.tensors.items()):
+            if fault := find_mismatch(sums, first):
+                answers.reject(site, f"its sums were rejected: {fault}")
+        self._require_quorum("preparation", answers)
+        return {
+            n: torch.stack([sums[n] for sums in answers.tensors.values()]).sum(0) for n in first
+        }
+
     def run_round(self, state: State, update_format: UpdateFormat) -> tuple[State, Json]:
         """The next state, and the round's line for rounds.jsonl."""
         started = time.perf_counter()
@@ -76,7 +90,7 @@ class Coordinator:
 
         parts = {part_of(name) for name in state.model.tensors}
         trained = self._collect_updates(state, update_format, parts)
-        weights = part_weights(trained.replies, parts)
+        weights = part_weights(trained.replies, parts, federation)
         model = GlobalModel(update_format.apply(state.model.tensors, trained.tensors, weights))
         best = state.best
 
@@ -156,7 +170,7 @@ class Coordinator:
         self, trained: Answers[TrainingReport], validated: Answers[ScoreReport]
     ) -> dict[str, Json]:
         records: dict[str, Json] = {}
-        for site, weight in site_weights(trained.replies).items():
+        for site, weight in site_weights(trained.replies, self._study.federation).items():
             records[site] = trained.replies[site].model_dump(exclude={"round"}) | {
                 "weight": weight,
                 "bytes_up": self._link.bytes_up[site],

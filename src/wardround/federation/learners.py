@@ -13,7 +13,6 @@ from wardround.core.task import Json, Learner, Task
 class Built:
     plan: Json
     learner: Learner
-    untrained_shared: Tensors
     untrained_local: Tensors
 
 
@@ -30,7 +29,6 @@ class Learners:
         if self._built is None or self._built.plan != plan:
             with seeded(self.study.seed, "initial weights"):
                 learner = self.task.learner(self.study.options, plan, self.runtime)
-            shared, local = tensors_of(learner, "shared"), tensors_of(learner, "local")
             self.loaded_sha256 = None
-            self._built = Built(plan, learner, snapshot(shared), snapshot(local))
+            self._built = Built(plan, learner, snapshot(tensors_of(learner, "local")))
         return self._built

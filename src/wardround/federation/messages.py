@@ -71,6 +71,7 @@ class TrainingReport(Reply):
     examples: int = Field(ge=1, le=MAX_CASES * 10**4)
     examples_by_part: dict[str, int]
     loss: float | None
+    uncertainty: float | None = Field(None, ge=0)
 
 
 class ScoreReport(Reply):

@@ -1,6 +1,7 @@
 """One hospital's side of a study. Its replies are all that ever leaves the site."""
 
 import datetime
+import math
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
@@ -85,6 +86,9 @@ class SiteHandler:
                 self._learner, self._untrained_local = built.learner, built.untrained_local
                 self._prepared = self._learner.prepare(self._data, self._cache, self._progress)
                 return Message({}).encode()
+            case "sums":
+                minimum = self._study.privacy.min_patients
+                return Message({}, self._learner.sums(self._prepared, minimum)).encode()
             case "train":
                 return self._train(body["round"])
             case "validate":
@@ -109,20 +113,26 @@ class SiteHandler:
             self._progress.bar(f"Round {round_number}", 1) as advance,
         ):
             work = LocalWork(
-                federation, round_number, self._learners.runtime, rng, self._anchors(), advance
+                federation,
+                round_number,
+                self._learners.runtime,
+                rng,
+                self._anchors(),
+                advance,
+                self._study.privacy.min_patients,
             )
             trained = learner.train(self._prepared, optimisers, work)
 
         update, residual = UpdateFormat.of(learner, federation.compression).pack(
             self._held_model, shared, group("residual", before.tensors)
         )
-        loss = torch.stack(work.losses).float().mean()
         report = TrainingReport(
             round=round_number,
             cases=len(self._data.patients("train")),
             examples=work.examples,
             examples_by_part=dict(trained.examples),
-            loss=float(loss) if self._may_report("train") and loss.isfinite() else None,
+            loss=self._if_reportable(float(torch.stack(work.losses).float().mean())),
+            uncertainty=self._if_reportable(trained.uncertainty),
         )
         reply = Message(report.model_dump(), update).encode()
         # A diverged round is not kept: the coordinator rejects it, and a retry starts clean.
@@ -145,6 +155,10 @@ class SiteHandler:
                 scores = self._learner.score(self._prepared, split, calibration, minimum)
         report = ScoreReport(metrics=scores.metrics, merit=scores.merit, evidence=scores.evidence)
         return Message(report.model_dump()).encode()
+
+    def _if_reportable(self, figure: float | None) -> float | None:
+        usable = figure is not None and math.isfinite(figure) and self._may_report("train")
+        return figure if usable else None
 
     def _may_report(self, split: Split) -> bool:
         return len(set(self._data.patients(split))) >= self._study.privacy.min_patients

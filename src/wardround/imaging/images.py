@@ -4,6 +4,7 @@ import io
 import os
 import unicodedata
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,16 @@ def is_scan(name: str) -> bool:
     return is_picture and not name.endswith(OVERLAY_SUFFIX)
 
 
+def list_scans(source: Path) -> dict[str, Path]:
+    """The images that a user means by a file or a folder."""
+    if source.is_file():
+        return {source.name: source}
+    scans = {name: path for name, path in list_files(source).items() if is_scan(name)}
+    if not scans:
+        raise InputError(f"{source} holds no PNG or JPEG image.")
+    return scans
+
+
 def plain_path(name: str) -> str:
     """One spelling for a path typed on any system: macOS splits accents, Windows ignores case."""
     slashed = name.strip().replace("\\", "/").removeprefix("./")
@@ -70,16 +81,23 @@ class NameIndex:
     """Finds the file that a table means, by any tail of its path, with or without the extension."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._exact = {name: name for name in names}
-        self._whole: dict[str, list[str]] = {}
-        self._tails: dict[str, list[str]] = {}
+        self._exact = dict.fromkeys(names)
+
+    @cached_property
+    def _whole(self) -> dict[str, list[str]]:
+        whole: dict[str, list[str]] = {}
         for name in self._exact:
-            plain = plain_path(name)
-            self._whole.setdefault(plain, []).append(name)
-            for spelling in (plain, plain.rpartition(".")[0]):
-                parts = spelling.split("/")
+            whole.setdefault(plain_path(name), []).append(name)
+        return whole
+
+    @cached_property
+    def _tails(self) -> dict[str, list[str]]:
+        tails: dict[str, list[str]] = {}
+        for plain, names in self._whole.items():
+            for parts in (plain.split("/"), plain.rpartition(".")[0].split("/")):
                 for start in range(len(parts)):
-                    self._tails.setdefault("/".join(parts[start:]), []).append(name)
+                    tails.setdefault("/".join(parts[start:]), []).extend(names)
+        return tails
 
     def matches(self, written: str) -> list[str]:
         if written in self._exact:

@@ -18,12 +18,13 @@ from wardround.imaging.images import NameIndex, decode_image, plain_path, read_f
 from wardround.imaging.lookalikes import Thumbnail, first_lookalike, thumbnail
 from wardround.imaging.tables import Row, Table, read_table
 
-_IMAGE_COLUMNS = ("image", "case")
+IMAGE_COLUMNS = ("image", "case")
+_CHECKED_AT_ONCE = 64
 _FILLER_WORDS = {"obj", "data", "dataset", "set", "split", "images", "image", "imgs", "img"}
 _LIKE_PATIENT_ID = re.compile(r"(pat|patient|subject)s?[_.]?(id|ids|no|nr|number)?|pid|mrn")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Scan:
     """An image file that has been read to its end."""
 
@@ -35,7 +36,7 @@ class Scan:
     thumbnail: Thumbnail
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Placement:
     patient: str
     split: Split
@@ -53,14 +54,15 @@ def check_scans(files: Mapping[str, Path], progress: Progress) -> tuple[list[Sca
         sha256 = hashlib.sha256(content).hexdigest()
         return Scan(name, files[name], image.width, image.height, sha256, thumbnail(image))
 
-    results = []
+    names = sorted(files, key=lambda name: (case_key(name), name))
+    results: list[Scan | str] = []
     with (
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
         progress.bar("Reading images", len(files)) as advance,
     ):
-        for result in pool.map(check, sorted(files, key=lambda name: (case_key(name), name))):
-            results.append(result)
-            advance(1)
+        for start in range(0, len(names), _CHECKED_AT_ONCE):
+            results += pool.map(check, names[start : start + _CHECKED_AT_ONCE])
+            advance(min(_CHECKED_AT_ONCE, len(names) - start))
     return [r for r in results if isinstance(r, Scan)], [r for r in results if isinstance(r, str)]
 
 
@@ -85,13 +87,18 @@ def case_key(name: str) -> str:
     return plain_path(_without_layout(name)).rpartition(".")[0]
 
 
+def find_cases_table(files: Mapping[str, Path]) -> Path | None:
+    by_name = {name.casefold(): path for name, path in files.items() if "/" not in name}
+    workbook = by_name.get("cases.xlsx") or by_name.get("cases.xls")
+    if workbook and "cases.csv" not in by_name:
+        raise InputError(f"{workbook} is not read. Save it as cases.csv, in CSV UTF-8.")
+    return by_name.get("cases.csv")
+
+
 def read_cases_table(files: Mapping[str, Path]) -> Table | None:
-    by_name = {name.casefold(): path for name, path in files.items()}
-    if "cases.csv" not in by_name:
-        if workbook := by_name.get("cases.xlsx") or by_name.get("cases.xls"):
-            raise InputError(f"{workbook} is not read. Save it as cases.csv, in CSV UTF-8.")
+    if (path := find_cases_table(files)) is None:
         return None
-    table = read_table(by_name["cases.csv"], _IMAGE_COLUMNS)
+    table = read_table(path, IMAGE_COLUMNS)
     # Passing over a column of patients or of splits would let test cases into training.
     for column in table.columns:
         words = {row.cells[column].casefold() for row in table.rows} - {""}
@@ -102,12 +109,16 @@ def read_cases_table(files: Mapping[str, Path]) -> Table | None:
     return table
 
 
-def rows_by_image(table: Table, images: Sequence[str]) -> dict[str, Row]:
+def image_cell(row: Row) -> str:
+    return next(row.cells[name] for name in IMAGE_COLUMNS if name in row.cells)
+
+
+def rows_by_image(table: Table, images: Sequence[str]) -> tuple[dict[str, Row], list[str]]:
+    """Each row under the name of its image, and the faults of the other rows."""
     index, problems = NameIndex(images), []
-    column = next(name for name in _IMAGE_COLUMNS if name in table.columns)
     rows: dict[str, Row] = {}
     for row in table.rows:
-        written = row.cells[column]
+        written = image_cell(row)
         found = index.matches(written)
         where = f"{table.path}, line {row.line}"
         if not found:
@@ -118,8 +129,7 @@ def rows_by_image(table: Table, images: Sequence[str]) -> dict[str, Row]:
             problems.append(
                 f"{where}: '{written}' is also on line {rows[found[0]].line}. Keep one."
             )
-    raise_problems(problems)
-    return rows
+    return rows, problems
 
 
 def place_scans(

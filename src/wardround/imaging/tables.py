@@ -1,21 +1,21 @@
-"""Read a CSV table as spreadsheets save it. Every cell stays text, so `007` stays `007`."""
+"""CSV tables as spreadsheets save and open them. Every cell stays text, so `007` stays `007`."""
 
 import csv
 import io
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from wardround.core.errors import InputError
-from wardround.core.files import read_text
+from wardround.core.files import read_text, replacing
+from wardround.imaging.names import plain_name
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 _DICOM_KEYWORDS = {"patientid": "patient_id"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     line: int
     cells: dict[str, str]
@@ -28,11 +28,6 @@ class Table:
     headings: list[str]
     columns: list[str]
     rows: list[Row]
-
-
-def plain_name(name: str) -> str:
-    """`Patient ID`, `patient-id` and `patient_id` are one name."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def read_table(path: Path, key_columns: Collection[str]) -> Table:
@@ -72,3 +67,18 @@ def _find_header(path: Path, lines: list[str], key_columns: Collection[str]) -> 
         wanted = " or ".join(f"'{name}'" for name in key_columns)
         raise InputError(f"{path} has no header row with a column {wanted}.")
     return found[0]
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(_as_text, columns))
+        writer.writerows([_as_text(row[column]) for column in columns] for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name such as `=1+1` as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell

@@ -10,6 +10,7 @@ from statistics import fmean
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, WardroundError
 from wardround.core.files import make_folder
+from wardround.core.parts import snapshot, tensors_of
 from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
@@ -93,13 +94,15 @@ def conduct(
     """The coordinator's whole study, whichever engine reaches the sites."""
     coordinator = Coordinator(study, task, engine)
     plan = coordinator.plan()
-    built = learners.for_plan(plan)
-    update_format = UpdateFormat.of(built.learner, study.federation.compression)
+    learner = learners.for_plan(plan).learner
+    update_format = UpdateFormat.of(learner, study.federation.compression)
     coordinator.prepare(plan)
     writer.begin(plan, learners.runtime, progress)
-    state = writer.checkpoints.load() or State(0, GlobalModel(built.untrained_shared))
-    if state.round:
+    if state := writer.checkpoints.load():
         progress.say(f"Continuing after round {state.round}.")
+    else:
+        learner.start_from(coordinator.totals())
+        state = State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
     with progress.bar("Training", study.federation.rounds - state.round) as advance:
         while state.round < study.federation.rounds:
             state, record = coordinator.run_round(state, update_format)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from wardround.core.errors import InputError
 from wardround.core.task import Split
-from wardround.imaging.tables import plain_name
+from wardround.imaging.names import plain_name
 
 MAX_CLASSES = 1000
 MAX_BOXES_IN_IMAGE = 1000

@@ -10,6 +10,7 @@ from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Json, Split
 from wardround.imaging.images import is_scan, list_files
+from wardround.imaging.names import plain_name
 from wardround.imaging.patients import (
     Scan,
     check_scans,
@@ -18,7 +19,6 @@ from wardround.imaging.patients import (
     rows_by_image,
     split_in_path,
 )
-from wardround.imaging.tables import plain_name
 from wardround.tasks.detect.annotations import MAX_BOXES_IN_IMAGE, Annotations, Box
 from wardround.tasks.detect.coco_labels import find_coco, read_coco
 from wardround.tasks.detect.options import DetectOptions, DetectSite
@@ -73,7 +73,8 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
     folder_splits = {name: split for name in images if (split := split_in_path(name))}
     labelled = [scan for scan in scans if scan.name in found.boxes]
     table = read_cases_table(files)
-    rows = rows_by_image(table, list(images)) if table else None
+    rows, problems = rows_by_image(table, list(images)) if table else (None, [])
+    raise_problems(problems)
     placements, notes = place_scans(labelled, site, rows, folder_splits | found.splits)
     cases = [
         # Sorted, and each box once: neither the order of rows nor a doubled row means anything.
@@ -125,18 +126,3 @@ def _wanted_classes(wanted: Sequence[str] | None, found: Annotations, folder: Pa
             f"{folder} has no class {some_of(wanted)}. {suggest(wanted[0], found.classes)}"
         )
     return classes
-
-
-def agree_on_classes(wanted: Sequence[str] | None, by_site: Sequence[Sequence[str]]) -> list[str]:
-    """The study's classes. Sites are matched by name, however each numbers them."""
-    known: dict[str, str] = {}
-    for name in (name for classes in by_site for name in classes):
-        known.setdefault(plain_name(name), name)
-    raise_problems(
-        [
-            f"detect.classes has '{name}', which no training site labels."
-            for name in wanted or ()
-            if plain_name(name) not in known
-        ]
-    )
-    return list(wanted or known.values())

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
 from wardround.core.cache import Cache
-from wardround.core.errors import InputError
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
-from wardround.encoders.pretrained import find_pretrained, load_vit
-from wardround.imaging.tables import plain_name
+from wardround.encoders.pretrained import find_pretrained
+from wardround.encoders.vit_weights import load_vit
+from wardround.imaging.names import compare_names, plain_name
 from wardround.tasks.detect.augmentation import Array, Change, common_canvas
 from wardround.tasks.detect.boxes import Found, Targets
 from wardround.tasks.detect.data import Case, DetectData
@@ -63,7 +63,8 @@ class DetectLearner:
         groups = [
             {
                 "params": list(self.model.get_submodule(part).parameters()),
-                "rate_share": _FULL_TUNING_RATE_SHARE if part == "encoder" else 1.0,
+                "peak": self._options.learning_rate
+                * (_FULL_TUNING_RATE_SHARE if part == "encoder" else 1),
             }
             for part, sharing in self.parts.items()
             if sharing == "shared"
@@ -71,32 +72,24 @@ class DetectLearner:
         return {"all": AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)}
 
     def prepare(self, data: DetectData, cache: Cache, progress: Progress) -> SiteViews:
-        unknown = [name for name in data.classes if plain_name(name) not in self._numbers]
-        if len(unknown) == len(data.classes):
-            raise InputError(
-                f"The data labels none of the model's classes: {', '.join(self.classes)}."
-            )
-        if unknown:
-            progress.warn(f"Not scored, as the model does not know them: {', '.join(unknown)}.")
-        if unlabelled := [
-            n for n, there in zip(self.classes, self._labelled(data), strict=True) if not there
-        ]:
-            progress.warn(
-                f"Not labelled here, so neither trained nor scored: {', '.join(unlabelled)}."
-            )
+        compare_names(self.classes, data.classes, progress)
         views = SiteViews(data, self.model, self._encoder.sha256, cache)
         views.fill_cache(progress)
         return views
 
+    def sums(self, prepared: SiteViews, min_patients: int) -> dict[str, Tensor]:
+        return {}
+
+    def start_from(self, totals: Mapping[str, Tensor]) -> None:
+        """The detector needs no statistics of the data."""
+
     def train(
         self, prepared: SiteViews, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
-        cases, optimiser = prepared.data.of("train"), optimisers["all"]
+        cases = prepared.data.of("train")
         for indices in work.batches(len(cases), self._options.batch_size):
-            for group in optimiser.param_groups:
-                group["lr"] = self._options.learning_rate * group["rate_share"] * work.rate_factor
             batch = self._augmented([cases[index] for index in indices], prepared, work.rng)
-            work.step(optimiser, self._loss, batch, _MAX_GRADIENT_NORM)
+            work.step(optimisers.values(), self._loss, batch, _MAX_GRADIENT_NORM)
         return Trained(
             {part: work.examples for part, sharing in self.parts.items() if sharing == "shared"}
         )

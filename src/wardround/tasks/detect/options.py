@@ -1,22 +1,16 @@
 """The `[detect]` table, and the two recipes' defaults."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
-from wardround.imaging.tables import plain_name
-
-
-def _distinct(names: list[str]) -> list[str]:
-    if len({plain_name(name) for name in names}) < len(names):
-        raise ValueError("a class is named twice")
-    return names
+from wardround.imaging.names import DistinctNames
 
 
 class DetectOptions(Section):
-    classes: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)] | None = None
+    classes: DistinctNames | None = None
     image_size: int = Field(448, ge=32, le=2048)
     head: Literal["fine", "yolo"] = "fine"
     encoder: HubNameOrFolder = "facebook/dinov2-small"

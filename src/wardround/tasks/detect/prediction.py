@@ -10,7 +10,7 @@ from wardround.core.errors import InputError
 from wardround.core.files import make_folder, write_json
 from wardround.core.progress import Progress
 from wardround.core.task import Json, Predictions
-from wardround.imaging.images import OVERLAY_SUFFIX, is_scan, list_files, read_image
+from wardround.imaging.images import OVERLAY_SUFFIX, list_scans, read_image
 from wardround.tasks.detect.boxes import Found
 from wardround.tasks.detect.model import Detector
 
@@ -28,7 +28,7 @@ def predict_files(
     out: Path,
     progress: Progress,
 ) -> Predictions:
-    files = _inputs(source)
+    files = list_scans(source)
     make_folder(out)
     detector.absorb_adapters()
     results: list[Json] = []
@@ -47,15 +47,6 @@ def predict_files(
             advance(1)
     write_json(out / "detections.json", results)
     return Predictions(out / "detections.json", len(files) - len(problems), results, problems)
-
-
-def _inputs(source: Path) -> dict[str, Path]:
-    if source.is_file():
-        return {source.name: source}
-    files = {name: path for name, path in list_files(source).items() if is_scan(name)}
-    if not files:
-        raise InputError(f"{source} holds no PNG or JPEG image.")
-    return files
 
 
 def _detect(

@@ -9,6 +9,7 @@ from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Predictions
 from wardround.encoders.pretrained import find_pretrained
+from wardround.imaging.names import agree_on_names
 from wardround.tasks.detect import data, phantom
 from wardround.tasks.detect.learning import DetectLearner
 from wardround.tasks.detect.metrics import choose_threshold
@@ -24,10 +25,7 @@ class DetectTask:
     predict_options = PredictOptions
     recipes = RECIPES
     metrics = ("map50", "map50_95", "precision", "recall", "f1")
-
-    @property
-    def study_template(self) -> str:
-        return files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
+    study_template = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
 
     def read_site(
         self, options: DetectOptions, site: DetectSite, progress: Progress
@@ -37,7 +35,7 @@ class DetectTask:
     def plan(self, options: DetectOptions, summaries: Mapping[str, Json]) -> Json:
         by_site = [summary["classes"] for summary in summaries.values()]
         return {
-            "classes": data.agree_on_classes(options.classes, by_site),
+            "classes": agree_on_names(options.classes, by_site),
             "encoder_sha256": find_pretrained(options.encoder).sha256,
         }
 

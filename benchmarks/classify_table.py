@@ -1,0 +1,68 @@
+"""P-FIN's table: each method at each ratio of sites without and with reports, over seeds.
+
+    python benchmarks/classify_table.py chest.toml --out DIR
+
+It gives the external site's mean AUC. Finished runs in DIR are reused, so it can be stopped and
+started, or run for one seed in each of several processes and then once more for the table.
+"""
+
+import argparse
+import logging
+import statistics
+from pathlib import Path
+
+import wardround
+from wardround.core.study_file import read_study
+
+METHODS = {
+    "Image only": ("image-only", "cases"),
+    "Zeros": ("zeros", "cases"),
+    "Mean text feature": ("mean", "cases"),
+    "FIN + FedAvg": ("deterministic", "cases"),
+    "P-FIN + FedAvg": ("probabilistic", "cases"),
+    "P-FIN + equal confidences": ("probabilistic", "equal-confidence"),
+    "P-FIN + Fed-UQ-Avg": ("probabilistic", "uncertainty"),
+}
+ROWS = {
+    name: {"recipe": "paper", "classify.missing_text": text, "federation.weighting": weighting}
+    for name, (text, weighting) in METHODS.items()
+} | {"Default recipe": {}}
+SITES_WITH_REPORTS = (2, 4, 6)
+
+
+def external_scores(study, out, row, with_reports, seed):
+    if row == "Image only":  # it reads no report, so one run serves every ratio
+        with_reports = SITES_WITH_REPORTS[0]
+    sites = read_study(study).training_sites
+    reports = {f"sites.{site}.reports": n < with_reports for n, site in enumerate(sites)}
+    folder = out / f"{row} {with_reports} {seed}"
+    settings = ROWS[row] | reports | {"seed": seed}
+    run = wardround.train(study, folder, overrides=settings, cache=out / "cache")
+    for state in folder.glob("sites/*/state.safetensors"):  # 200 MB for each run
+        state.unlink()
+    return run.metrics["sites"]["external"]
+
+
+def cell(runs, metric):
+    points = [100 * run[metric] for run in runs]
+    return f"{statistics.mean(points):.1f} ± {statistics.stdev(points) if points[1:] else 0:.1f}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    given = parser.parse_args()
+    logging.getLogger("wardround").setLevel(logging.ERROR)
+    scores = {
+        (row, count): [external_scores(given.study, given.out, row, count, s) for s in given.seeds]
+        for row in ROWS
+        for count in SITES_WITH_REPORTS
+    }
+    for metric in ("auc", "auc_image_only"):
+        print(f"\n| {metric} | 8:2 | 6:4 | 4:6 |\n|---|---|---|---|")
+        for row in ROWS:
+            print(
+                f"| {row} | {' | '.join(cell(scores[row, n], metric) for n in SITES_WITH_REPORTS)} |"
+            )

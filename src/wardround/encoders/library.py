@@ -1,0 +1,54 @@
+"""Any other encoder, through transformers. It is imported late, since that takes seconds."""
+
+from typing import Any
+
+import torch
+
+from wardround.core.errors import InputError
+from wardround.encoders.pretrained import Pretrained
+
+TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
+)
+
+
+def output_width(source: Pretrained) -> int:
+    config = source.config
+    width = config.get("hidden_size") or config.get("dim") or config.get("hidden_sizes", [0])[-1]
+    if not width:
+        raise InputError(
+            f"The encoder {source.name} states no hidden size. Give a plain image or text encoder."
+        )
+    return int(width)
+
+
+def load_model(source: Pretrained) -> Any:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model, report = transformers.AutoModel.from_pretrained(
+            source.folder,
+            use_safetensors=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+            output_loading_info=True,
+        )
+    except Exception as error:  # each architecture fails in its own way
+        raise InputError(f"The encoder {source.name} cannot be loaded: {error}") from error
+    # The library would fill these in at random, and only mention it.
+    if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
+        raise InputError(f"The encoder {source.name} is incomplete: it lacks {missing[0]}.")
+    return model
+
+
+def load_tokenizer(source: Pretrained) -> Any:
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
+    # Without its files, the library makes a tokenizer that knows no word.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise InputError(f"The encoder {source.name} has no tokenizer. Add its tokenizer.json.")
+    return tokenizer

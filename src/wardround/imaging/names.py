@@ -1,0 +1,55 @@
+"""Names of classes, labels and columns, which each site spells a little differently."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from wardround.core.errors import InputError, raise_problems
+from wardround.core.progress import Progress
+
+
+def plain_name(name: str) -> str:
+    """`Patient ID`, `patient-id` and `patient_id` are one name."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len({plain_name(name) for name in names}) < len(names):
+        raise ValueError("a name is there twice")
+    return names
+
+
+DistinctNames = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
+
+
+def agree_on_names(wanted: Sequence[str] | None, by_site: Iterable[Sequence[str]]) -> list[str]:
+    """The study's names: those that it asks for, or else all that the training sites have."""
+    known: dict[str, str] = {}
+    for name in (name for names in by_site for name in names):
+        known.setdefault(plain_name(name), name)
+    raise_problems(
+        [
+            f"The study asks for '{name}', which no training site labels."
+            for name in wanted or ()
+            if plain_name(name) not in known
+        ]
+    )
+    return list(wanted or known.values())
+
+
+def compare_names(of_model: Sequence[str], of_site: Sequence[str], progress: Progress) -> None:
+    """Say what only one of them has, and refuse data that has nothing in common with the model."""
+    unknown, unlabelled = _lacking(of_site, of_model), _lacking(of_model, of_site)
+    if len(unknown) == len(of_site):
+        raise InputError(f"The data labels none of these: {', '.join(of_model)}.")
+    if unknown:
+        progress.warn(f"Not scored, as the model does not know them: {', '.join(unknown)}.")
+    if unlabelled:
+        progress.warn(f"Not labelled here, so neither trained nor scored: {', '.join(unlabelled)}.")
+
+
+def _lacking(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    there = set(map(plain_name, others))
+    return [name for name in names if plain_name(name) not in there]

@@ -1,0 +1,131 @@
+"""The default network: the image's evidence for each label, plus the report's.
+
+A few hundred reports cannot train more than this. Features are standardised, so an imputed one's
+variance is a share of its own spread: 1 means that the image says nothing about it.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import SGD, Adam, Optimizer
+
+from wardround.tasks.classify.network import Network, Reading, masked_bce
+from wardround.tasks.classify.options import ClassifyOptions
+
+# Features have unit length, so the loss curves by at most 1/4, and rates up to 8 are stable.
+_LEARNING_RATE = 8.0
+_BIAS_RATE_SHARE = 0.25
+_IMPUTER_RATE = 0.01
+_IMPUTER_WIDTH = 32
+_RARE_LOGIT = -2.0
+# The variance of the Gaussian prior on each weight, for features of unit length.
+_IMAGE_PRIOR, _TEXT_PRIOR = 1.0, 4.0
+_MENTION_GAIN = 0.5
+
+
+class ImageEvidence(nn.Module):
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(labels, width))
+        self.bias = nn.Parameter(torch.full((labels,), _RARE_LOGIT))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features / math.sqrt(features.shape[1]), self.weight, self.bias)
+
+
+class ReportEvidence(nn.Module):
+    def __init__(self, width: int, labels: int, *, has_mentions: bool) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(labels, width))
+        self.bias = nn.Parameter(torch.zeros(labels))
+        # The last features say how much the report affirms each label. They count from the start,
+        # so that a label too rare to learn from is still read.
+        self.mention_gain = nn.Parameter(torch.zeros(labels)) if has_mentions else None
+
+    def forward(self, image_logits: Tensor, text: Tensor, *, real: bool) -> Tensor:
+        evidence = F.linear(text / math.sqrt(text.shape[1]), self.weight)
+        if self.mention_gain is not None:
+            mentions = text[:, -len(self.bias) :]
+            evidence = evidence + mentions * (_MENTION_GAIN + self.mention_gain / 4)
+        # Each side learns only from its own kind of evidence, so neither leans on the other.
+        if real:
+            return image_logits.detach() + evidence + self.bias
+        return image_logits + evidence.detach()
+
+
+class FindingsImputer(nn.Module):
+    """Imputes from the image's logits, which every site trains. Raw features would be memorised."""
+
+    def __init__(self, labels: int, width: int, *, probabilistic: bool) -> None:
+        super().__init__()
+        self.hidden = nn.Sequential(nn.Linear(labels, _IMPUTER_WIDTH), nn.Tanh())
+        self.mean = nn.Linear(_IMPUTER_WIDTH, width)
+        # One term for each feature, and one that the image sets for all of them.
+        self.log_variance = nn.Parameter(torch.zeros(width))
+        self.log_scale = nn.Linear(_IMPUTER_WIDTH, 1) if probabilistic else None
+        for layer in filter(None, (self.mean, self.log_scale)):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, image_logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        hidden = self.hidden(image_logits.detach().sigmoid())
+        mean = self.mean(hidden / math.sqrt(_IMPUTER_WIDTH))
+        if self.log_scale is None:
+            return mean, None
+        return mean, (self.log_variance + self.log_scale(hidden)).exp()
+
+
+class AdditiveNetwork(Network):
+    text_parts = ("fusion", "imputer")
+
+    def __init__(
+        self, options: ClassifyOptions, image_width: int, text_width: int, labels: int
+    ) -> None:
+        super().__init__(options, image_width, text_width)
+        self.image = ImageEvidence(image_width, labels)
+        has_mentions = options.reads_reports and options.text_pooling == "sentences"
+        self.fusion = ReportEvidence(text_width, labels, has_mentions=has_mentions)
+        if options.imputes:
+            probabilistic = options.missing_text == "probabilistic"
+            self.imputer = FindingsImputer(labels, text_width, probabilistic=probabilistic)
+
+    def embed_image(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.image(self.image_scaling(features))
+        return logits
+
+    def embed_text(self, features: Tensor) -> Tensor:
+        standardised: Tensor = self.text_scaling(features)
+        return standardised
+
+    def gate(self, variance: Tensor) -> Tensor:
+        """The share of the feature's spread that the image explains."""
+        return (1 - variance).clamp(min=0)
+
+    def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
+        """Every case is learnt without its report, so one model serves both kinds of hospital."""
+        loss = masked_bce(reading.image_only_logits, values)
+        return loss + masked_bce(reading.logits[has_report], values[has_report])
+
+    def optimisers(self) -> dict[str, Optimizer]:
+        """Plain gradient descent: Adam would give a site's noise on a rare label a full vote."""
+        rate, groups = self.options.learning_rate or _LEARNING_RATE, []
+        sides = (
+            (self.image, self.image_scaling, _IMAGE_PRIOR),
+            (self.fusion, self.text_scaling, _TEXT_PRIOR),
+        )
+        for part, scaling, prior in sides:
+            # The prior weighs less the more cases the whole study has.
+            decay = 1 / (prior * max(int(scaling.count), 20))
+            for name, parameter in part.named_parameters():
+                share, own_decay = (_BIAS_RATE_SHARE, 0.0) if name == "bias" else (1.0, decay)
+                groups.append(
+                    {"params": [parameter], "peak": rate * share, "weight_decay": own_decay}
+                )
+        optimisers: dict[str, Optimizer] = {"evidence": SGD(groups)}
+        if self.options.imputes:
+            optimisers["imputer"] = Adam(
+                [{"params": self.imputer.parameters(), "peak": _IMPUTER_RATE}]
+            )
+        return optimisers

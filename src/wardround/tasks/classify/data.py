@@ -1,0 +1,184 @@
+"""One site's images, reports and labels, checked and split."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardround.core.errors import InputError, raise_problems, some_of, suggest
+from wardround.core.progress import Progress
+from wardround.core.seeds import digest
+from wardround.core.task import Json, Split
+from wardround.imaging.images import is_scan, list_files
+from wardround.imaging.names import plain_name
+from wardround.imaging.patients import (
+    IMAGE_COLUMNS,
+    check_scans,
+    place_scans,
+    read_cases_table,
+    rows_by_image,
+    split_in_path,
+)
+from wardround.imaging.tables import Row, Table
+from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
+
+UNKNOWN = -1
+_NOT_LABELS = {*IMAGE_COLUMNS, "patient_id", "split", "report", ""}
+# What tools write for an empty cell.
+_BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0", "\N{MINUS SIGN}1": "-1"}
+_LIKE_REPORT = re.compile(r"reports|(radiology_)?report_?text|text|findings|impression|notes?")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    path: Path
+    sha256: str
+    #: Empty if there is none.
+    report: str
+    patient: str
+    split: Split
+
+
+@dataclass(frozen=True)
+class ClassifyData:
+    cases: list[Case]
+    #: The labels that this site has a column for.
+    labels: list[str]
+    #: A row for each case and a column for each label: 1, 0 or UNKNOWN.
+    values: NDArray[np.int8]
+    notes: list[str]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        running = digest(self.labels)
+        for case, values in zip(self.cases, self.values, strict=True):
+            running = digest(
+                running, case.sha256, case.report, case.patient, case.split, values.tolist()
+            )
+        return running
+
+    def indices(self, split: Split) -> list[int]:
+        return [index for index, case in enumerate(self.cases) if case.split == split]
+
+    def patients(self, split: Split) -> list[str]:
+        return [case.patient for case in self.cases if case.split == split]
+
+    def summary(self) -> Json:
+        return {"labels": self.labels}
+
+    def values_of(self, labels: Sequence[str]) -> NDArray[np.int8]:
+        """The columns in the study's order. A label that this site lacks is unknown throughout."""
+        own = dict(zip(map(plain_name, self.labels), self.values.T, strict=True))
+        unknown = np.full(len(self.cases), UNKNOWN, np.int8)
+        return np.stack([own.get(plain_name(label), unknown) for label in labels], 1)
+
+
+def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) -> ClassifyData:
+    files = list_files(site.data)
+    table = read_cases_table(files)
+    if table is None or not table.rows:
+        raise InputError(
+            f"{site.data} needs a cases.csv with a row for each image, and the columns image, "
+            "patient_id, report and one for each label."
+        )
+    labels, notes = _label_columns(table, options.labels)
+    images = [name for name in files if is_scan(name)]
+    rows, problems = rows_by_image(table, images)
+    values = {
+        name: _values(row, labels, options, table.path, problems) for name, row in rows.items()
+    }
+    scans, unreadable = check_scans({name: files[name] for name in rows}, progress)
+    raise_problems(problems + unreadable)
+
+    folder_splits = {name: split for name in rows if (split := split_in_path(name))}
+    placements, patient_notes = place_scans(scans, site, rows, folder_splits)
+    with_reports = site.reports and options.reads_reports
+    cases = [
+        Case(
+            scan.path,
+            scan.sha256,
+            report_of(rows[scan.name]) if with_reports else "",
+            at.patient,
+            at.split,
+        )
+        for scan, at in zip(scans, placements, strict=True)
+    ]
+    matrix = np.array([values[scan.name] for scan in scans], np.int8)
+    notes += patient_notes + notes_on_table(table, images, rows, with_reports=with_reports)
+    return ClassifyData(cases, labels, matrix, notes + _notes_on_values(matrix))
+
+
+def report_of(row: Row) -> str:
+    text = row.cells.get("report", "")
+    return "" if text.casefold() in _BLANKS or not re.search(r"\w", text) else text
+
+
+def notes_on_table(
+    table: Table, images: Sequence[str], rows: Mapping[str, Row], *, with_reports: bool
+) -> list[str]:
+    notes = []
+    if unlisted := [name for name in images if name not in rows]:
+        notes.append(
+            f"{len(unlisted)} images are not in the table, and are left out: {some_of(unlisted)}."
+        )
+    if with_reports and "report" not in table.columns:
+        for column in filter(_LIKE_REPORT.fullmatch, table.columns):
+            notes.append(f"The column '{column}' is not read. If it holds reports, name it report.")
+    return notes
+
+
+def _label_columns(table: Table, wanted: Sequence[str] | None) -> tuple[list[str], list[str]]:
+    others = [h for h, c in zip(table.headings, table.columns, strict=True) if c not in _NOT_LABELS]
+    if wanted is not None:
+        labels = [label for label in wanted if plain_name(label) in table.columns]
+        if not labels:
+            raise InputError(
+                f"{table.path} has no column {some_of(wanted)}. {suggest(wanted[0], others)}"
+            )
+        return labels, []
+    cells = {h: {_code(row.cells[plain_name(h)]) for row in table.rows} - {""} for h in others}
+    labels = [heading for heading, codes in cells.items() if codes and None not in codes]
+    if not labels:
+        raise InputError(
+            f"{table.path} has no label column: one that holds only 1, 0, -1 and blanks."
+        )
+    passed_over = [heading for heading in others if heading not in labels]
+    note = f"Taken as labels: {', '.join(labels)}."
+    return labels, [f"{note} Not taken: {', '.join(passed_over)}." if passed_over else note]
+
+
+def _code(cell: str) -> str | None:
+    """One of 1, 0, -1 and blank, however a spreadsheet wrote it. None for anything else."""
+    word = re.sub(r"[.,]0+$", "", cell.casefold())
+    word = "" if word in _BLANKS else _WORDS.get(word, word)
+    return word if word in ("1", "0", "-1", "") else None
+
+
+def _values(
+    row: Row, labels: Sequence[str], options: ClassifyOptions, path: Path, problems: list[str]
+) -> list[int]:
+    policy = {"unknown": UNKNOWN, "positive": 1, "negative": 0}
+    meaning = {"1": 1, "0": 0, "-1": policy[options.uncertain], "": policy[options.blank]}
+    values = []
+    for label in labels:
+        cell = row.cells[plain_name(label)]
+        if (code := _code(cell)) is None:
+            problems.append(
+                f"{path}, line {row.line}: {label} is '{cell}'. Write 1, 0, -1 or nothing."
+            )
+        values.append(meaning[code or ""])
+    return values
+
+
+def _notes_on_values(values: NDArray[np.int8]) -> list[str]:
+    if not (unknown := int((values == UNKNOWN).sum())):
+        return []
+    return [
+        f"{unknown} of {values.size} label cells are blank or uncertain, and are neither trained "
+        'on nor scored. If blank means absent, set classify.blank = "negative".'
+    ]

@@ -1,0 +1,152 @@
+"""Turn cases into feature vectors: once and cached if the encoders are frozen, else each time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from wardround.core.cache import Cache, method_key
+from wardround.core.progress import Progress
+from wardround.core.runtime import Runtime
+from wardround.core.seeds import digest
+from wardround.core.task import Json
+from wardround.encoders.library import TOKENIZER_FILES
+from wardround.encoders.pretrained import Pretrained, find_pretrained
+from wardround.imaging.images import read_image
+from wardround.tasks.classify.data import Case
+from wardround.tasks.classify.image_encoder import PREPROCESSOR_FILE, ImageEncoder, to_pixels
+from wardround.tasks.classify.options import ClassifyOptions
+from wardround.tasks.classify.text_encoder import TextEncoder
+
+IMAGES_AT_ONCE, REPORTS_AT_ONCE = 8, 128
+EncoderT = TypeVar("EncoderT", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Features:
+    image: Tensor
+    #: Zeros where there is no report.
+    text: Tensor
+    has_report: Tensor
+
+
+def find_image_encoder(options: ClassifyOptions, sha256: str | None = None) -> Pretrained:
+    return find_pretrained(options.image_encoder, sha256, [PREPROCESSOR_FILE])
+
+
+def find_text_encoder(options: ClassifyOptions, sha256: str | None = None) -> Pretrained:
+    return find_pretrained(options.text_encoder, sha256, TOKENIZER_FILES)
+
+
+class Encoders:
+    """Each is loaded on first use: a site without reports never needs the text encoder."""
+
+    def __init__(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> None:
+        self._options, self._plan, self._runtime = options, plan, runtime
+        shaping = options.model_dump(include={"image_size", "image_pooling"})
+        self._image_method = method_key(plan["image_sha256"], shaping, str(runtime))
+        self._text_method = method_key(
+            plan["text_sha256"], options.text_pooling, plan["labels"], str(runtime)
+        )
+
+    @cached_property
+    def image(self) -> ImageEncoder:
+        source = find_image_encoder(self._options, self._plan["image_sha256"])
+        return self._placed(ImageEncoder(source, self._options))
+
+    @cached_property
+    def text(self) -> TextEncoder:
+        source = find_text_encoder(self._options, self._plan["text_sha256"])
+        return self._placed(TextEncoder(source, self._options, self._plan["labels"]))
+
+    def encode(self, images: Sequence[Tensor], reports: Sequence[str]) -> Features:
+        written = [report for report in reports if report]
+        with self._runtime.autocast():
+            return self._assembled(
+                self.image(images), self.text(written) if written else None, reports
+            )
+
+    def features_of(self, cases: Sequence[Case], cache: Cache) -> Features:
+        reports = [case.report for case in cases]
+        if self._options.train_encoders:
+            return self.encode(self._pixels(cases), reports)
+        image = _stacked([cache[self._image_key(case)] for case in cases])
+        texts = [cache[self._text_key(case)] for case in cases if case.report]
+        return self._assembled(image, _stacked(texts) if texts else None, reports)
+
+    def fill(self, cache: Cache, cases: Sequence[Case], progress: Progress) -> None:
+        if self._options.train_encoders:
+            return
+        images = {key: c for c in cases if (key := self._image_key(c)) not in cache}
+        self._fill(
+            cache,
+            images,
+            lambda some: self.image(self._pixels(some)),
+            IMAGES_AT_ONCE,
+            progress,
+            "images",
+        )
+        reports = {key: c for c in cases if c.report and (key := self._text_key(c)) not in cache}
+        self._fill(
+            cache,
+            reports,
+            lambda some: self.text([c.report for c in some]),
+            REPORTS_AT_ONCE,
+            progress,
+            "reports",
+        )
+        self.warn_of_cuts(progress)
+
+    def warn_of_cuts(self, progress: Progress) -> None:
+        if "text" in vars(self) and self.text.cuts:
+            progress.warn(
+                f"{self.text.cuts} texts were longer than the encoder takes, and were cut."
+            )
+            self.text.cuts = 0
+
+    @torch.no_grad()
+    def _fill(
+        self,
+        cache: Cache,
+        missing: Mapping[str, Case],
+        encode: Callable[[list[Case]], Tensor],
+        at_once: int,
+        progress: Progress,
+        what: str,
+    ) -> None:
+        """A batch is stored whole, so a resumed run forms the same batches and the same bits."""
+        keys = list(missing)
+        with progress.bar(f"Encoding {what}", len(keys)) as advance:
+            for start in range(0, len(keys), at_once):
+                batch = keys[start : start + at_once]
+                with self._runtime.autocast():
+                    vectors = encode([missing[key] for key in batch])
+                cache.store(dict(zip(batch, map(bytes, vectors.half().cpu().numpy()), strict=True)))
+                advance(len(batch))
+
+    def _assembled(self, image: Tensor, written: Tensor | None, reports: Sequence[str]) -> Features:
+        device = self._runtime.device
+        has_report = torch.tensor([bool(report) for report in reports], device=device)
+        text = torch.zeros(len(reports), self._plan["text_width"], device=device)
+        if written is not None:
+            text[has_report] = written.to(text)
+        return Features(image.to(text), text, has_report)
+
+    def _pixels(self, cases: Sequence[Case]) -> list[Tensor]:
+        return [to_pixels(read_image(case.path), self._options.image_size) for case in cases]
+
+    def _placed(self, encoder: EncoderT) -> EncoderT:
+        return encoder.requires_grad_(self._options.train_encoders).eval().to(self._runtime.device)
+
+    def _image_key(self, case: Case) -> str:
+        return self._image_method + case.sha256
+
+    def _text_key(self, case: Case) -> str:
+        return self._text_method + digest(case.report)
+
+
+def _stacked(stored: Sequence[bytes]) -> Tensor:
+    return torch.frombuffer(bytearray().join(stored), dtype=torch.float16).view(len(stored), -1)

@@ -1,0 +1,76 @@
+"""A radiograph as one vector."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wardround.core.errors import InputError
+from wardround.core.files import read_json
+from wardround.encoders.library import load_model, output_width
+from wardround.encoders.pretrained import Pretrained
+from wardround.encoders.vit import VisionTransformer
+from wardround.encoders.vit_weights import IMAGENET, is_plain_vit, load_vit
+from wardround.tasks.classify.options import ClassifyOptions
+
+PREPROCESSOR_FILE = "preprocessor_config.json"
+_REGIONS = 4
+
+
+def image_width(source: Pretrained, options: ClassifyOptions) -> int:
+    if options.image_pooling == "mean":
+        return output_width(source)
+    return output_width(source) * _REGIONS**2 * len(_tapped_blocks(source, options))
+
+
+def _tapped_blocks(source: Pretrained, options: ClassifyOptions) -> set[int]:
+    """Middle blocks keep the texture that the last ones, made for photographs, let go."""
+    depth = source.config["num_hidden_layers"] if is_plain_vit(source.config) else 1
+    return {depth} if options.image_pooling == "mean" else {(depth + 1) // 2, depth}
+
+
+def to_pixels(image: Image.Image, size: int) -> Tensor:
+    """The whole image as a square: cropping would cut off the apices and the angles."""
+    return torch.from_numpy(np.array(image.resize((size, size), Image.Resampling.BICUBIC)))
+
+
+class ImageEncoder(nn.Module):
+    def __init__(self, source: Pretrained, options: ClassifyOptions) -> None:
+        super().__init__()
+        self._name = source.name
+        self._side = _REGIONS if options.image_pooling == "regions" else 1
+        self._blocks = _tapped_blocks(source, options)
+        self.network = load_vit(source) if is_plain_vit(source.config) else load_model(source)
+        file = source.folder / PREPROCESSOR_FILE
+        stated = read_json(file) if file.is_file() else {}
+        self._statistics = (
+            stated.get("image_mean", IMAGENET[0]),
+            stated.get("image_std", IMAGENET[1]),
+        )
+
+    def forward(self, images: Sequence[Tensor]) -> Tensor:
+        grey = torch.stack(list(images))[:, None].to(next(self.parameters()).device) / 255
+        if isinstance(self.network, VisionTransformer):
+            maps = self.network.maps_after(self._blocks, grey)
+        else:
+            maps = [self._library_map(grey)]
+        return torch.cat([F.adaptive_avg_pool2d(m.float(), self._side).flatten(1) for m in maps], 1)
+
+    def _library_map(self, grey: Tensor) -> Tensor:
+        mean, std = (grey.new_tensor(values).view(-1, 1, 1) for values in self._statistics)
+        pixels = ((grey.expand(-1, 3, -1, -1) - mean) / std).contiguous(
+            memory_format=torch.channels_last
+        )
+        try:
+            hidden: Tensor = self.network(pixel_values=pixels).last_hidden_state
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The encoder {self._name} does not take these images: {error}"
+            ) from error
+        if hidden.dim() == 4:
+            return hidden
+        side = int(hidden.shape[1] ** 0.5)  # any class tokens come before the patches
+        return hidden[:, -(side**2) :].transpose(1, 2).reshape(len(hidden), -1, side, side)

@@ -1,0 +1,147 @@
+"""How the classifier trains and is scored at a site."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
+
+from wardround.core.cache import Cache
+from wardround.core.progress import Progress
+from wardround.core.runtime import Runtime
+from wardround.core.task import Json, Scores, Sharing, Split, Trained
+from wardround.core.work import LocalWork
+from wardround.imaging.names import compare_names
+from wardround.tasks.classify.additive_network import AdditiveNetwork
+from wardround.tasks.classify.attention_network import AttentionNetwork
+from wardround.tasks.classify.data import Case, ClassifyData
+from wardround.tasks.classify.features import Encoders, Features
+from wardround.tasks.classify.metrics import Tally
+from wardround.tasks.classify.network import Network, Reading
+from wardround.tasks.classify.options import ClassifyOptions
+from wardround.tasks.classify.scaling import moment_sums
+
+_SCORING_BATCH = 32
+_ENCODER_RATE = 1e-5
+
+
+@dataclass(frozen=True)
+class Prepared:
+    data: ClassifyData
+    values: Tensor
+    cache: Cache
+
+
+class ClassifyLearner:
+    def __init__(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> None:
+        self.labels: list[str] = plan["labels"]
+        self.options, self.encoders = options, Encoders(options, plan, runtime)
+        self._device = runtime.device
+        kind = AdditiveNetwork if options.network == "additive" else AttentionNetwork
+        self.network: Network = kind(
+            options, plan["image_width"], plan["text_width"], len(self.labels)
+        )
+        self.network.to(runtime.device)
+        self.model = nn.ModuleDict(dict(self.network.named_children()))
+        if options.train_encoders:
+            self.model["image_encoder"] = self.encoders.image
+            if options.reads_reports:
+                self.model["text_encoder"] = self.encoders.text
+        self.parts: dict[str, Sharing] = dict.fromkeys(self.model, "shared")
+        self._encoder_parts = [self.model[part] for part in self.parts if part.endswith("_encoder")]
+
+    def optimisers(self) -> dict[str, Optimizer]:
+        optimisers = self.network.optimisers()
+        if weights := [weight for part in self._encoder_parts for weight in part.parameters()]:
+            optimisers["encoders"] = Adam(weights, _ENCODER_RATE, fused=True)
+        return optimisers
+
+    def prepare(self, data: ClassifyData, cache: Cache, progress: Progress) -> Prepared:
+        compare_names(self.labels, data.labels, progress)
+        self.encoders.fill(cache, data.cases, progress)
+        return Prepared(data, torch.from_numpy(data.values_of(self.labels)), cache)
+
+    @torch.no_grad()
+    def sums(self, prepared: Prepared, min_patients: int) -> dict[str, Tensor]:
+        """Only those that the method needs."""
+        standardises = self.options.network == "additive"
+        cases = self._training_cases(prepared, min_patients)
+        sums = {}
+        if standardises:
+            enough = cases if _patients(cases) >= min_patients else []
+            images = (features.image for features in self._batches(enough, prepared))
+            sums["image"] = moment_sums(images, len(self.network.image_scaling.mean))
+        if standardises or self.options.missing_text == "mean":
+            texts = (f.text for f in self._batches([c for c in cases if c.report], prepared))
+            sums["text"] = moment_sums(texts, len(self.network.text_scaling.mean))
+        return sums
+
+    def start_from(self, totals: Mapping[str, Tensor]) -> None:
+        for name, scaling in (
+            ("image", self.network.image_scaling),
+            ("text", self.network.text_scaling),
+        ):
+            if name in totals:
+                scaling.fit(totals[name])
+
+    def train(
+        self, prepared: Prepared, optimisers: Mapping[str, Optimizer], work: LocalWork
+    ) -> Trained:
+        cases = self._training_cases(prepared, work.min_patients)
+        values = prepared.values[prepared.data.indices("train")]
+        for part in self._encoder_parts:
+            part.eval()  # small batches would upset the pretrained normalisation
+        variances: list[Tensor] = []
+
+        def loss_of(batch: list[int]) -> Tensor:
+            features = self.encoders.features_of([cases[index] for index in batch], prepared.cache)
+            reading = self.read(features)
+            if reading.variance is not None:
+                variances.append(reading.variance.detach().mean(1).sum())
+            return self.network.loss(reading, features.has_report, values[batch].to(self._device))
+
+        reports = 0
+        for batch in work.batches(len(cases), self.options.batch_size):
+            work.step(optimisers.values(), loss_of, batch)
+            reports += sum(bool(cases[index].report) for index in batch)
+        examples = dict.fromkeys(self.parts, work.examples) | {
+            "image_scaling": 0,
+            "text_scaling": 0,
+        }
+        examples |= {
+            p: reports for p in (*self.network.text_parts, "text_encoder") if p in examples
+        }
+        uncertainty = float(torch.stack(variances).sum()) / work.examples if variances else None
+        return Trained(examples, uncertainty)
+
+    def score(
+        self, prepared: Prepared, split: Split, calibration: Json, min_patients: int
+    ) -> Scores:
+        indices = prepared.data.indices(split)
+        cases = [prepared.data.cases[index] for index in indices]
+        tally = Tally(self.labels, [case.patient for case in cases], prepared.values[indices])
+        for features in self._batches(cases, prepared):
+            tally.add(self.read(features), features.has_report)
+        return tally.scores(min_patients)
+
+    def read(self, features: Features) -> Reading:
+        # The network is small, so only the encoders gain from half precision.
+        with torch.autocast(self._device.type, enabled=False):
+            reading: Reading = self.network(features)
+        return reading
+
+    def _batches(self, cases: Sequence[Case], prepared: Prepared) -> Iterator[Features]:
+        for start in range(0, len(cases), _SCORING_BATCH):
+            yield self.encoders.features_of(cases[start : start + _SCORING_BATCH], prepared.cache)
+
+    def _training_cases(self, prepared: Prepared, min_patients: int) -> list[Case]:
+        """An update of the text parts from a handful of reports would give those reports away."""
+        cases = [case for case in prepared.data.cases if case.split == "train"]
+        if 0 < _patients([case for case in cases if case.report]) < min_patients:
+            return [replace(case, report="") for case in cases]
+        return cases
+
+
+def _patients(cases: Sequence[Case]) -> int:
+    return len({case.patient for case in cases})

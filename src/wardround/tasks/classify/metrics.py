@@ -1,0 +1,157 @@
+"""Scores by label, with and without reports, and how honest the imputation's variance is."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import NormalDist, fmean
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from wardround.core.disclosure import reportable
+from wardround.core.task import Metrics, Scores
+from wardround.tasks.classify.data import UNKNOWN
+from wardround.tasks.classify.network import Reading, masked_bce
+
+Array = NDArray[Any]
+
+_COVERAGE_LEVELS = np.arange(1, 20) / 20
+# More reports than this would cost memory, and change no figure.
+_MAX_IMPUTATIONS = 5000
+
+
+def uncertainty_of(logits: Tensor, strangeness: Tensor) -> Tensor:
+    """The labels' mean entropy in bits, with what is left of 1 discounted for a strange image."""
+    entropy = torch.special.entr(logits.sigmoid()) + torch.special.entr((-logits).sigmoid())
+    uncertainty: Tensor = 1 - (1 - entropy.mean(1) / math.log(2)) / strangeness
+    return uncertainty
+
+
+def probability_ece(true: Array, probability: Array) -> float:
+    """How far the probabilities are from the observed rates, over ten bins of equal width."""
+    bins = np.minimum(probability * 10, 9).astype(int)
+    return float(np.abs(np.bincount(bins, probability - true)).sum() / len(true))
+
+
+def coverage_ece(error: Array, variance: Array) -> float:
+    """How far Gaussian intervals of 5% to 95% are from holding that share of the true values."""
+    standard = np.abs(error) / np.sqrt(variance)
+    covered = [
+        (standard <= NormalDist().inv_cdf((1 + level) / 2)).mean() for level in _COVERAGE_LEVELS
+    ]
+    return float(np.abs(covered - _COVERAGE_LEVELS).mean())
+
+
+class Tally:
+    """Takes a split's readings batch by batch, and keeps only what the scores need."""
+
+    def __init__(self, labels: Sequence[str], patients: Sequence[str], values: Tensor) -> None:
+        self._labels, self._patients, self._values = labels, np.array(patients), values
+        self._batches: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._imputations: list[tuple[int, Array, Array]] = []
+        self._seen = 0
+
+    def add(self, reading: Reading, has_report: Tensor) -> None:
+        self._batches.append((reading.logits, reading.image_only_logits, reading.strangeness))
+        if reading.imputed is not None and reading.variance is not None:
+            error, variance = (
+                (reading.text - reading.imputed).cpu().numpy(),
+                reading.variance.cpu().numpy(),
+            )
+            every = math.ceil(len(self._patients) / _MAX_IMPUTATIONS)
+            for row in has_report.nonzero()[:, 0].tolist():
+                if (self._seen + row) % every == 0:
+                    self._imputations.append(
+                        (self._seen + row, error[row].copy(), variance[row].copy())
+                    )
+        self._seen += len(has_report)
+
+    def scores(self, min_patients: int) -> Scores:
+        logits, without, strangeness = (
+            torch.cat(column).cpu() for column in zip(*self._batches, strict=True)
+        )
+        labelled = (self._values != UNKNOWN).any(1).numpy()
+        if len(set(self._patients[labelled])) < min_patients:
+            return Scores({})
+        # With few reports, the two sets of scores would differ by just those patients.
+        changed = set(self._patients[(logits != without).any(1).numpy()])
+        ways = {"": logits, "_image_only": without}
+        if 0 < len(changed) < min_patients:
+            del ways[""]
+        metrics = self._imputation(min_patients)
+        for suffix, own in ways.items():
+            metrics |= self._by_label(own.double().sigmoid().numpy(), suffix, min_patients)
+            metrics |= self._by_certainty(own, strangeness, suffix, min_patients)
+        # Small sites' AUC jumps from round to round, and their log loss does not.
+        return Scores(
+            metrics, merit=-fmean(float(masked_bce(own, self._values)) for own in ways.values())
+        )
+
+    def _by_label(self, probabilities: Array, suffix: str, min_patients: int) -> Metrics:
+        from sklearn.metrics import average_precision_score, roc_auc_score  # slow to import
+
+        measures: dict[str, Callable[[Array, Array], Any]] = {
+            "auc": roc_auc_score,
+            "average_precision": average_precision_score,
+            "probability_ece": probability_ece,
+        }
+        values = self._values.numpy()
+        # A label's figures rest on the patients of its rarer answer, and are undefined without any.
+        rarer = {
+            column: patients
+            for column, own in enumerate(values.T)
+            if (
+                patients := min(
+                    set(self._patients[own == 0]), set(self._patients[own == 1]), key=len
+                )
+            )
+        }
+        shown, known = reportable(rarer, min_patients), values != UNKNOWN
+        metrics: Metrics = {}
+        for name, measure in measures.items():
+            figures = {
+                c: float(measure(values[known[:, c], c], probabilities[known[:, c], c]))
+                for c in rarer
+            }
+            metrics[name + suffix] = fmean(figures.values()) if figures else None
+            for column, label in enumerate(self._labels):
+                metrics[f"{name}{suffix}/{label}"] = figures[column] if column in shown else None
+        return metrics
+
+    def _by_certainty(
+        self, logits: Tensor, strangeness: Tensor, suffix: str, min_patients: int
+    ) -> Metrics:
+        """The Brier score of the surer half of the cases, and of the other half."""
+        known = (self._values != UNKNOWN).numpy()
+        squared = ((logits.sigmoid() - self._values) ** 2).numpy() * known
+        order = uncertainty_of(logits, strangeness).argsort(stable=True).numpy()
+        halves = dict(
+            zip(("surer", "less_sure"), np.array_split(order[known[order].any(1)], 2), strict=True)
+        )
+        shown = reportable(
+            {half: set(self._patients[rows]) for half, rows in halves.items()}, min_patients
+        )
+        return {
+            f"brier{suffix}/{half}_half": float(squared[rows].sum() / known[rows].sum())
+            if half in shown
+            else None
+            for half, rows in halves.items()
+        }
+
+    def _imputation(self, min_patients: int) -> Metrics:
+        patients = self._patients[[case for case, _, _ in self._imputations]]
+        if len(set(patients)) < min_patients:
+            return {}
+        _, error, variance = (np.stack(column) for column in zip(*self._imputations, strict=True))
+        metrics: Metrics = {"imputation_ece": coverage_ece(error, variance)}
+        deciles = dict(enumerate(np.array_split(variance.ravel().argsort(kind="stable"), 10), 1))
+        owners = {
+            n: set(patients[np.unique(places // error.shape[1])]) for n, places in deciles.items()
+        }
+        shown = reportable(owners, min_patients)
+        for number, places in deciles.items():
+            squared = float(np.mean(error.ravel()[places] ** 2)) if number in shown else None
+            metrics[f"imputation_error/decile_{number}"] = squared
+        return metrics

@@ -1,0 +1,48 @@
+"""Each feature's mean and spread over all training sites, found from their sums."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+# The mean squared standard score is 1 for a typical image, and seldom above this for a sound one.
+_FAMILIAR = 1.5
+
+
+def moment_sums(batches: Iterable[Tensor], width: int) -> Tensor:
+    """The count, the sum and the sum of squares, as three rows."""
+    sums = torch.zeros(3, width, dtype=torch.float64)
+    for batch in batches:
+        values = batch.detach().cpu().double()
+        sums += torch.stack([torch.ones_like(values), values, values**2]).sum(1)
+    return sums
+
+
+class Scaling(nn.Module):
+    count: Tensor
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def fit(self, sums: Tensor) -> None:
+        count = int(sums[0, 0])
+        if count > 1:
+            mean = sums[1] / count
+            variance = (sums[2] / count - mean**2).clamp(min=0)
+            self.count.fill_(count)
+            self.mean.copy_(mean)
+            # A feature that hardly varies is not blown up to the size of the others.
+            self.spread.copy_((variance + 1e-3 * variance.mean() + 1e-12).sqrt())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.spread
+
+    def strangeness(self, features: Tensor) -> Tensor:
+        """1 for an image like the training data, and more the further it lies from all of it."""
+        distance: Tensor = self(features).square().mean(1) / _FAMILIAR
+        return distance.clamp(min=1) if self.count else torch.ones_like(distance)

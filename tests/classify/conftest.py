@@ -1,0 +1,63 @@
+import re
+
+import pytest
+import torch
+import transformers
+
+import wardround
+from wardround.tasks.classify import phantom
+
+
+@pytest.fixture(scope="session")
+def tiny_text_encoder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoders") / "tiny-bert"
+    words = sorted(set(re.findall(r"[a-z]+", str(phantom._SENTENCES).lower())))
+    vocabulary = {
+        w: n for n, w in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])
+    }
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=len(vocabulary),
+        hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+        max_position_embeddings=40,
+    )
+    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoders") / "tiny-resnet"
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+    transformers.ResNetModel(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def chest_study(tmp_path_factory, tiny_encoder, tiny_text_encoder):
+    folder = tmp_path_factory.mktemp("chests")
+    for seed, name in enumerate(("north", "south", "west", "unseen")):
+        phantom.write_site(folder / name, 60, seed, reports=name != "west")
+    (folder / "study.toml").write_text(f"""
+        task = "classify"
+        federation.rounds = 15
+        sites.north.data = "north"
+        sites.south = {{ data = "south", reports = false }}
+        sites.west.data = "west"
+        sites.unseen = {{ data = "unseen", role = "external" }}
+        [classify]
+        image_encoder = '{tiny_encoder}'
+        text_encoder = '{tiny_text_encoder}'
+        image_size = 56
+    """)
+    return folder / "study.toml"
+
+
+@pytest.fixture(scope="session")
+def classify_run(chest_study, tmp_path_factory):
+    return wardround.train(chest_study, tmp_path_factory.mktemp("runs") / "classify")

@@ -1,0 +1,214 @@
+import csv
+import json
+import os
+import shutil
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from sklearn.metrics import roc_auc_score
+from typer.testing import CliRunner
+
+import wardround
+from wardround.cli.commands import app
+from wardround.tasks.classify.image_encoder import ImageEncoder
+from wardround.tasks.classify.phantom import LABELS
+
+SHORT = {"federation.rounds": 2, "federation.local_steps": 2}
+
+
+def rows_of(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def last_round(run):
+    return json.loads((run.folder / "rounds.jsonl").read_text().splitlines()[-1])["sites"]
+
+
+def test_it_learns_with_and_without_reports(classify_run):
+    unseen, south = (classify_run.metrics["sites"][name] for name in ("unseen", "south"))
+    assert unseen["auc"] > unseen["auc_image_only"] > 0.75
+    assert unseen["imputation_ece"] < 0.1
+    assert (south["auc"], south["imputation_ece"]) == (south["auc_image_only"], None)
+    trained_imputer = {
+        s: r["examples_by_part"]["imputer"] for s, r in last_round(classify_run).items()
+    }
+    assert trained_imputer == {"north": 36, "south": 0, "west": 0}
+
+
+@pytest.mark.parametrize(("words", "metric"), [([], "auc"), (["--no-reports"], "auc_image_only")])
+def test_predictions_give_the_runs_score(classify_run, chest_study, tmp_path, words, metric):
+    site = chest_study.parent / "unseen"
+    result = CliRunner().invoke(
+        app, ["predict", str(classify_run.model), str(site), "--out", str(tmp_path), *words]
+    )
+    assert result.exit_code == 0
+    found, true = rows_of(tmp_path / "predictions.csv"), rows_of(site / "cases.csv")
+    assert [row["image"] for row in found] == [row["image"] for row in true]
+    assert {row["report_used"] for row in found} == {str(not words)}
+    assert all(0 < float(row["uncertainty"]) < 1 for row in found)
+    auc = roc_auc_score(
+        *([[float(row[k]) for k in LABELS] for row in rows] for rows in (true, found))
+    )
+    assert auc == pytest.approx(classify_run.metrics["sites"]["unseen"][metric], abs=0.01)
+
+
+def test_evaluate_repeats_the_runs_scores(classify_run, chest_study, tmp_path):
+    metrics = wardround.evaluate(classify_run.model, chest_study.parent / "unseen", tmp_path)
+    assert metrics["mean"]["auc"] == pytest.approx(classify_run.metrics["sites"]["unseen"]["auc"])
+
+
+def test_predict_needs_no_table_and_no_labels(classify_run, chest_study, tmp_path):
+    scans = tmp_path / "scans"
+    scans.mkdir()
+    shutil.copy(chest_study.parent / "unseen/images/phantom-000.png", scans / "=1+1.png")
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (99, 99), np.uint8)).save(
+        scans / "noise.png"
+    )
+    (scans / "cut.png").write_bytes(b"")
+    done = wardround.predict(classify_run.model, scans, tmp_path / "out")
+    assert [row["image"] for row in rows_of(done.file)] == ["'=1+1.png", "noise.png"]
+    assert len(done.problems) == 1
+    sound, noise = done.results
+    assert noise["uncertainty"] > max(0.8, sound["uncertainty"])
+
+    (scans / "cases.csv").write_text(
+        "image,report\nnoise,There is a nodule\n=1+1.png,\ngone.png,\n"
+    )
+    done = wardround.predict(classify_run.model, scans, tmp_path / "out")
+    assert [(row["image"], row["report_used"]) for row in done.results] == [
+        ("noise", True),
+        ("=1+1.png", False),
+    ]
+    assert done.results[1] == pytest.approx(sound, abs=0.02)
+    assert "no image 'gone.png'" in done.problems[0]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *(
+            {"classify.missing_text": m}
+            for m in ("probabilistic", "deterministic", "mean", "zeros", "image-only")
+        ),
+        {"compute.precision": "bf16", "classify.train_encoders": True},
+    ],
+)
+@pytest.mark.parametrize("recipe", ["paper", "default"])
+def test_each_method_trains_and_predicts(chest_study, tiny_resnet, tmp_path, recipe, settings):
+    encoder = {"classify.image_encoder": tiny_resnet} if recipe == "paper" else {}
+    run = wardround.train(
+        chest_study, tmp_path / "run", overrides={"recipe": recipe} | SHORT | encoder | settings
+    )
+    results = wardround.predict(run.model, chest_study.parent / "unseen", tmp_path / "out").results
+    method = settings.get("classify.missing_text", "probabilistic")
+    assert results[0]["report_used"] == (method != "image-only")
+    assert (last_round(run)["west"]["uncertainty"] is not None) == (method == "probabilistic")
+
+
+def test_the_paper_recipe_learns(chest_study, tmp_path):
+    settings = {"recipe": "paper", "federation.rounds": 5, "classify.learning_rate": 1e-3}
+    settings |= {
+        "sites.south.reports": True,
+        "classify.text_pooling": "sentences",
+        "sites.west.role": "external",
+    }
+    run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
+    assert run.metrics["sites"]["unseen"]["auc"] > 0.7
+
+
+def test_trained_encoders_change_and_are_stored(chest_study, tiny_text_encoder, tmp_path):
+    run = wardround.train(
+        chest_study, tmp_path / "run", overrides=SHORT | {"classify.train_encoders": True}
+    )
+    name = "embeddings.word_embeddings.weight"
+    trained = load_file(run.model / "model.safetensors")[f"text_encoder.network.{name}"]
+    assert not torch.equal(trained, load_file(tiny_text_encoder / "model.safetensors")[name])
+
+
+def test_a_degraded_site_gets_a_lower_weight(chest_study, classify_run, tmp_path):
+    west, rng = (
+        shutil.copytree(chest_study.parent / "west", tmp_path / "west"),
+        np.random.default_rng(0),
+    )
+    for file in (west / "images").iterdir():
+        Image.fromarray(rng.integers(0, 255, (32, 32), np.uint8)).save(file)
+    run = wardround.train(chest_study, tmp_path / "run", overrides={"sites.west.data": west})
+    assert last_round(run)["west"]["weight"] < 0.7 * last_round(classify_run)["west"]["weight"]
+
+
+def test_features_are_computed_once_and_again_when_their_source_changes(
+    chest_study, tiny_resnet, tmp_path, monkeypatch
+):
+    west, encoded, forward = (
+        shutil.copytree(chest_study.parent / "west", tmp_path / "west"),
+        [],
+        ImageEncoder.forward,
+    )
+    monkeypatch.setattr(
+        ImageEncoder,
+        "forward",
+        lambda self, images: encoded.extend(images) or forward(self, images),
+    )
+
+    def images_encoded(name, **changes):
+        encoded.clear()
+        settings = SHORT | {"sites.west.data": west, "classify": changes}
+        wardround.train(chest_study, tmp_path / name, overrides=settings, cache=tmp_path / "cache")
+        return len(encoded)
+
+    assert (images_encoded("first"), images_encoded("again")) == (240, 0)
+    Image.new("L", (9, 9)).save(west / "images/phantom-000.png")
+    assert images_encoded("new file") == 1
+    assert images_encoded("new size", image_size=42) == 240
+    assert images_encoded("new encoder", image_encoder=str(tiny_resnet)) == 240
+    assert [path.stat().st_mode & 0o077 for path in (tmp_path / "cache").rglob("*")] == [0] * 8
+
+
+def test_a_few_reports_neither_train_nor_are_scored(chest_study, tmp_path):
+    west = shutil.copytree(chest_study.parent / "west", tmp_path / "west")
+    table = (west / "cases.csv").read_text()
+    for split in ("train", "test"):
+        table = table.replace(f"{split},,", f"{split},Jane Doe has a nodule,", 1)
+    (west / "cases.csv").write_text(table)
+    runs = [
+        wardround.train(
+            chest_study, tmp_path / name, overrides=SHORT | extra | {"compute.device": "cpu"}
+        )
+        for name, extra in (("none", {}), ("few", {"sites.west.data": west}))
+    ]
+    assert len({(run.model / "model.safetensors").read_bytes() for run in runs}) == 1
+    assert runs[1].metrics["sites"]["west"]["auc"] is None
+    assert not [f for f in runs[1].folder.rglob("*") if f.is_file() and b"Jane" in f.read_bytes()]
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_a_resumed_run_equals_an_unbroken_one(chest_study, tmp_path, monkeypatch, recipe):
+    settings = SHORT | {"recipe": recipe, "compute.device": "cpu"}
+    whole = wardround.train(chest_study, tmp_path / "whole", overrides=settings)
+    for stop_at in (3, 5):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(os, "fsync", Mock(side_effect=[None] * stop_at + [KeyboardInterrupt]))
+            wardround.train(chest_study, tmp_path / "broken", overrides=settings)
+    broken = wardround.train(chest_study, tmp_path / "broken", overrides=settings)
+    assert (broken.model / "model.safetensors").read_bytes() == (
+        whole.model / "model.safetensors"
+    ).read_bytes()
+
+
+def test_demo_and_init(tmp_path, tiny_encoder, tiny_text_encoder):
+    encoders = {
+        "image_encoder": str(tiny_encoder),
+        "text_encoder": str(tiny_text_encoder),
+        "image_size": 42,
+    }
+    done = wardround.demo("classify", tmp_path, overrides=SHORT | {"classify": encoders})[
+        "classify"
+    ]
+    assert done.predictions.inputs == 60
+    with pytest.raises(wardround.InputError, match="first-hospital is not a folder"):
+        wardround.train(wardround.init("classify", tmp_path), tmp_path / "run")

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from wardround import InputError
+from wardround.core.progress import Progress
+from wardround.tasks.classify.data import UNKNOWN, read_site
+from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
+
+CLEAN = 'image,patient_id,report,Edema,Lung Lesion\na.png,007,"Big, wet.",1,0\nb.png,7,,-1,\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    for seed, name in enumerate("ab"):
+        noise = np.random.default_rng(seed).integers(0, 255, (32, 32), np.uint8)
+        Image.fromarray(noise).save(tmp_path / f"{name}.png")
+
+    def read(table=CLEAN, reports=True, **options):
+        (tmp_path / "cases.csv").write_bytes(table.encode())
+        site = ClassifySite(data=tmp_path, reports=reports)
+        return read_site(ClassifyOptions(**options), site, Progress())
+
+    return read
+
+
+def test_a_clean_table(read):
+    data = read()
+    assert [(case.patient, case.report) for case in data.cases] == [("007", "Big, wet."), ("7", "")]
+    assert (data.labels, data.values.tolist()) == (
+        ["Edema", "Lung Lesion"],
+        [[1, 0], [UNKNOWN] * 2],
+    )
+    assert "2 of 4 label cells" in data.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "\ufeffChest\r\nImage;Patient ID;Report;EDEMA;lung_lesion\r\n"
+        "b;7;NA;-1,0;\r\n\r\na;007;Big, wet.;1,0;0,0",
+        "image,PatientID,age,report,Lung Lesion,Edema\n"
+        'a.png,007,1,"Big, wet.",FALSE,yes\nb.png,7,0, . ,nan,-1.0',
+    ],
+)
+def test_a_spreadsheets_table_is_its_clean_twin(read, table):
+    labels = ["Edema", "Lung Lesion"]
+    assert read(table, labels=labels).fingerprint == read(labels=labels).fingerprint
+
+
+def test_policies_for_uncertain_and_blank(read):
+    assert read(uncertain="positive", blank="negative").values[1].tolist() == [1, 0]
+    assert read(uncertain="negative").values[1].tolist() == [0, UNKNOWN]
+
+
+def test_a_label_that_the_site_lacks_is_unknown(read):
+    labels = ["Nodule", "edema"]
+    assert read(labels=labels).values_of(labels).tolist() == [[UNKNOWN, 1], [UNKNOWN, UNKNOWN]]
+
+
+def test_a_site_without_reports_holds_no_text(read):
+    assert [case.report for case in read(reports=False).cases] == ["", ""]
+
+
+@pytest.mark.parametrize(
+    ("table", "labels", "message"),
+    [
+        (CLEAN.replace(",1,0", ",2,0"), ["Edema"], "line 2: Edema is '2'"),
+        (CLEAN.replace(",1,0", ",0.5,0"), ["Edema"], "Edema is '0.5'"),
+        (CLEAN, ["Oedema"], "Did you mean 'Edema'"),
+        (CLEAN.replace("b.png", "c.png"), None, "line 3: there is no image"),
+        (CLEAN.replace("b.png", "a.png"), None, "also on line 2"),
+        ("image,age\na.png,50\n", None, "no label column"),
+        ("image,Edema\n", None, "a row for each image"),
+    ],
+)
+def test_faults_are_named(read, table, labels, message):
+    with pytest.raises(InputError, match=message):
+        read(table, labels=labels)
