@@ -45,9 +45,8 @@ def cost_of_a_batch(folder):
             encoders.fill(cache, data.cases, Progress())
             encoded = time.perf_counter()
             encoders.features_of(data.cases, cache)
-    print(
-        f"32 images: {encoded - started:.2f} s to encode, {time.perf_counter() - encoded:.4f} s to read"
-    )
+            read = time.perf_counter()
+    print(f"32 images: {encoded - started:.2f} s to encode, {read - encoded:.4f} s to read")
 
 
 if __name__ == "__main__":

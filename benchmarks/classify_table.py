@@ -63,6 +63,5 @@ if __name__ == "__main__":
     for metric in ("auc", "auc_image_only"):
         print(f"\n| {metric} | 8:2 | 6:4 | 4:6 |\n|---|---|---|---|")
         for row in ROWS:
-            print(
-                f"| {row} | {' | '.join(cell(scores[row, n], metric) for n in SITES_WITH_REPORTS)} |"
-            )
+            cells = (cell(scores[row, count], metric) for count in SITES_WITH_REPORTS)
+            print(f"| {row} | {' | '.join(cells)} |")

@@ -25,7 +25,7 @@ DEGRADED_SITE = "site-08"  # the largest
 
 
 def validation_cases(study, folder):
-    """All training sites' validation cases in one folder, with their reports. Returns the labels."""
+    """Gather all sites' validation cases, with their reports. Returns their labels."""
     folder.mkdir(exist_ok=True)
     rows, values = [], []
     for name in study.training_sites:
@@ -85,6 +85,7 @@ if __name__ == "__main__":
             site, external = last["sites"][DEGRADED_SITE], run.metrics["sites"]["external"]
             print(
                 f"{images}, by {weighting}: uncertainty {site['uncertainty']:.2f}, weight "
-                f"{site['weight']:.3f}, AUC {external['auc']:.3f} and {external['auc_image_only']:.3f}"
+                f"{site['weight']:.3f}, AUC {external['auc']:.3f} with reports and "
+                f"{external['auc_image_only']:.3f} without"
             )
     set_aside(study, given.out / "sound uncertainty/model", given.out)

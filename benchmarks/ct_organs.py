@@ -1,4 +1,4 @@
-"""Make a small `detect` study of another organ and modality, from head-and-neck CTs with organ maps.
+"""Make a small `detect` study of other organs, from head-and-neck CTs with organ maps.
 
     pip install SimpleITK
     python benchmarks/ct_organs.py head-neck --out DIR

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import nn
 
 from wardround.core.study import Federation
@@ -11,11 +14,22 @@ from wardround.encoders.pretrained import find_pretrained
 from wardround.federation.messages import TrainingReport
 from wardround.federation.weighting import part_weights, site_weights
 from wardround.tasks.classify.additive_network import AdditiveNetwork
-from wardround.tasks.classify.attention_network import AttentionNetwork, SingleTokenAttention
+from wardround.tasks.classify.attention_network import (
+    AttentionNetwork,
+    EncoderLayer,
+    SingleTokenAttention,
+)
 from wardround.tasks.classify.data import UNKNOWN
 from wardround.tasks.classify.features import Features
 from wardround.tasks.classify.image_encoder import ImageEncoder
-from wardround.tasks.classify.metrics import Tally, coverage_ece, probability_ece, uncertainty_of
+from wardround.tasks.classify.metrics import (
+    Tally,
+    average_precision,
+    coverage_ece,
+    probability_ece,
+    roc_auc,
+    uncertainty_of,
+)
 from wardround.tasks.classify.network import Reading, beta_nll, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.scaling import Scaling, moment_sums
@@ -85,6 +99,20 @@ def test_single_token_attention_is_full_attention():
     torch.testing.assert_close(ours(own, other), expected, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_the_imputers_layer_is_torchs(outputs):
+    ours, theirs = (
+        EncoderLayer(outputs),
+        nn.TransformerEncoderLayer(256, 4, 512, 0, batch_first=True),
+    )
+    for kind in ("weight", "bias"):
+        joined = torch.cat([getattr(ours.query, kind), getattr(ours.key_value, kind)])
+        getattr(theirs.self_attn, f"in_proj_{kind}").data = joined.data
+    theirs.self_attn.out_proj, theirs.linear1, theirs.linear2 = ours.out, ours.mlp_in, ours.mlp_out
+    tokens = torch.randn(3, 2, 256) * 3
+    torch.testing.assert_close(ours(tokens), theirs(tokens)[:, :outputs], atol=1e-4, rtol=1e-4)
+
+
 def batch(*has_report):
     present = torch.tensor(has_report)
     return Features(
@@ -147,6 +175,13 @@ def test_coverage_ece_against_the_error_function():
     levels = torch.arange(1, 20) / 20
     expected = float((torch.erf(2 * torch.erfinv(levels)) - levels).mean())
     assert coverage_ece(error, np.full(1, 4.0)) == pytest.approx(expected, abs=0.003)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 5)), max_size=30))
+def test_auc_and_average_precision_equal_scikit_learns_with_ties(cases):
+    true, score = np.array([(0, 2), (1, 3), *cases]).T
+    assert roc_auc(true, score / 5) == pytest.approx(roc_auc_score(true, score))
+    assert average_precision(true, score / 5) == pytest.approx(average_precision_score(true, score))
 
 
 def test_probability_ece_by_hand():

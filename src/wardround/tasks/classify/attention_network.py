@@ -1,5 +1,7 @@
 """P-FIN as published: a transformer imputer, a gate, and attention in both directions."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -8,7 +10,7 @@ from torch.optim import Adam, Optimizer
 from wardround.tasks.classify.network import Network, Reading, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 
-_WIDTH = 256
+_WIDTH, _HEADS = 256, 4
 _LEARNING_RATE = 1e-4
 
 
@@ -16,14 +18,34 @@ def _mlp() -> nn.Sequential:
     return nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.GELU(), nn.Linear(_WIDTH, _WIDTH))
 
 
+class EncoderLayer(nn.Module):
+    """A transformer encoder layer that works out only its first `outputs` tokens."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.outputs = outputs
+        self.query, self.key_value = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, 2 * _WIDTH)
+        self.out, self.attention_norm = nn.Linear(_WIDTH, _WIDTH), nn.LayerNorm(_WIDTH)
+        self.mlp_in, self.mlp_out = nn.Linear(_WIDTH, 2 * _WIDTH), nn.Linear(2 * _WIDTH, _WIDTH)
+        self.mlp_norm = nn.LayerNorm(_WIDTH)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        asking = tokens[:, : self.outputs].contiguous()
+        query = self.query(asking).unflatten(-1, (1, _HEADS, -1))
+        key, value = self.key_value(tokens)[:, None].unflatten(-1, (2, _HEADS, -1)).unbind(3)
+        # With two tokens, plain products are several times quicker than an attention kernel.
+        weights = ((query * key).sum(-1, keepdim=True) / math.sqrt(_WIDTH / _HEADS)).softmax(2)
+        mixed = self.attention_norm(asking + self.out((weights * value).sum(2).flatten(2)))
+        output: Tensor = self.mlp_norm(mixed + self.mlp_out(self.mlp_in(mixed).relu()))
+        return output
+
+
 class TransformerImputer(nn.Module):
     def __init__(self, *, probabilistic: bool) -> None:
         super().__init__()
         self.entry = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.LayerNorm(_WIDTH), nn.GELU())
         self.query = nn.Parameter(torch.randn(_WIDTH) * 0.02)
-        self.layers = nn.Sequential(
-            *(nn.TransformerEncoderLayer(_WIDTH, 4, 2 * _WIDTH, batch_first=True) for _ in range(2))
-        )
+        self.layers = nn.Sequential(EncoderLayer(outputs=2), EncoderLayer(outputs=1))
         self.mean = _mlp()
         self.log_variance = _mlp() if probabilistic else None
 

@@ -29,6 +29,27 @@ def uncertainty_of(logits: Tensor, strangeness: Tensor) -> Tensor:
     return uncertainty
 
 
+def _counts_by_score(true: Array, probability: Array) -> tuple[Array, Array]:
+    """Positives and negatives at each distinct score, from the highest down.
+
+    scikit-learn's checks of its input took a fifth of a study's time, so it is only the oracle.
+    """
+    _, rank = np.unique(-probability, return_inverse=True)
+    return np.bincount(rank, true == 1), np.bincount(rank, true == 0)
+
+
+def roc_auc(true: Array, probability: Array) -> float:
+    positives, negatives = _counts_by_score(true, probability)
+    above = positives.cumsum() - positives / 2  # a tie counts half
+    return float(above @ negatives / positives.sum() / negatives.sum())
+
+
+def average_precision(true: Array, probability: Array) -> float:
+    positives, negatives = _counts_by_score(true, probability)
+    precision = positives.cumsum() / (positives + negatives).cumsum()
+    return float(precision @ positives / positives.sum())
+
+
 def probability_ece(true: Array, probability: Array) -> float:
     """How far the probabilities are from the observed rates, over ten bins of equal width."""
     bins = np.minimum(probability * 10, 9).astype(int)
@@ -90,11 +111,9 @@ class Tally:
         )
 
     def _by_label(self, probabilities: Array, suffix: str, min_patients: int) -> Metrics:
-        from sklearn.metrics import average_precision_score, roc_auc_score  # slow to import
-
         measures: dict[str, Callable[[Array, Array], Any]] = {
-            "auc": roc_auc_score,
-            "average_precision": average_precision_score,
+            "auc": roc_auc,
+            "average_precision": average_precision,
             "probability_ece": probability_ece,
         }
         values = self._values.numpy()
