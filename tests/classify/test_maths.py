@@ -216,7 +216,15 @@ def test_auc_skips_unknown_cells_and_undefined_labels_and_hides_rare_ones():
     assert tally.scores(1).metrics["auc/a"] == pytest.approx(pairs_in_order(0))
 
 
+def test_a_mean_that_is_one_patients_rank_is_withheld():
+    logits, values = torch.randn(20, 1), torch.eye(20, 1, dtype=torch.int8)
+    tally = Tally("a", [str(n) for n in range(20)], values)
+    tally.add(Reading(logits, logits, torch.ones(20), logits, None, None), torch.zeros(20) > 0)
+    assert tally.scores(5).metrics["auc"] is None
+
+
 def test_sentences():
+    assert sentences_of("No effusion\nCardiomegaly") == ["No effusion", "Cardiomegaly"]
     assert sentences_of("1. A 3.5 cm mass.No\neffusion; stable") == [
         "A 3.5 cm mass",
         "No effusion",

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 import wardround
 from wardround.cli.commands import app
+from wardround.imaging.tables import write_table
 from wardround.tasks.classify.image_encoder import ImageEncoder
 from wardround.tasks.classify.phantom import LABELS
 
@@ -76,9 +77,7 @@ def test_predict_needs_no_table_and_no_labels(classify_run, chest_study, tmp_pat
     sound, noise = done.results
     assert noise["uncertainty"] > max(0.8, sound["uncertainty"])
 
-    (scans / "cases.csv").write_text(
-        "image,report\nnoise,There is a nodule\n=1+1.png,\ngone.png,\n"
-    )
+    (scans / "cases.csv").write_text("image,report\nnoise,There is a nodule\ngone.png,\n")
     done = wardround.predict(classify_run.model, scans, tmp_path / "out")
     assert [(row["image"], row["report_used"]) for row in done.results] == [
         ("noise", True),
@@ -198,6 +197,38 @@ def test_a_resumed_run_equals_an_unbroken_one(chest_study, tmp_path, monkeypatch
     assert (broken.model / "model.safetensors").read_bytes() == (
         whole.model / "model.safetensors"
     ).read_bytes()
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize("report", ["", "See the nodule archive"])
+def test_a_model_that_learnt_no_reports_reads_none(chest_study, tmp_path, recipe, report):
+    north = shutil.copytree(chest_study.parent / "north", tmp_path / "north")
+    rows = [row | {"report": report} for row in rows_of(north / "cases.csv")]
+    write_table(north / "cases.csv", list(rows[0]), rows)
+    run = wardround.train(
+        chest_study,
+        tmp_path / "run",
+        overrides=SHORT | {"recipe": recipe, "sites.north.data": north},
+    )
+    unseen = run.metrics["sites"]["unseen"]
+    assert (unseen["auc"], unseen["imputation_ece"]) == (unseen["auc_image_only"], None)
+    results = wardround.predict(run.model, chest_study.parent / "unseen", tmp_path / "out").results
+    assert not any(row["report_used"] for row in results)
+
+
+def test_one_patients_lone_finding_is_not_in_the_update(chest_study, tmp_path):
+    models = set()
+    for lone in ("1", ""):
+        west = shutil.copytree(chest_study.parent / "west", tmp_path / f"west{lone}")
+        rows = [
+            row | {"Nodule": "0" if n else lone}
+            for n, row in enumerate(rows_of(west / "cases.csv"))
+        ]
+        write_table(west / "cases.csv", list(rows[0]), rows)
+        settings = SHORT | {"sites.west.data": west, "compute.device": "cpu"}
+        run = wardround.train(chest_study, tmp_path / f"run{lone}", overrides=settings)
+        models.add((run.model / "model.safetensors").read_bytes())
+    assert len(models) == 1
 
 
 def test_demo_and_init(tmp_path, tiny_encoder, tiny_text_encoder):

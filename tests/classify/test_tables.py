@@ -71,6 +71,8 @@ def test_a_site_without_reports_holds_no_text(read):
         (CLEAN.replace("b.png", "c.png"), None, "line 3: there is no image"),
         (CLEAN.replace("b.png", "a.png"), None, "also on line 2"),
         ("image,age\na.png,50\n", None, "no label column"),
+        ("image,Edema\na.png,1\nb.png,\n", None, "Say what blank means"),
+        ("image,Edema\n" + "a.png,1\n" * 10 + "b.png,l\n", None, "line 12: Edema is 'l'"),
         ("image,Edema\n", None, "a row for each image"),
     ],
 )

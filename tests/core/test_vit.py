@@ -86,6 +86,19 @@ def test_an_encoder_is_known_by_its_hash_wherever_it_lies(tiny_encoder, monkeypa
         find_pretrained("some-lab/tiny", "0" * 64)
 
 
+def test_an_encoders_own_preprocessing_is_used_and_is_part_of_its_hash(tmp_path):
+    saved("Dinov2", tmp_path)
+    hashes = {find_pretrained(str(tmp_path)).sha256}
+    for file, content in (
+        ("preprocessor_config.json", '{"image_mean": [0.1]}'),
+        ("vocab.txt", "a"),
+    ):
+        (tmp_path / file).write_text(content)
+        hashes.add(find_pretrained(str(tmp_path)).sha256)
+    assert len(hashes) == 3
+    assert load_vit(find_pretrained(str(tmp_path))).shape.pixel_mean == (0.1,)
+
+
 def test_other_architectures_and_pickles_are_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "resnet", "hidden_act": "relu"}')
     (tmp_path / "pytorch_model.bin").touch()

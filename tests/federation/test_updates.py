@@ -68,4 +68,6 @@ def test_a_part_is_averaged_over_the_sites_that_trained_it():
     weights = part_weights(
         {"a": report(10, 5), "b": report(30, 0)}, ["image", "text"], Federation()
     )
+    sparse = part_weights({"a": report(10, 5), "b": report(50, 1)}, ["text"], Federation())
+    assert sparse == {"text": {"a": 0.5, "b": 0.5}}
     assert weights == {"image": {"a": 0.25, "b": 0.75}, "text": {"a": 1.0}}

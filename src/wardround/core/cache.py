@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
+from wardround.core.errors import WardroundError
 from wardround.core.files import make_folder
 from wardround.core.seeds import digest
 
@@ -20,15 +21,18 @@ class Cache:
 
     def __init__(self, folder: Path | None = None) -> None:
         """Without a folder, SQLite keeps a nameless file that goes when the cache is closed."""
-        file = ""
-        if folder is not None:
-            path = make_folder(folder, private=True) / "cache.sqlite"
-            path.touch(mode=0o600)
-            file = str(path)
-        self._database = sqlite3.connect(file, timeout=600)
-        self._database.execute(
-            "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB)"
-        )
+        self._file = make_folder(folder, private=True) / "cache.sqlite" if folder else None
+        if self._file:
+            self._file.touch(mode=0o600)
+        self._database = sqlite3.connect(self._file or "", timeout=600)
+        try:
+            self._database.execute(
+                "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB)"
+            )
+        except sqlite3.DatabaseError as error:
+            raise WardroundError(
+                f"{self._file}: {error}. It is only a cache: delete it."
+            ) from error
 
     def __contains__(self, key: str) -> bool:
         found = self._database.execute("SELECT 1 FROM entries WHERE key = ?", (key,))

@@ -7,11 +7,6 @@ import torch
 from wardround.core.errors import InputError
 from wardround.encoders.pretrained import Pretrained
 
-TOKENIZER_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
-    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
-)
-
 
 def output_width(source: Pretrained) -> int:
     config = source.config

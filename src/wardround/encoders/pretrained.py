@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,20 @@ import huggingface_hub
 
 from wardround.core.errors import InputError
 from wardround.core.files import read_json
+from wardround.core.seeds import digest
 
 _FILES = ("config.json", "model.safetensors")
+_PREPROCESSOR = "preprocessor_config.json"
+_VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+)
+_TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "merges.txt")
+_IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_HALVES = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
 @dataclass(frozen=True)
@@ -22,7 +33,23 @@ class Pretrained:
 
     name: str
     folder: Path
-    sha256: str
+
+    @property
+    def pixel_statistics(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The mean and deviation that its images are normalised with."""
+        file = self.folder / _PREPROCESSOR
+        stated = read_json(file) if file.is_file() else {}
+        mean, std = _HALVES if self.config.get("model_type") == "vit" else _IMAGENET
+        return tuple(stated.get("image_mean", mean)), tuple(stated.get("image_std", std))
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        """That of the weights and, after a plus, a short one of how its input is prepared."""
+        vocabulary = [
+            _sha256(self.folder / f) for f in _VOCABULARIES if (self.folder / f).is_file()
+        ]
+        preparation = digest(self.pixel_statistics, vocabulary[:1])[:8]
+        return f"{_sha256(self.folder / 'model.safetensors')}+{preparation}"
 
     @property
     def config(self) -> dict[str, Any]:
@@ -30,17 +57,14 @@ class Pretrained:
 
 
 def find_pretrained(
-    name: str, expected_sha256: str | None = None, extras: Sequence[str] = ()
+    name: str, expected_sha256: str | None = None, *, reads_text: bool = False
 ) -> Pretrained:
-    """`name` is a hub name or an absolute folder. A copy in $WARDROUND_ENCODERS comes first.
-
-    `extras` are other files to download, of those that the model has.
-    """
+    """`name` is a hub name or an absolute folder. A copy in $WARDROUND_ENCODERS comes first."""
     shelf = os.environ.get("WARDROUND_ENCODERS")
     if shelf and (Path(shelf) / Path(name).name).is_dir():
         folder = Path(shelf) / Path(name).name
     else:
-        folder = Path(name) if Path(name).is_absolute() else _from_hub(name, extras)
+        folder = Path(name) if Path(name).is_absolute() else _from_hub(name, reads_text)
     if not folder.is_dir():
         raise InputError(f"The encoder folder {name} does not exist. {_carry_in(name)}")
     for file in _FILES:
@@ -49,18 +73,21 @@ def find_pretrained(
                 f"The encoder {name} has no {file}. Save it with transformers' save_pretrained; "
                 "pickled weights (.bin, .pt) are never read."
             )
-    weights = folder / "model.safetensors"
-    sha256 = _sha256(weights, weights.stat().st_ctime_ns)
-    if expected_sha256 not in (None, sha256):
+    found = Pretrained(name, folder)
+    if expected_sha256 not in (None, found.sha256):
         raise InputError(
-            f"The encoder in {folder} is not the one that this model was made with: its SHA-256 "
-            f"is {sha256}, not {expected_sha256}. {_carry_in(name)}"
+            f"The encoder in {folder} is not the one that this model was made with: its hash is "
+            f"{found.sha256}, not {expected_sha256}. {_carry_in(name)}"
         )
-    return Pretrained(name, folder, sha256)
+    return found
+
+
+def _sha256(path: Path) -> str:
+    return _hash_once(path, path.stat().st_ctime_ns)
 
 
 @functools.cache
-def _sha256(path: Path, changed_at: int) -> str:
+def _hash_once(path: Path, changed_at: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -72,13 +99,17 @@ def _carry_in(name: str) -> str:
     )
 
 
-def _from_hub(name: str, extras: Sequence[str]) -> Path:
+def _from_hub(name: str, reads_text: bool) -> Path:
+    def cached(file: str) -> Path | None:
+        path = huggingface_hub.try_to_load_from_cache(name, file)
+        return Path(path) if isinstance(path, str) else None
+
+    extras = (*_VOCABULARIES, *_TOKENIZER_SETTINGS) if reads_text else (_PREPROCESSOR,)
     try:
         # With the files at hand, no request leaves the machine.
-        cached = {f: huggingface_hub.try_to_load_from_cache(name, f) for f in (*_FILES, *extras)}
-        at_hand = {file: path for file, path in cached.items() if isinstance(path, str)}
-        if at_hand.keys() >= set(_FILES) and (not extras or len(at_hand) > len(_FILES)):
-            return Path(at_hand["config.json"]).parent
+        config, weights = map(cached, _FILES)
+        if config and weights and (not reads_text or any(map(cached, _VOCABULARIES))):
+            return weights.parent
         # Otherwise a request tells the hub about this machine's software.
         huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
         huggingface_hub.snapshot_download(name, allow_patterns=["config.json", *extras])

@@ -10,12 +10,7 @@ from wardround.core.errors import InputError
 from wardround.encoders.pretrained import Pretrained
 from wardround.encoders.vit import VisionTransformer, VitShape
 
-IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-_PIXEL_STATISTICS = {
-    "dinov2": IMAGENET,
-    "dinov2_with_registers": IMAGENET,
-    "vit": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
-}
+_KINDS = ("dinov2", "dinov2_with_registers", "vit")
 # From the names in published checkpoints, which `save_pretrained` also writes, to ours.
 _RENAMES = {
     "embeddings.cls_token": "class_token",
@@ -41,7 +36,7 @@ _RENAMES = {
 
 def is_plain_vit(config: dict[str, Any]) -> bool:
     plain_mlp = config.get("hidden_act") == "gelu" and not config.get("use_swiglu_ffn")
-    return config.get("model_type") in _PIXEL_STATISTICS and plain_mlp
+    return config.get("model_type") in _KINDS and plain_mlp
 
 
 def load_vit(source: Pretrained, depth: int | None = None) -> VisionTransformer:
@@ -69,10 +64,10 @@ def _vit_shape(source: Pretrained, config: dict[str, Any], depth: int | None) ->
     if not is_plain_vit(config):
         raise InputError(
             f"The encoder {source.name} is a '{kind}' model that this task cannot use. It takes "
-            f"these, with GELU blocks: {', '.join(_PIXEL_STATISTICS)}."
+            f"these, with GELU blocks: {', '.join(_KINDS)}."
         )
     width, blocks = config["hidden_size"], config["num_hidden_layers"]
-    mean, std = _PIXEL_STATISTICS[kind]
+    mean, std = source.pixel_statistics
     return VitShape(
         width=width,
         depth=min(depth or blocks, blocks),

@@ -2,48 +2,40 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from statistics import fmean
 
 from wardround.core.study import Federation
 from wardround.federation.messages import TrainingReport
 
 
-def site_weights(reports: Mapping[str, TrainingReport], rule: Federation) -> dict[str, float]:
-    """FedAvg's share of the cases or, for Fed-UQ-Avg, a blend of it with the site's confidence."""
-    total = sum(report.cases for report in reports.values())
-    by_cases = {site: report.cases / total for site, report in reports.items()}
-    confidence = _confidence(reports, rule)
-    if not confidence:
-        return by_cases
-    return {s: (1 - rule.alpha) * by_cases[s] + rule.alpha * confidence[s] for s in reports}
+def site_weights(
+    reports: Mapping[str, TrainingReport], rule: Federation, part: str | None = None
+) -> dict[str, float]:
+    """FedAvg's share of the cases or, for Fed-UQ-Avg, a blend of it with the site's confidence.
 
-
-def _confidence(reports: Mapping[str, TrainingReport], rule: Federation) -> dict[str, float]:
-    if rule.weighting == "equal-confidence":
-        return {site: 1 / len(reports) for site in reports}
-    measured = {
-        s: report.uncertainty for s, report in reports.items() if report.uncertainty is not None
+    For a part, only the cases that trained it count: unchanged copies would only slow it.
+    """
+    cases = {
+        site: report.cases * (report.examples_by_part[part] / report.examples if part else 1)
+        for site, report in reports.items()
     }
-    if rule.weighting == "cases" or not measured:
-        return {}
-    lowest = min(measured.values())
-    scores = {
-        site: math.exp((lowest - value) / rule.temperature) for site, value in measured.items()
+    total = sum(cases.values())
+    shares = {site: count / total for site, count in cases.items() if count}
+    if rule.weighting == "cases":
+        return shares
+    equal = rule.weighting == "equal-confidence"
+    measured = {s: u for s in shares if (u := 0.0 if equal else reports[s].uncertainty) is not None}
+    lowest = min(measured.values(), default=0)
+    confidence = {site: math.exp((lowest - u) / rule.temperature) for site, u in measured.items()}
+    # "Not measured" is not "certain": such a site keeps its share, and the others divide the rest.
+    room, all_confidence = sum(shares[site] for site in measured), sum(confidence.values())
+    return shares | {
+        site: (1 - rule.alpha) * shares[site] + rule.alpha * room * own / all_confidence
+        for site, own in confidence.items()
     }
-    # "Not measured" is not "certain": such a site gets an equal share.
-    typical = fmean(scores.values())
-    return {site: scores.get(site, typical) / typical / len(reports) for site in reports}
 
 
 def part_weights(
     reports: Mapping[str, TrainingReport], parts: Iterable[str], rule: Federation
 ) -> dict[str, dict[str, float]]:
-    """By default a part is averaged over the sites that trained it: copies would only slow it."""
-
-    def counted(part: str) -> dict[str, TrainingReport]:
-        everyone = rule.average_over == "all-sites"
-        return {
-            s: report for s, report in reports.items() if everyone or report.examples_by_part[part]
-        }
-
-    return {part: site_weights(counted(part), rule) for part in parts}
+    everyone = rule.average_over == "all-sites"
+    return {part: site_weights(reports, rule, None if everyone else part) for part in parts}

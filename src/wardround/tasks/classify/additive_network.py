@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import SGD, Adam, Optimizer
 
+from wardround.tasks.classify.data import UNKNOWN
 from wardround.tasks.classify.network import Network, Reading, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 
@@ -23,6 +24,8 @@ _RARE_LOGIT = -2.0
 # The variance of the Gaussian prior on each weight, for features of unit length.
 _IMAGE_PRIOR, _TEXT_PRIOR = 1.0, 4.0
 _MENTION_GAIN = 0.5
+# Keeps a report unlike all others from deciding by sheer size.
+_MAX_DEVIATIONS = 8
 
 
 class ImageEvidence(nn.Module):
@@ -97,7 +100,7 @@ class AdditiveNetwork(Network):
 
     def embed_text(self, features: Tensor) -> Tensor:
         standardised: Tensor = self.text_scaling(features)
-        return standardised
+        return standardised.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
     def gate(self, variance: Tensor) -> Tensor:
         """The share of the feature's spread that the image explains."""
@@ -106,7 +109,9 @@ class AdditiveNetwork(Network):
     def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
         """Every case is learnt without its report, so one model serves both kinds of hospital."""
         loss = masked_bce(reading.image_only_logits, values)
-        return loss + masked_bce(reading.logits[has_report], values[has_report])
+        if reading.logits is reading.image_only_logits:
+            return loss
+        return loss + masked_bce(reading.logits, values.where(has_report[:, None], UNKNOWN))
 
     def optimisers(self) -> dict[str, Optimizer]:
         """Plain gradient descent: Adam would give a site's noise on a rare label a full vote."""

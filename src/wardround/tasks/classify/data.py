@@ -1,7 +1,8 @@
 """One site's images, reports and labels, checked and split."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -86,7 +87,8 @@ def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) 
             f"{site.data} needs a cases.csv with a row for each image, and the columns image, "
             "patient_id, report and one for each label."
         )
-    labels, notes = _label_columns(table, options.labels)
+    labels, notes = _label_columns(table, options)
+    _refuse_ticks_only(table, labels, options)
     images = [name for name in files if is_scan(name)]
     rows, problems = rows_by_image(table, images)
     values = {
@@ -109,7 +111,9 @@ def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) 
         for scan, at in zip(scans, placements, strict=True)
     ]
     matrix = np.array([values[scan.name] for scan in scans], np.int8)
-    notes += patient_notes + notes_on_table(table, images, rows, with_reports=with_reports)
+    notes += patient_notes + (notes_on_reports(table) if with_reports else [])
+    if unlisted := [name for name in images if name not in rows]:
+        notes.append(f"{len(unlisted)} images have no row, and are left out: {some_of(unlisted)}.")
     return ClassifyData(cases, labels, matrix, notes + _notes_on_values(matrix))
 
 
@@ -118,21 +122,16 @@ def report_of(row: Row) -> str:
     return "" if text.casefold() in _BLANKS or not re.search(r"\w", text) else text
 
 
-def notes_on_table(
-    table: Table, images: Sequence[str], rows: Mapping[str, Row], *, with_reports: bool
-) -> list[str]:
-    notes = []
-    if unlisted := [name for name in images if name not in rows]:
-        notes.append(
-            f"{len(unlisted)} images are not in the table, and are left out: {some_of(unlisted)}."
-        )
-    if with_reports and "report" not in table.columns:
-        for column in filter(_LIKE_REPORT.fullmatch, table.columns):
-            notes.append(f"The column '{column}' is not read. If it holds reports, name it report.")
-    return notes
+def notes_on_reports(table: Table) -> list[str]:
+    return [
+        f"The column '{column}' is not read. If it holds reports, name it report."
+        for column in filter(_LIKE_REPORT.fullmatch, table.columns)
+        if "report" not in table.columns
+    ]
 
 
-def _label_columns(table: Table, wanted: Sequence[str] | None) -> tuple[list[str], list[str]]:
+def _label_columns(table: Table, options: ClassifyOptions) -> tuple[list[str], list[str]]:
+    wanted = options.labels
     others = [h for h, c in zip(table.headings, table.columns, strict=True) if c not in _NOT_LABELS]
     if wanted is not None:
         labels = [label for label in wanted if plain_name(label) in table.columns]
@@ -141,8 +140,13 @@ def _label_columns(table: Table, wanted: Sequence[str] | None) -> tuple[list[str
                 f"{table.path} has no column {some_of(wanted)}. {suggest(wanted[0], others)}"
             )
         return labels, []
-    cells = {h: {_code(row.cells[plain_name(h)]) for row in table.rows} - {""} for h in others}
-    labels = [heading for heading, codes in cells.items() if codes and None not in codes]
+    labels = []
+    for heading in others:
+        codes = Counter(_code(row.cells[plain_name(heading)]) for row in table.rows)
+        written = len(table.rows) - codes[""]
+        # A slip in a column of labels is an error with its line, and does not drop the label.
+        if codes[None] <= written / 10 and (written or options.blank == "negative"):
+            labels.append(heading)
     if not labels:
         raise InputError(
             f"{table.path} has no label column: one that holds only 1, 0, -1 and blanks."
@@ -150,6 +154,16 @@ def _label_columns(table: Table, wanted: Sequence[str] | None) -> tuple[list[str
     passed_over = [heading for heading in others if heading not in labels]
     note = f"Taken as labels: {', '.join(labels)}."
     return labels, [f"{note} Not taken: {', '.join(passed_over)}." if passed_over else note]
+
+
+def _refuse_ticks_only(table: Table, labels: Sequence[str], options: ClassifyOptions) -> None:
+    """Read as unknown, its blanks would teach that everyone has every finding."""
+    codes = {_code(row.cells[column]) for column in map(plain_name, labels) for row in table.rows}
+    if "" in codes and "0" not in codes and "blank" not in options.model_fields_set:
+        raise InputError(
+            f"{table.path} has blank labels and never a 0. Say what blank means: "
+            'classify.blank = "negative" or "unknown".'
+        )
 
 
 def _code(cell: str) -> str | None:

@@ -13,11 +13,10 @@ from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import digest
 from wardround.core.task import Json
-from wardround.encoders.library import TOKENIZER_FILES
-from wardround.encoders.pretrained import Pretrained, find_pretrained
+from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.images import read_image
 from wardround.tasks.classify.data import Case
-from wardround.tasks.classify.image_encoder import PREPROCESSOR_FILE, ImageEncoder, to_pixels
+from wardround.tasks.classify.image_encoder import ImageEncoder, to_pixels
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.text_encoder import TextEncoder
 
@@ -33,14 +32,6 @@ class Features:
     has_report: Tensor
 
 
-def find_image_encoder(options: ClassifyOptions, sha256: str | None = None) -> Pretrained:
-    return find_pretrained(options.image_encoder, sha256, [PREPROCESSOR_FILE])
-
-
-def find_text_encoder(options: ClassifyOptions, sha256: str | None = None) -> Pretrained:
-    return find_pretrained(options.text_encoder, sha256, TOKENIZER_FILES)
-
-
 class Encoders:
     """Each is loaded on first use: a site without reports never needs the text encoder."""
 
@@ -54,12 +45,14 @@ class Encoders:
 
     @cached_property
     def image(self) -> ImageEncoder:
-        source = find_image_encoder(self._options, self._plan["image_sha256"])
+        source = find_pretrained(self._options.image_encoder, self._plan["image_sha256"])
         return self._placed(ImageEncoder(source, self._options))
 
     @cached_property
     def text(self) -> TextEncoder:
-        source = find_text_encoder(self._options, self._plan["text_sha256"])
+        source = find_pretrained(
+            self._options.text_encoder, self._plan["text_sha256"], reads_text=True
+        )
         return self._placed(TextEncoder(source, self._options, self._plan["labels"]))
 
     def encode(self, images: Sequence[Tensor], reports: Sequence[str]) -> Features:

@@ -9,14 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wardround.core.errors import InputError
-from wardround.core.files import read_json
 from wardround.encoders.library import load_model, output_width
 from wardround.encoders.pretrained import Pretrained
 from wardround.encoders.vit import VisionTransformer
-from wardround.encoders.vit_weights import IMAGENET, is_plain_vit, load_vit
+from wardround.encoders.vit_weights import is_plain_vit, load_vit
 from wardround.tasks.classify.options import ClassifyOptions
 
-PREPROCESSOR_FILE = "preprocessor_config.json"
 _REGIONS = 4
 
 
@@ -44,12 +42,7 @@ class ImageEncoder(nn.Module):
         self._side = _REGIONS if options.image_pooling == "regions" else 1
         self._blocks = _tapped_blocks(source, options)
         self.network = load_vit(source) if is_plain_vit(source.config) else load_model(source)
-        file = source.folder / PREPROCESSOR_FILE
-        stated = read_json(file) if file.is_file() else {}
-        self._statistics = (
-            stated.get("image_mean", IMAGENET[0]),
-            stated.get("image_std", IMAGENET[1]),
-        )
+        self._statistics = source.pixel_statistics
 
     def forward(self, images: Sequence[Tensor]) -> Tensor:
         grey = torch.stack(list(images))[:, None].to(next(self.parameters()).device) / 255

@@ -15,7 +15,7 @@ from wardround.core.work import LocalWork
 from wardround.imaging.names import compare_names
 from wardround.tasks.classify.additive_network import AdditiveNetwork
 from wardround.tasks.classify.attention_network import AttentionNetwork
-from wardround.tasks.classify.data import Case, ClassifyData
+from wardround.tasks.classify.data import UNKNOWN, Case, ClassifyData
 from wardround.tasks.classify.features import Encoders, Features
 from wardround.tasks.classify.metrics import Tally
 from wardround.tasks.classify.network import Network, Reading
@@ -64,15 +64,13 @@ class ClassifyLearner:
 
     @torch.no_grad()
     def sums(self, prepared: Prepared, min_patients: int) -> dict[str, Tensor]:
-        """Only those that the method needs."""
-        standardises = self.options.network == "additive"
         cases = self._training_cases(prepared, min_patients)
         sums = {}
-        if standardises:
+        if self.options.network == "additive":
             enough = cases if _patients(cases) >= min_patients else []
             images = (features.image for features in self._batches(enough, prepared))
             sums["image"] = moment_sums(images, len(self.network.image_scaling.mean))
-        if standardises or self.options.missing_text == "mean":
+        if self.options.reads_reports:
             texts = (f.text for f in self._batches([c for c in cases if c.report], prepared))
             sums["text"] = moment_sums(texts, len(self.network.text_scaling.mean))
         return sums
@@ -90,6 +88,8 @@ class ClassifyLearner:
     ) -> Trained:
         cases = self._training_cases(prepared, work.min_patients)
         values = prepared.values[prepared.data.indices("train")]
+        if self.options.network == "additive" and work.min_patients > 1:
+            values = _without_lone_answers(values, cases)
         for part in self._encoder_parts:
             part.eval()  # small batches would upset the pretrained normalisation
         variances: list[Tensor] = []
@@ -125,11 +125,18 @@ class ClassifyLearner:
             tally.add(self.read(features), features.has_report)
         return tally.scores(min_patients)
 
+    @property
+    def knows_reports(self) -> bool:
+        """False if no site had reports to train on. The text parts are then never used."""
+        return bool(self.network.text_scaling.count)
+
     def read(self, features: Features) -> Reading:
+        if not self.knows_reports:
+            features = replace(features, has_report=torch.zeros_like(features.has_report))
         # The network is small, so only the encoders gain from half precision.
         with torch.autocast(self._device.type, enabled=False):
             reading: Reading = self.network(features)
-        return reading
+        return reading if self.knows_reports else replace(reading, imputed=None, variance=None)
 
     def _batches(self, cases: Sequence[Case], prepared: Prepared) -> Iterator[Features]:
         for start in range(0, len(cases), _SCORING_BATCH):
@@ -141,6 +148,17 @@ class ClassifyLearner:
         if 0 < _patients([case for case in cases if case.report]) < min_patients:
             return [replace(case, report="") for case in cases]
         return cases
+
+
+def _without_lone_answers(values: Tensor, cases: Sequence[Case]) -> Tensor:
+    """If one patient alone has a finding, a linear layer's update for it is their features."""
+    values = values.clone()
+    for column in values.T:
+        for answer in (0, 1):
+            rows = (column == answer).nonzero()[:, 0]
+            if _patients([cases[row] for row in rows.tolist()]) == 1:
+                column[rows] = UNKNOWN
+    return values
 
 
 def _patients(cases: Sequence[Case]) -> int:

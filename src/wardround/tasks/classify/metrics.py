@@ -81,9 +81,8 @@ class Tally:
                 (reading.text - reading.imputed).cpu().numpy(),
                 reading.variance.cpu().numpy(),
             )
-            every = math.ceil(len(self._patients) / _MAX_IMPUTATIONS)
             for row in has_report.nonzero()[:, 0].tolist():
-                if (self._seen + row) % every == 0:
+                if len(self._imputations) < _MAX_IMPUTATIONS:
                     self._imputations.append(
                         (self._seen + row, error[row].copy(), variance[row].copy())
                     )
@@ -127,6 +126,8 @@ class Tally:
                 )
             )
         }
+        if len(set().union(*rarer.values())) < min_patients:  # even the mean would single them out
+            rarer = {}
         shown, known = reportable(rarer, min_patients), values != UNKNOWN
         metrics: Metrics = {}
         for name, measure in measures.items():
@@ -165,12 +166,14 @@ class Tally:
             return {}
         _, error, variance = (np.stack(column) for column in zip(*self._imputations, strict=True))
         metrics: Metrics = {"imputation_ece": coverage_ece(error, variance)}
-        deciles = dict(enumerate(np.array_split(variance.ravel().argsort(kind="stable"), 10), 1))
-        owners = {
-            n: set(patients[np.unique(places // error.shape[1])]) for n, places in deciles.items()
-        }
-        shown = reportable(owners, min_patients)
-        for number, places in deciles.items():
-            squared = float(np.mean(error.ravel()[places] ** 2)) if number in shown else None
-            metrics[f"imputation_error/decile_{number}"] = squared
+        squared, cases = error**2, np.arange(len(error))
+        by_value = squared.ravel(), variance.ravel(), cases.repeat(error.shape[1])
+        by_case = squared.mean(1), variance.mean(1), cases
+        for name, (errors, variances, owners) in (("error", by_value), ("case_error", by_case)):
+            deciles = dict(enumerate(np.array_split(variances.argsort(kind="stable"), 10), 1))
+            owned = {n: set(patients[np.unique(owners[places])]) for n, places in deciles.items()}
+            shown = reportable(owned, min_patients)
+            for number, places in deciles.items():
+                figure = float(errors[places].mean()) if number in shown else None
+                metrics[f"imputation_{name}/decile_{number}"] = figure
         return metrics

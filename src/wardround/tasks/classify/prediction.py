@@ -10,7 +10,7 @@ from wardround.core.task import Json, Predictions
 from wardround.imaging.images import list_files, list_scans, read_image
 from wardround.imaging.patients import IMAGE_COLUMNS, find_cases_table, image_cell, rows_by_image
 from wardround.imaging.tables import read_table, write_table
-from wardround.tasks.classify.data import notes_on_table, report_of
+from wardround.tasks.classify.data import notes_on_reports, report_of
 from wardround.tasks.classify.features import IMAGES_AT_ONCE
 from wardround.tasks.classify.image_encoder import to_pixels
 from wardround.tasks.classify.learning import ClassifyLearner
@@ -29,7 +29,9 @@ class Input:
 def predict_files(
     learner: ClassifyLearner, source: Path, out: Path, progress: Progress, *, reports: bool
 ) -> Predictions:
-    inputs, problems = _inputs(source, progress, reports=reports and learner.options.reads_reports)
+    if reports and not learner.knows_reports:
+        progress.warn("This model was trained without reports, and reads none.")
+    inputs, problems = _inputs(source, progress, reports=reports and learner.knows_reports)
     make_folder(out)
     results: list[Json] = []
     with progress.bar("Classifying", len(inputs)) as advance:
@@ -43,21 +45,24 @@ def predict_files(
 
 
 def _inputs(source: Path, progress: Progress, *, reports: bool) -> tuple[list[Input], list[str]]:
-    if source.is_dir():
-        listed = find_cases_table(list_files(source))
-    else:
-        listed = source if source.suffix.lower() == ".csv" else None
-    if listed is None:
-        return [Input(name, path) for name, path in list_scans(source).items()], []
-    table, files = read_table(listed, IMAGE_COLUMNS), list_scans(listed.parent)
-    rows, problems = rows_by_image(table, list(files))
-    for note in notes_on_table(table, list(files), rows, with_reports=reports):
-        progress.warn(note)
-    inputs = [
-        Input(image_cell(row), files[n], report_of(row) if reports else "")
-        for n, row in rows.items()
-    ]
-    return inputs, problems
+    """A table's rows first, as it names them. Of a folder, then every other image."""
+    beside = list_files(source) if source.is_dir() else {}
+    listed = source if source.suffix.lower() == ".csv" else find_cases_table(beside)
+    files = list_scans(listed.parent if listed else source)
+    inputs: dict[str, Input] = {}
+    problems: list[str] = []
+    if listed:
+        table = read_table(listed, IMAGE_COLUMNS)
+        rows, problems = rows_by_image(table, list(files))
+        for note in notes_on_reports(table) if reports else ():
+            progress.warn(note)
+        for name, row in rows.items():
+            inputs[name] = Input(image_cell(row), files[name], report_of(row) if reports else "")
+    elif reports and (others := [n for n in beside if "/" not in n and n.lower().endswith(".csv")]):
+        progress.warn(f"{others[0]} is not read. If it holds reports, name it cases.csv.")
+    if source != listed:
+        inputs |= {name: Input(name, path) for name, path in files.items() if name not in inputs}
+    return list(inputs.values()), problems
 
 
 def _classify(learner: ClassifyLearner, batch: list[Input], problems: list[str]) -> list[Json]:

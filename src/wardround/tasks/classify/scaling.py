@@ -30,14 +30,15 @@ class Scaling(nn.Module):
         self.register_buffer("spread", torch.ones(width))
 
     def fit(self, sums: Tensor) -> None:
+        """The count stays 0 if all cases are alike, as when every report says "see PACS"."""
         count = int(sums[0, 0])
-        if count > 1:
-            mean = sums[1] / count
-            variance = (sums[2] / count - mean**2).clamp(min=0)
+        mean = sums[1] / max(count, 1)
+        variance = (sums[2] / max(count, 1) - mean**2).clamp(min=0)
+        if variance.sum() > 1e-6 * mean.square().sum():
             self.count.fill_(count)
             self.mean.copy_(mean)
             # A feature that hardly varies is not blown up to the size of the others.
-            self.spread.copy_((variance + 1e-3 * variance.mean() + 1e-12).sqrt())
+            self.spread.copy_((variance + 1e-3 * variance.mean()).sqrt())
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.spread

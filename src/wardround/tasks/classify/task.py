@@ -9,9 +9,9 @@ from wardround.core.markdown import as_text
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Predictions
+from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.names import agree_on_names, plain_name
 from wardround.tasks.classify import data, phantom
-from wardround.tasks.classify.features import find_image_encoder, find_text_encoder
 from wardround.tasks.classify.image_encoder import image_width
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.options import RECIPES, ClassifyOptions, ClassifySite, PredictOptions
@@ -41,8 +41,12 @@ class ClassifyTask:
         )
         if taken := [label for label in labels if plain_name(label) in ("image", *OWN_COLUMNS)]:
             raise InputError(f"Rename the label '{taken[0]}': predictions.csv has such a column.")
-        image = find_image_encoder(options)
-        text = find_text_encoder(options) if options.reads_reports else None
+        image = find_pretrained(options.image_encoder)
+        text = (
+            find_pretrained(options.text_encoder, reads_text=True)
+            if options.reads_reports
+            else None
+        )
         return {
             "labels": labels,
             "image_sha256": image.sha256,

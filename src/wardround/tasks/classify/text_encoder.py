@@ -14,8 +14,8 @@ from wardround.tasks.classify.options import ClassifyOptions
 
 _MAX_TOKENS = 512
 _BATCH = 32
-# A full stop between digits is a decimal point.
-_SENTENCE_END = re.compile(r"(?<!\d)\.|\.(?!\d)|[;!?。]|\n\s*\n")
+# A stop between digits is a decimal point, and a new line in lower case is a wrapped one.
+_SENTENCE_END = re.compile(r"(?<!\d)\.|\.(?!\d)|[;!?。]|\n\s*(?=[-*•A-Z\n])")
 
 
 def text_width(source: Pretrained, options: ClassifyOptions, labels: int) -> int:
