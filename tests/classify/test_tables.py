@@ -38,7 +38,7 @@ def test_a_clean_table(read):
     "table",
     [
         "\ufeffChest\r\nImage;Patient ID;Report;EDEMA;lung_lesion\r\n"
-        "b;7;NA;-1,0;\r\n\r\na;007;Big, wet.;1,0;0,0",
+        "b;7;NA;-1,0;\r\n\r\na;007;Big, wet.;1,0E+00;0,0",
         "image,PatientID,age,report,Lung Lesion,Edema\n"
         'a.png,007,1,"Big, wet.",FALSE,yes\nb.png,7,0, . ,nan,-1.0',
     ],
@@ -72,7 +72,7 @@ def test_a_site_without_reports_holds_no_text(read):
         (CLEAN.replace("b.png", "a.png"), None, "also on line 2"),
         ("image,age\na.png,50\n", None, "no label column"),
         ("image,Edema\na.png,1\nb.png,\n", None, "Say what blank means"),
-        ("image,Edema\n" + "a.png,1\n" * 10 + "b.png,l\n", None, "line 12: Edema is 'l'"),
+        ("image,Edema\na.png,1\nb.png,l\n", None, "line 3: Edema is 'l'"),
         ("image,Edema\n", None, "a row for each image"),
     ],
 )

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +31,7 @@ UNKNOWN = -1
 _NOT_LABELS = {*IMAGE_COLUMNS, "patient_id", "split", "report", ""}
 # What tools write for an empty cell.
 _BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
-_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0", "\N{MINUS SIGN}1": "-1"}
+_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _LIKE_REPORT = re.compile(r"reports|(radiology_)?report_?text|text|findings|impression|notes?")
 
 
@@ -145,7 +145,7 @@ def _label_columns(table: Table, options: ClassifyOptions) -> tuple[list[str], l
         codes = Counter(_code(row.cells[plain_name(heading)]) for row in table.rows)
         written = len(table.rows) - codes[""]
         # A slip in a column of labels is an error with its line, and does not drop the label.
-        if codes[None] <= written / 10 and (written or options.blank == "negative"):
+        if codes[None] <= written / 2 and (written or options.blank == "negative"):
             labels.append(heading)
     if not labels:
         raise InputError(
@@ -166,11 +166,16 @@ def _refuse_ticks_only(table: Table, labels: Sequence[str], options: ClassifyOpt
         )
 
 
+@lru_cache(maxsize=256)
 def _code(cell: str) -> str | None:
     """One of 1, 0, -1 and blank, however a spreadsheet wrote it. None for anything else."""
-    word = re.sub(r"[.,]0+$", "", cell.casefold())
-    word = "" if word in _BLANKS else _WORDS.get(word, word)
-    return word if word in ("1", "0", "-1", "") else None
+    word = cell.casefold().replace("\N{MINUS SIGN}", "-").replace(",", ".")
+    if word in _BLANKS:
+        return ""
+    try:
+        return {1.0: "1", 0.0: "0", -1.0: "-1"}.get(float(_WORDS.get(word, word)))
+    except ValueError:
+        return None
 
 
 def _values(
@@ -183,7 +188,8 @@ def _values(
         cell = row.cells[plain_name(label)]
         if (code := _code(cell)) is None:
             problems.append(
-                f"{path}, line {row.line}: {label} is '{cell}'. Write 1, 0, -1 or nothing."
+                f"{path}, line {row.line}: {label} is '{cell}'. Write 1, 0, -1 or nothing, "
+                "or leave the column out of classify.labels."
             )
         values.append(meaning[code or ""])
     return values
