@@ -126,7 +126,8 @@ class Tally:
                 )
             )
         }
-        if len(set().union(*rarer.values())) < min_patients:  # even the mean would single them out
+        # With one such patient in all, even the mean would be that patient's rank.
+        if len(set().union(*rarer.values())) < min(2, min_patients):
             rarer = {}
         shown, known = reportable(rarer, min_patients), values != UNKNOWN
         metrics: Metrics = {}
