@@ -136,7 +136,7 @@ def place_scans(
     scans: Sequence[Scan],
     site: Site,
     rows: Mapping[str, Row] | None,
-    layout_splits: Mapping[str, Split],
+    listed_splits: Mapping[str, Split],
 ) -> tuple[list[Placement], list[str]]:
     """Each scan's patient and split, and notes for the site's operator."""
     names = [scan.name for scan in scans]
@@ -148,7 +148,10 @@ def place_scans(
     patients = [_stated_patient(name, rows.get(name), site) for name in names]
     given: list[Split | None] = [None] * len(scans)
     if site.role == "train":
-        given = [_stated_split(rows.get(name), site) or layout_splits.get(name) for name in names]
+        given = [
+            _stated_split(rows.get(name), site) or listed_splits.get(name) or split_in_path(name)
+            for name in names
+        ]
     notes: list[str] = []
     if unknown := [index for index, patient in enumerate(patients) if not patient]:
         guessed, notes = _guess_patients([scans[i] for i in unknown], [given[i] for i in unknown])

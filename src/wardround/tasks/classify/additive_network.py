@@ -109,7 +109,7 @@ class AdditiveNetwork(Network):
     def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
         """Every case is learnt without its report, so one model serves both kinds of hospital."""
         loss = masked_bce(reading.image_only_logits, values)
-        if reading.logits is reading.image_only_logits:
+        if reading.logits is reading.image_only_logits:  # no report was read
             return loss
         return loss + masked_bce(reading.logits, values.where(has_report[:, None], UNKNOWN))
 

@@ -22,7 +22,6 @@ from wardround.imaging.patients import (
     place_scans,
     read_cases_table,
     rows_by_image,
-    split_in_path,
 )
 from wardround.imaging.tables import Row, Table
 from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
@@ -97,8 +96,7 @@ def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) 
     scans, unreadable = check_scans({name: files[name] for name in rows}, progress)
     raise_problems(problems + unreadable)
 
-    folder_splits = {name: split for name in rows if (split := split_in_path(name))}
-    placements, patient_notes = place_scans(scans, site, rows, folder_splits)
+    placements, patient_notes = place_scans(scans, site, rows, listed_splits={})
     with_reports = site.reports and options.reads_reports
     cases = [
         Case(

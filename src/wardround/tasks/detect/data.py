@@ -17,7 +17,6 @@ from wardround.imaging.patients import (
     place_scans,
     read_cases_table,
     rows_by_image,
-    split_in_path,
 )
 from wardround.tasks.detect.annotations import MAX_BOXES_IN_IMAGE, Annotations, Box
 from wardround.tasks.detect.coco_labels import find_coco, read_coco
@@ -70,12 +69,11 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
     )
     classes = _wanted_classes(options.classes, found, site.data)
 
-    folder_splits = {name: split for name in images if (split := split_in_path(name))}
     labelled = [scan for scan in scans if scan.name in found.boxes]
     table = read_cases_table(files)
     rows, problems = rows_by_image(table, list(images)) if table else (None, [])
     raise_problems(problems)
-    placements, notes = place_scans(labelled, site, rows, folder_splits | found.splits)
+    placements, notes = place_scans(labelled, site, rows, found.splits)
     cases = [
         # Sorted, and each box once: neither the order of rows nor a doubled row means anything.
         Case(
