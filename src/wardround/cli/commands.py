@@ -1,44 +1,16 @@
 """The `wardround` command."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 import wardround
+from wardround.cli.arguments import Device, Model, Precision, Results, Settings, messages_for_errors
 from wardround.cli.display import TerminalProgress, console, show_metrics
-from wardround.core.errors import InputError, WardroundError, raise_problems
+from wardround.core.errors import raise_problems
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-Model = Annotated[Path, typer.Argument(help="The model folder of a run: RUN/model.")]
-Results = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
-Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to compute.")]
-Precision = Annotated[
-    Literal["auto", "fp32", "bf16"], typer.Option(help="auto is bf16 where that is fast.")
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="Change one key of the study, as in federation.rounds=5. Repeatable.",
-    ),
-]
-
-
-@contextmanager
-def _messages_for_errors() -> Iterator[None]:
-    try:
-        yield
-    except (WardroundError, OSError) as error:
-        console(stderr=True).print(f"Error: {error}", style="red")
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
-    except KeyboardInterrupt as error:
-        console(stderr=True).print("Interrupted. The same command continues an unfinished run.")
-        raise typer.Exit(1) from error
 
 
 def _show_version(asked: bool) -> None:
@@ -59,7 +31,7 @@ def main(
 
 
 @app.command()
-@_messages_for_errors()
+@messages_for_errors()
 def demo(
     task: Annotated[str | None, typer.Argument(help="One task; by default, all.")] = None,
     out: Results = Path("wardround-demo"),
@@ -74,7 +46,7 @@ def demo(
 
 
 @app.command()
-@_messages_for_errors()
+@messages_for_errors()
 def init(
     task: Annotated[str, typer.Argument(help="The study's task, such as detect.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write.")] = Path("study.toml"),
@@ -87,7 +59,7 @@ def init(
 
 
 @app.command()
-@_messages_for_errors()
+@messages_for_errors()
 def train(
     study: Annotated[Path, typer.Argument(help="The study file.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
@@ -105,7 +77,7 @@ def train(
 
 
 @app.command()
-@_messages_for_errors()
+@messages_for_errors()
 def predict(
     model: Model,
     input: Annotated[Path, typer.Argument(help="A file, or a folder of them.")],
@@ -135,7 +107,7 @@ def predict(
 
 
 @app.command()
-@_messages_for_errors()
+@messages_for_errors()
 def evaluate(
     model: Model,
     data: Annotated[Path, typer.Argument(help="A labelled folder, laid out as a site's.")],
@@ -150,6 +122,12 @@ def evaluate(
     labels: Annotated[
         Literal["yolo", "coco"] | None, typer.Option(help="Which boxes to read, if DATA has both.")
     ] = None,
+    centre: Annotated[
+        str | None, typer.Option(help="Take only this centre's cases from a SynthRAD folder.")
+    ] = None,
+    deformable: Annotated[
+        bool, typer.Option("--deformable", help="Register each CT deformably before scoring.")
+    ] = False,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -161,6 +139,8 @@ def evaluate(
         split=split,
         patient_pattern=patient_pattern,
         labels=labels,
+        centre=centre,
+        deformable=deformable or None,
         device=device,
         precision=precision,
         progress=TerminalProgress(),
