@@ -1,7 +1,8 @@
 """The errors that reach a user as a message instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 SHOWN_PROBLEMS = 20
 
@@ -13,16 +14,38 @@ class WardroundError(Exception):
 class InputError(WardroundError):
     """The user's input is wrong. The command line prints it and exits with 2."""
 
+    def __init__(self, *problems: str, usable: object = None) -> None:
+        super().__init__(*problems)
+        #: Every fault. The message shows only the first ones.
+        self.problems = problems
+        #: What could be read in spite of them, for `check` to show.
+        self.usable = usable
 
-def raise_problems(problems: Sequence[str]) -> None:
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        lines = [f"{len(self.problems)} problems:", *self.problems[:SHOWN_PROBLEMS]]
+        if len(self.problems) > SHOWN_PROBLEMS:
+            lines.append(f"and {len(self.problems) - SHOWN_PROBLEMS} more")
+        return "\n  ".join(lines)
+
+
+class Problems(list[str]):
+    """Faults, gathered while reading goes on."""
+
+    @contextmanager
+    def gathered(self) -> Iterator[None]:
+        """Leave the block at an InputError, and keep its faults."""
+        try:
+            yield
+        except InputError as error:
+            self.extend(error.problems)
+
+
+def raise_problems(problems: Sequence[str], usable: object = None) -> None:
     """Report many faults at once, so that users do not mend them one run at a time."""
-    if len(problems) == 1:
-        raise InputError(problems[0])
     if problems:
-        lines = [f"{len(problems)} problems:", *problems[:SHOWN_PROBLEMS]]
-        if len(problems) > SHOWN_PROBLEMS:
-            lines.append(f"and {len(problems) - SHOWN_PROBLEMS} more")
-        raise InputError("\n  ".join(lines))
+        raise InputError(*problems, usable=usable)
 
 
 def some_of(names: Sequence[str]) -> str:

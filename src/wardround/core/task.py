@@ -1,12 +1,13 @@
 """What a task gives the federation core. Ours and plug-ins are found by the same entry point."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
+from PIL import Image
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -55,6 +56,48 @@ class Predictions:
     inputs: int
     results: list[Json]
     problems: list[str]
+
+
+class Box(NamedTuple):
+    """Corners as fractions of the displayed image."""
+
+    label: str
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One case on a contact sheet. The picture may have any size, and keeps its aspect."""
+
+    picture: Image.Image
+    caption: str
+    boxes: Sequence[Box] = ()
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What `check` shows of a site, beside its patients and cases. It stays at the site."""
+
+    #: For each class that the site labels, how many cases of each split have it.
+    labels: Mapping[str, Mapping[Split, int]] = field(default_factory=dict)
+    #: The classes that the study asks for, and the site does not label.
+    lacking: Sequence[str] = ()
+    #: Under a heading such as "Size in pixels", how many cases have each value.
+    facts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    #: A hash of the content, the name and the split of each case, to find one at two sites.
+    contents: Iterable[tuple[str, str, Split]] = ()
+    #: Give a generator: only `check` draws them.
+    tiles: Iterable[Tile] = ()
+
+
+@runtime_checkable
+class Surveyed(Protocol):
+    """`SiteData` may have this too."""
+
+    def survey(self) -> Survey: ...
 
 
 class SiteData(Protocol):
@@ -128,7 +171,10 @@ class Task(Protocol):
         """The commented study file that `init` writes."""
 
     def read_site(self, options: Any, site: Any, progress: Progress) -> SiteData:
-        """Read and check everything. All cases of an external site are test cases."""
+        """Read and check everything. All cases of an external site are test cases.
+
+        Gather the faults in a `Problems`, and raise them together.
+        """
 
     def plan(self, options: Any, summaries: Mapping[str, Json]) -> Json:
         """Fix what all sites must agree on, from the training sites' summaries."""

@@ -2,24 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from wardround.core.errors import InputError
-from wardround.core.task import Split
+from wardround.core.task import Box, Split
 from wardround.imaging.names import plain_name
 
 MAX_CLASSES = 1000
 MAX_BOXES_IN_IMAGE = 1000
-
-
-class Box(NamedTuple):
-    """Corners as fractions of the displayed image."""
-
-    label: str
-    x0: float
-    y0: float
-    x1: float
-    y1: float
 
 
 @dataclass

@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import read_json, read_text
 from wardround.core.splits import SPLIT_WORDS
-from wardround.core.task import Split
+from wardround.core.task import Box, Split
 from wardround.imaging.images import NameIndex
 from wardround.imaging.patients import Scan, split_in_path
-from wardround.tasks.detect.annotations import Annotations, Box, check_class_names, clipped_box
+from wardround.tasks.detect.annotations import Annotations, check_class_names, clipped_box
 
 
 class _Entry(BaseModel):

@@ -8,7 +8,7 @@ from pathlib import Path
 from wardround.core.errors import InputError, raise_problems, some_of, suggest
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
-from wardround.core.task import Json, Split
+from wardround.core.task import Box, Json, Split
 from wardround.imaging.images import is_scan, list_files
 from wardround.imaging.names import plain_name
 from wardround.imaging.patients import (
@@ -18,7 +18,7 @@ from wardround.imaging.patients import (
     read_cases_table,
     rows_by_image,
 )
-from wardround.tasks.detect.annotations import MAX_BOXES_IN_IMAGE, Annotations, Box
+from wardround.tasks.detect.annotations import MAX_BOXES_IN_IMAGE, Annotations
 from wardround.tasks.detect.coco_labels import find_coco, read_coco
 from wardround.tasks.detect.options import DetectOptions, DetectSite
 from wardround.tasks.detect.yolo_labels import label_files, read_yolo

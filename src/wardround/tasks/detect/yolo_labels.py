@@ -9,8 +9,9 @@ import yaml
 
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import read_text
+from wardround.core.task import Box
 from wardround.imaging.images import plain_path
-from wardround.tasks.detect.annotations import Annotations, Box, check_class_names, clipped_box
+from wardround.tasks.detect.annotations import Annotations, check_class_names, clipped_box
 from wardround.tasks.detect.yolo_splits import listed_splits
 
 # Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
