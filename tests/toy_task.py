@@ -29,7 +29,7 @@ class ToyData:
     def patients(self, split):
         return [f"{split}-{number}" for number in range(len(self.rows.get(split, [])))]
 
-    def summary(self):
+    def summary(self, min_patients):
         return {}
 
 

@@ -25,17 +25,20 @@ Metrics = dict[str, float | None]
 Split = Literal["train", "val", "test"]
 Sharing = Literal["frozen", "shared", "local"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+SCORES_BY_CASE = "scores-by-case.csv"
 
 
 @dataclass(frozen=True)
 class Scores:
-    """How a model did on one split. All of it leaves the site."""
+    """How a model did on one split. All but `by_case` leaves the site."""
 
     metrics: Metrics
     #: Higher is better. The round with the best mean over sites becomes the model.
     merit: float | None = None
     #: What `Task.calibrate` needs, summed over patients.
     evidence: Json = field(default_factory=dict)
+    #: A row for each case, for the site's own operator.
+    by_case: Sequence[Json] = ()
 
 
 @dataclass(frozen=True)
@@ -114,8 +117,8 @@ class SiteData(Protocol):
     def patients(self, split: Split) -> Sequence[str]:
         """For each case of the split, its patient."""
 
-    def summary(self) -> Json:
-        """What `Task.plan` needs: names, sums and counts, and nothing of a single patient."""
+    def summary(self, min_patients: int) -> Json:
+        """What `Task.plan` needs: names, sums and counts, and no figure of too few patients."""
 
 
 class Learner(Protocol):

@@ -16,13 +16,14 @@ from wardround.core.parts import Tensors, all_finite, assign, group, snapshot, t
 from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
 from wardround.core.study import Study
-from wardround.core.task import Json, Scores, SiteData, Split
+from wardround.core.task import SCORES_BY_CASE, Json, Scores, SiteData, Split
 from wardround.core.work import LocalWork
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Description, Message, ScoreReport, TrainingReport
 from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState
 from wardround.federation.updates import UpdateFormat
+from wardround.imaging.tables import write_table
 
 
 class SiteHandler:
@@ -78,9 +79,8 @@ class SiteHandler:
         match body["ask"]:
             case "describe":
                 cases = len(self._data.patients("train"))
-                return Message(
-                    Description(cases=cases, summary=self._data.summary()).model_dump()
-                ).encode()
+                summary = self._data.summary(self._study.privacy.min_patients)
+                return Message(Description(cases=cases, summary=summary).model_dump()).encode()
             case "prepare":
                 built = self._learners.for_plan(body["plan"])
                 self._learner, self._untrained_local = built.learner, built.untrained_local
@@ -153,6 +153,10 @@ class SiteHandler:
             minimum = self._study.privacy.min_patients
             with torch.no_grad(), seeded(self._study.seed, self.name, split):
                 scores = self._learner.score(self._prepared, split, calibration, minimum)
+        if split == "test" and scores.by_case:
+            write_table(
+                self.log_file.with_name(SCORES_BY_CASE), [*scores.by_case[0]], scores.by_case
+            )
         report = ScoreReport(metrics=scores.metrics, merit=scores.merit, evidence=scores.evidence)
         return Message(report.model_dump()).encode()
 

@@ -13,7 +13,8 @@ from wardround.core.progress import Progress
 from wardround.core.runtime import DeviceChoice, PrecisionChoice, Runtime, choose_runtime
 from wardround.core.study import Compute
 from wardround.core.study_file import parse_section
-from wardround.core.task import SPLITS, Json, Predictions, Split, metrics_by_site
+from wardround.core.task import SCORES_BY_CASE, SPLITS, Json, Predictions, Split, metrics_by_site
+from wardround.imaging.tables import write_table
 from wardround.workflows.model_folder import load_model
 from wardround.workflows.run_folder import is_run, refuse_inside
 
@@ -82,6 +83,8 @@ def evaluate(
         scores = loaded.learner.score(prepared, split or "test", loaded.calibration, min_patients=1)
     metrics = metrics_by_site(loaded.task, {folder.name: scores.metrics}, [folder.name])
     write_json(make_folder(out) / "metrics.json", metrics)
+    if scores.by_case:
+        write_table(out / SCORES_BY_CASE, [*scores.by_case[0]], scores.by_case)
     return metrics
 
 

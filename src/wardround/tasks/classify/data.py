@@ -68,7 +68,7 @@ class ClassifyData:
     def patients(self, split: Split) -> list[str]:
         return [case.patient for case in self.cases if case.split == split]
 
-    def summary(self) -> Json:
+    def summary(self, min_patients: int) -> Json:
         return {"labels": self.labels}
 
     def values_of(self, labels: Sequence[str]) -> NDArray[np.int8]:

@@ -51,7 +51,7 @@ class DetectData:
     def patients(self, split: Split) -> list[str]:
         return [case.patient for case in self.of(split)]
 
-    def summary(self) -> Json:
+    def summary(self, min_patients: int) -> Json:
         return {"classes": self.classes}
 
 
