@@ -78,7 +78,8 @@ class ToyTask:
 
     @property
     def recipes(self):
-        return {"default": {"federation": {"local_steps": 1, "compression": "fp32"}}}
+        exact = {"local_steps": 1, "compression": "fp32"}
+        return {"default": {"federation": exact, "compute": {"precision": "fp32"}}}
 
     def read_site(self, options, site, progress):
         return ToyData(json.loads((site.data / "rows.json").read_text()))
