@@ -108,6 +108,9 @@ class Site(Section):
     role: Literal["train", "external"] = "train"
     patient_pattern: Annotated[str, AfterValidator(_regular_expression)] | None = None
 
+    def shares_cases_with(self, other: Self) -> bool:
+        return self.data == other.data
+
 
 @dataclass(frozen=True)
 class Study:

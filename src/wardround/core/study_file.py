@@ -165,6 +165,6 @@ def _check_sites(study: Study) -> None:
         problems += [
             f"the external site '{name}' has the same data folder as '{other}', which trains."
             for other in study.training_sites
-            if site.role == "external" and site.data == study.sites[other].data
+            if site.role == "external" and site.shares_cases_with(study.sites[other])
         ]
     raise_problems(problems)

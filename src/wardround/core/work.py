@@ -58,10 +58,13 @@ class LocalWork:
         loss_of: Callable[[BatchT], Tensor],
         batch: BatchT,
         max_norm: float | None = None,
+        *,
+        reported: bool = True,
     ) -> None:
         """Lower `loss_of(batch)` by one step, in the runtime's precision and with FedProx.
 
         A parameter group that has a "peak" gets a learning rate that follows the study's course.
+        The round's reported loss leaves out steps that are not `reported`, such as an adversary's.
         """
         for optimiser in optimisers:
             optimiser.zero_grad()
@@ -83,4 +86,5 @@ class LocalWork:
                 if "peak" in group:
                     group["lr"] = group["peak"] * course
             optimiser.step()
-        self.losses.append(loss.detach())
+        if reported:
+            self.losses.append(loss.detach())

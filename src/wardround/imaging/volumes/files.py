@@ -1,0 +1,87 @@
+"""The one reader of volumes: an MHA, NIfTI or NRRD file, or a folder with a DICOM series."""
+
+import gzip
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+from pydicom import Dataset
+
+from wardround.core.errors import InputError
+from wardround.core.files import replacing
+from wardround.imaging.volumes.geometry import check_grid
+from wardround.imaging.volumes.series import read_series
+
+_VOLUME_NAME = re.compile(r"(.+)\.(mha|mhd|nii|nii\.gz|nrrd|nhdr)", re.IGNORECASE)
+# By name, since SimpleITK would not find the reader of a suffix such as `.MHA` by itself.
+_READERS = {"m": "MetaImageIO", "ni": "NiftiImageIO", "n": "NrrdImageIO"}
+
+
+@dataclass(frozen=True)
+class Volume:
+    path: Path
+    #: In float32, on the grid as it is stored.
+    image: sitk.Image
+    #: The header of each slice, in the image's order, if it came from DICOM.
+    headers: list[Dataset]
+
+    def tag(self, keyword: str) -> str:
+        return str(self.headers[0].get(keyword) or "").strip() if self.headers else ""
+
+
+def volume_stem(name: str) -> str | None:
+    """`cbct` for `cbct.nii.gz`, and None for what is not a volume's file."""
+    match = _VOLUME_NAME.fullmatch(name)
+    return match[1] if match else None
+
+
+def read_volume(path: Path) -> Volume:
+    if path.is_dir():
+        return Volume(path, *read_series(path))
+    if not (match := _VOLUME_NAME.fullmatch(path.name)):
+        raise InputError(
+            f"{path} is not an MHA, NIfTI or NRRD file. For a DICOM series, give its folder."
+        )
+    suffix = match[2].lower()
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    reader.SetImageIO(next(io for start, io in _READERS.items() if suffix.startswith(start)))
+    try:
+        reader.ReadImageInformation()
+        if reader.GetNumberOfComponents() > 1:
+            raise InputError(f"{path} has several values in each voxel. Expected one, in HU.")
+        check_grid(path, reader.GetSize(), reader.GetSpacing())
+        if suffix.startswith("nii"):
+            _require_whole_nifti(path, reader)
+        reader.SetOutputPixelType(sitk.sitkFloat32)
+        image = reader.Execute()
+    except (RuntimeError, OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is cut short, damaged, or not a .{suffix} file.") from error
+    axes = np.reshape(image.GetDirection(), (3, 3))
+    if not np.allclose(axes.T @ axes, np.eye(3), atol=5e-3):
+        raise InputError(f"{path} has axes that are not at right angles. Resample it first.")
+    if not np.isfinite(sitk.GetArrayViewFromImage(image)).all():
+        raise InputError(f"{path} holds NaN or infinity. Expected HU, with -1000 for no data.")
+    return Volume(path, image, [])
+
+
+def _require_whole_nifti(path: Path, reader: sitk.ImageFileReader) -> None:
+    """ITK fills the missing end of a NIfTI file with zeros, which would be read as water."""
+    voxel_bytes = np.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        file.seek(int(float(reader.GetMetaData("vox_offset"))) + int(voxel_bytes) - 1)
+        if not file.read(2):
+            raise EOFError
+
+
+def write_mha(path: Path, image: sitk.Image) -> None:
+    with replacing(path) as partial:
+        named = partial.with_suffix(".mha")  # the writer takes the format from the suffix
+        try:
+            sitk.WriteImage(image, str(named))
+        except RuntimeError as error:
+            raise OSError(f"{path} cannot be written. Is the disk full?") from error
+        named.replace(partial)

@@ -1,0 +1,85 @@
+"""Grids in the patient's frame. Arrays are indexed z, y, x; SimpleITK counts x, y, z."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+
+from wardround.core.errors import InputError
+
+Voxels = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+
+MAX_VOXELS = 300_000_000
+_MAX_EXTENT_MM = 3000
+_SPACING_RANGE_MM = (0.05, 25)
+
+
+def check_grid(path: Path, size: Sequence[int], spacing: Sequence[float]) -> None:
+    """From the header alone, before any voxel is decoded."""
+    shape = " x ".join(map(str, size))
+    if len(size) != 3 or min(size) < 2:
+        raise InputError(f"{path} has the size {shape}. Expected one volume in three dimensions.")
+    if np.prod(size, dtype=float) > MAX_VOXELS:
+        raise InputError(f"{path} has {shape} voxels, more than the limit of {MAX_VOXELS:,}.")
+    low, high = _SPACING_RANGE_MM
+    if not all(
+        low <= step <= high and step * count <= _MAX_EXTENT_MM
+        for step, count in zip(spacing, size, strict=True)
+    ):
+        found = " x ".join(f"{step:g}" for step in spacing)
+        raise InputError(
+            f"{path} has {shape} voxels of {found} mm, which is no scan of a body. Expected voxels "
+            f"of {low} to {high} mm, over at most {_MAX_EXTENT_MM} mm. Correct its spacing."
+        )
+
+
+def upright(image: sitk.Image) -> sitk.Image:
+    """The same voxels, reordered so that x runs to the left, y to the back and z to the head."""
+    return sitk.DICOMOrient(image, "LPS")
+
+
+def like(voxels: NDArray[Any], grid: sitk.Image) -> sitk.Image:
+    image = sitk.GetImageFromArray(voxels)
+    image.CopyInformation(grid)
+    return image
+
+
+def voxels_of(image: sitk.Image) -> Voxels:
+    voxels: Voxels = sitk.GetArrayFromImage(image)
+    return voxels
+
+
+def spacing_zyx(image: sitk.Image) -> tuple[float, ...]:
+    # Rounded, since NIfTI keeps fewer digits than the other formats and must give the same result.
+    return tuple(round(step, 4) for step in image.GetSpacing()[::-1])
+
+
+def as_stored(upright_voxels: NDArray[Any], stored: sitk.Image) -> sitk.Image:
+    """The inverse of `upright`: these voxels on the grid of the stored image."""
+    code = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(stored.GetDirection())
+    image = sitk.DICOMOrient(sitk.GetImageFromArray(upright_voxels), code)
+    image.CopyInformation(stored)
+    return image
+
+
+def same_grid(first: sitk.Image, second: sitk.Image) -> bool:
+    """Whether no voxel is more than a twentieth of a voxel from its twin."""
+    if first.GetSize() != second.GetSize():
+        return False
+    corners = [(0, 0, 0), *np.diag(first.GetSize()).tolist()]
+    here, there = (
+        np.array([image.TransformIndexToPhysicalPoint(corner) for corner in corners])
+        for image in (first, second)
+    )
+    return bool(np.abs(here - there).max() <= min(first.GetSpacing()) / 20)
+
+
+def bounds(mask: Mask) -> tuple[slice, ...]:
+    """The smallest box that holds a mask, which must not be empty."""
+    axes = set(range(mask.ndim))
+    filled = (np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in range(mask.ndim))
+    return tuple(slice(int(at[0]), int(at[-1]) + 1) for at in filled)

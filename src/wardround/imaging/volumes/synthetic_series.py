@@ -1,0 +1,123 @@
+"""Write a synthetic CT as classic CT slices, in the frame of the cone-beam series it came from."""
+
+import datetime
+import shutil
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.valuerep import format_number_as_ds
+
+from wardround.core.files import make_folder, replacing
+
+_INTERCEPT = -1024
+# The standard wants these even if they are empty.
+_KEPT = (
+    "PatientName",
+    "PatientID",
+    "PatientBirthDate",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+    "PositionReferenceIndicator",
+    "PatientPosition",
+)
+_KEPT_IF_THERE = (
+    "SpecificCharacterSet",
+    "IssuerOfPatientID",
+    "StudyDescription",
+    "BodyPartExamined",
+    "PatientIdentityRemoved",
+    "DeidentificationMethod",
+)
+
+
+def write_series(folder: Path, hu: sitk.Image, sources: Sequence[Dataset], comment: str) -> None:
+    """`hu` has a slice for each header in `sources`. The folder is replaced once it is whole."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    make_folder(partial)
+    # pydicom's warnings quote values, which may be a patient's.
+    with warnings.catch_warnings(action="ignore"):
+        image = _shared_header(sources[0], hu, comment)
+        planes = sitk.GetArrayViewFromImage(hu)
+        for number, (plane, source) in enumerate(zip(planes, sources, strict=True), 1):
+            _set_slice(image, number, source)
+            image.PixelData = (plane - _INTERCEPT).astype("<u2").tobytes()
+            with replacing(partial / f"sct-{number:04}.dcm") as file:
+                image.save_as(file, enforce_file_format=True)
+    for earlier in folder.glob("sct-*.dcm"):
+        earlier.unlink()
+    make_folder(folder)
+    for file in partial.iterdir():
+        file.replace(folder / file.name)
+    partial.rmdir()
+
+
+def _shared_header(source: Dataset, hu: sitk.Image, comment: str) -> Dataset:
+    image = Dataset()
+    for keyword in (*_KEPT_IF_THERE, *_KEPT):
+        if keyword in source:
+            image.add(source[keyword])
+        elif keyword in _KEPT:
+            setattr(image, keyword, "")
+    sex = str(source.get("PatientSex") or "")[:1].upper()
+    image.PatientSex = sex if sex in ("M", "F", "O") else ""
+    image.StudyInstanceUID = source.get("StudyInstanceUID") or uid.generate_uid(None)
+    image.FrameOfReferenceUID = source.get("FrameOfReferenceUID") or uid.generate_uid(None)
+
+    now = datetime.datetime.now()
+    image.SOPClassUID = uid.CTImageStorage
+    image.Modality = "CT"
+    image.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
+    image.SyntheticData = "YES"
+    image.SeriesInstanceUID = uid.generate_uid(None)
+    image.SeriesNumber = 9001
+    image.SeriesDescription = "Synthetic CT, research only"
+    image.DerivationDescription = "Made from a cone-beam CT by a neural network"
+    image.ImageComments = comment
+    image.SeriesDate = image.ContentDate = image.InstanceCreationDate = now.strftime("%Y%m%d")
+    image.SeriesTime = image.ContentTime = image.InstanceCreationTime = now.strftime("%H%M%S")
+    # Planning systems pick a density curve by these, and must not pick the cone-beam scanner's.
+    image.Manufacturer = "wardround"
+    image.ManufacturerModelName = "wardround synthetic CT"
+    image.SoftwareVersions = version("wardround")
+    image.KVP = image.AcquisitionNumber = None
+
+    image.SliceThickness = _decimals([hu.GetSpacing()[2]])
+    image.PixelSpacing = _decimals(source.PixelSpacing)
+    image.ImageOrientationPatient = _decimals(source.ImageOrientationPatient)
+    image.Columns, image.Rows = hu.GetSize()[:2]
+    image.SamplesPerPixel = 1
+    image.PhotometricInterpretation = "MONOCHROME2"
+    image.BitsAllocated = image.BitsStored = 16
+    image.HighBit = 15
+    image.PixelRepresentation = 0
+    image.RescaleSlope, image.RescaleIntercept, image.RescaleType = "1", str(_INTERCEPT), "HU"
+    image.WindowCenter, image.WindowWidth = "40", "400"
+    return image
+
+
+def _set_slice(image: Dataset, number: int, source: Dataset) -> None:
+    image.SOPInstanceUID = uid.generate_uid(None)
+    image.InstanceNumber = number
+    image.ImagePositionPatient = _decimals(source.ImagePositionPatient)
+    image.file_meta = FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    image.pop("SourceImageSequence", None)
+    if source.get("SOPInstanceUID"):
+        reference = Dataset()
+        reference.ReferencedSOPClassUID = uid.CTImageStorage
+        reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
+        image.SourceImageSequence = [reference]
+
+
+def _decimals(numbers: Sequence[float]) -> list[str]:
+    """At most 16 characters each, which scanners do not always keep to."""
+    return [format_number_as_ds(float(number)) for number in np.asarray(numbers, float)]

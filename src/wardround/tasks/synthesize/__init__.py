@@ -1,0 +1,1 @@
+"""Turn a cone-beam CT into a synthetic CT (FedSynthCT)."""

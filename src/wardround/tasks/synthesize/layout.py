@@ -1,0 +1,120 @@
+"""Find cases in a folder: each has a `cbct`, and may have a `ct` and a `mask`."""
+
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wardround.core.errors import InputError, Problems, some_of
+from wardround.imaging.images import list_files
+from wardround.imaging.volumes.files import volume_stem
+from wardround.imaging.volumes.series import is_ct_slice
+
+#: What `predict` writes, which is never taken for an input.
+SYNTHETIC, UNCERTAINTY = "sct", "uncertainty"
+EXPECTED = "Expected CASE/cbct.mha (or .nii.gz, .nrrd), or a DICOM series in CASE/cbct/."
+
+_ROLES = ("cbct", "ct", "mask")
+# The task, the region, the centre and a number: 2HNA001 in 2025, 2BA001 in 2023.
+_SYNTHRAD_NAME = re.compile(r"\d[A-Z]{1,2}([A-Z])\d{3}", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class CaseFiles:
+    name: str
+    #: Its path within the folder that was searched.
+    place: str
+    cbct: Path
+    ct: Path | None = None
+    mask: Path | None = None
+
+
+@dataclass(frozen=True)
+class Found:
+    cases: list[CaseFiles]
+    #: Volumes and series outside any case folder, which only `predict` has a use for.
+    loose: list[CaseFiles]
+    problems: Problems
+
+
+def centre_of(name: str) -> str | None:
+    match = _SYNTHRAD_NAME.fullmatch(Path(name).name)
+    return match[1].upper() if match else None
+
+
+def find_cases(source: Path) -> Found:
+    source = Path(os.path.abspath(source))  # noqa: PTH100, as a link keeps the name it was given
+    if _role(source) == "cbct" and (source.is_file() or not _holds_volumes(source)):
+        return Found([replace(_case_in(source.parent, "."), cbct=source)], [], Problems())
+    if source.is_file():
+        return Found([], [CaseFiles(volume_stem(source.name) or "", ".", source)], Problems())
+    cases, loose, problems = [], [], Problems()
+    files: dict[Path, list[Path]] = {}
+    for path in list_files(source).values():
+        files.setdefault(path.parent, []).append(path)
+    folders = {above for folder in files for above in (folder, *folder.parents)}
+    taken: set[Path] = set()
+    for folder in sorted(folder for folder in folders if folder.is_relative_to(source)):
+        place = folder.relative_to(source).as_posix()
+        if taken.intersection(folder.parents) or (folder.name == SYNTHETIC and folder != source):
+            taken.add(folder)
+        elif any(_is_part(path) for path in folder.iterdir()):
+            taken.add(folder)
+            with problems.gathered():
+                cases.append(_case_in(folder, place))
+        else:
+            loose += _loose_in(folder, files.get(folder, []), source)
+    names = Counter(case.name.casefold() for case in cases + loose)
+    cases, loose = (
+        [c if names[c.name.casefold()] == 1 else replace(c, name=_long_name(c)) for c in group]
+        for group in (cases, loose)
+    )
+    return Found(cases, loose, problems)
+
+
+def _long_name(case: CaseFiles) -> str:
+    return case.name if case.place == "." else case.place
+
+
+def _role(path: Path) -> str | None:
+    name = (path.name if path.is_dir() else volume_stem(path.name) or "").casefold()
+    return name if name in _ROLES else None
+
+
+def _is_part(path: Path) -> bool:
+    """A folder named `cbct` that is full of volume files is a collection, not one series."""
+    return bool(_role(path)) and not (path.is_dir() and _holds_volumes(path))
+
+
+def _holds_volumes(folder: Path) -> bool:
+    """Or case folders of DICOM."""
+    return any(
+        volume_stem(name) or "cbct" in name.casefold().split("/")[:-1]
+        for name in list_files(folder)
+    )
+
+
+def _case_in(folder: Path, place: str) -> CaseFiles:
+    parts: dict[str | None, list[Path]] = {role: [] for role in _ROLES}
+    for path in filter(_is_part, sorted(folder.iterdir())):
+        parts[_role(path)].append(path)
+    for role, paths in parts.items():
+        if len(paths) > 1:
+            names = some_of([path.name for path in paths])
+            raise InputError(f"{folder} has more than one {role}: {names}. Keep one.")
+    if not parts["cbct"]:
+        raise InputError(f"{folder} has no cone-beam scan. {EXPECTED}")
+    ct, mask = (next(iter(parts[role]), None) for role in ("ct", "mask"))
+    return CaseFiles(folder.name, place, parts["cbct"][0], ct, mask)
+
+
+def _loose_in(folder: Path, files: list[Path], source: Path) -> list[CaseFiles]:
+    loose = [
+        CaseFiles(stem, path.relative_to(source).as_posix(), path)
+        for path in files
+        if (stem := volume_stem(path.name)) and stem not in (SYNTHETIC, UNCERTAINTY)
+    ]
+    if any(is_ct_slice(path) for path in files if not volume_stem(path.name)):
+        loose.append(CaseFiles(folder.name, folder.relative_to(source).as_posix(), folder))
+    return loose

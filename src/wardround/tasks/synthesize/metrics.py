@@ -1,0 +1,105 @@
+"""SynthRAD's image metrics, and errors by tissue and along a beam's path."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+from scipy import stats
+from skimage.metrics import structural_similarity
+
+from wardround.core.task import Json, Metrics, Scores
+from wardround.imaging.volumes.geometry import Mask, Voxels, bounds
+from wardround.tasks.synthesize.scans import Reference, Scan
+
+_LOWEST, _PSNR_TOP, _SSIM_TOP = -1024, 3071, 3000
+_SSIM_WINDOW = 7
+_TISSUES = {"air": (-math.inf, -200), "soft_tissue": (-200, 200), "bone": (200, math.inf)}
+# A generic curve from HU to stopping power relative to water. It is no scanner's calibration.
+_CURVE_HU, _CURVE_STOPPING_POWER = (-1000, 0, 3071), (0.0, 1.0, 2.6)
+_MIN_PATH_MM = 10
+_UNCERTAINTY_GROUPS = 5
+_RANKED_VOXELS = 200_000
+
+
+def mae(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
+    return float(np.abs(image[mask] - ct[mask]).mean(dtype=float)) if mask.any() else None
+
+
+def psnr(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
+    ours, true = (volume[mask].clip(_LOWEST, _PSNR_TOP) for volume in (image, ct))
+    squared = np.square(ours - true).mean(dtype=float)
+    return 10 * math.log10((_PSNR_TOP - _LOWEST) ** 2 / squared) if squared else None
+
+
+def ssim(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
+    rim = _SSIM_WINDOW // 2
+    # No window that counts reaches further than this, so the rest need not be computed.
+    box = tuple(slice(max(0, edge.start - rim), edge.stop + rim) for edge in bounds(mask))
+    mask, inner = mask[box], (slice(rim, -rim),) * 3
+    if not mask[inner].any():
+        return None
+    ours, true = (
+        np.where(mask, volume[box].clip(_LOWEST, _SSIM_TOP) - _LOWEST, 0) for volume in (image, ct)
+    )
+    _, local = structural_similarity(ours, true, data_range=_SSIM_TOP - _LOWEST, full=True)
+    return float(local[inner][mask[inner]].mean(dtype=float))
+
+
+def path_length_error(
+    image: Voxels, ct: Voxels, mask: Mask, spacing: Sequence[float]
+) -> float | None:
+    """Of the water-equivalent length in mm, over all front-to-back and sideways rays."""
+    powers = np.zeros((2, *mask.shape), np.float32)
+    for power, volume in zip(powers, (image, ct), strict=True):
+        power[mask] = np.interp(volume[mask], _CURVE_HU, _CURVE_STOPPING_POWER)
+    ours, true = np.hstack([powers.sum(a + 1).reshape(2, -1) * spacing[a] for a in (1, 2)])
+    errors = np.abs(ours - true)[true >= _MIN_PATH_MM]
+    return float(errors.mean(dtype=float)) if errors.size else None
+
+
+def score_case(
+    synthetic: Voxels, uncertainty: Voxels | None, scan: Scan, reference: Reference
+) -> Metrics:
+    ct, mask = reference.hu, reference.mask
+    tissues = {name: mask & (low <= ct) & (ct < high) for name, (low, high) in _TISSUES.items()}
+    figures: Metrics = {}
+    for ending, image in (("", synthetic), ("_cbct", scan.hu)):
+        for metric in (mae, psnr, ssim):
+            figures[metric.__name__ + ending] = metric(image, ct, mask)
+        figures[f"wepl_mm{ending}"] = path_length_error(image, ct, mask, scan.spacing)
+        figures |= {f"mae{ending}/{name}": mae(image, ct, part) for name, part in tissues.items()}
+    if uncertainty is not None:
+        figures |= _how_uncertainty_follows(np.abs(synthetic[mask] - ct[mask]), uncertainty[mask])
+    return figures
+
+
+def _how_uncertainty_follows(error: Voxels, expected: Voxels) -> Metrics:
+    step = max(1, len(error) // _RANKED_VOXELS)
+    error, expected = error[::step], expected[::step]
+    varies = np.ptp(error) > 0 and np.ptp(expected) > 0
+    figures: Metrics = {
+        "uncertainty/rank_correlation": float(stats.spearmanr(expected, error)[0])
+        if varies
+        else None
+    }
+    order = np.argsort(expected, kind="stable")
+    for number, group in enumerate(np.array_split(order, _UNCERTAINTY_GROUPS), 1):
+        for name, values in (("expected", expected), ("error", error)):
+            mean = float(values[group].mean(dtype=float)) if group.size else None
+            figures[f"uncertainty/{name}_in_fifth_{number}"] = mean
+    return figures
+
+
+def score_site(rows: Sequence[Json], min_patients: int) -> Scores:
+    """Each patient counts once, however many scans they have."""
+    metrics: Metrics = {}
+    for name in (name for name in rows[0] if name not in ("case", "patient")):
+        by_patient: dict[str, list[float]] = {}
+        for row in rows:
+            if row[name] is not None:
+                by_patient.setdefault(row["patient"], []).append(row[name])
+        enough = len(by_patient) >= min_patients
+        metrics[name] = fmean(map(fmean, by_patient.values())) if enough else None
+    error = metrics["mae"]
+    return Scores(metrics, merit=None if error is None else -error, by_case=rows)

@@ -1,0 +1,108 @@
+"""Cuts through a case, true to scale, with the front and the head at the top."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+
+from wardround.imaging.volumes.geometry import Voxels, bounds
+from wardround.tasks.synthesize.scans import Reference, Scan
+
+_SIDE, _GAP, _LETTER = 340, 8, 15
+_BAR, _HEADER = 8, 58
+_SQUARE_MM = 30
+_GREY = [(0, 0, 0), (255, 255, 255)]
+_BLUE_TO_RED = [(33, 102, 172), (247, 247, 247), (178, 24, 43)]
+_DARK_TO_YELLOW = [(0, 0, 4), (120, 28, 109), (237, 105, 37), (252, 255, 164)]
+_PLANES = ("axial", "coronal", "sagittal")
+_WINDOW = (-600, 600)
+
+
+@dataclass(frozen=True)
+class _Column:
+    title: str
+    planes: Sequence[Voxels]
+    window: tuple[int, int] = _WINDOW
+    colours: Sequence[tuple[int, int, int]] = tuple(_GREY)
+
+    def coloured(self, values: NDArray[np.floating]) -> Image.Image:
+        stops = np.linspace(*self.window, len(self.colours))
+        channels = [np.interp(values, stops, channel) for channel in np.transpose(self.colours)]
+        return Image.fromarray(np.stack(channels, -1).round().astype(np.uint8))
+
+
+class _Cuts:
+    """The three planes through the middle of the body."""
+
+    def __init__(self, scan: Scan) -> None:
+        self._box = bounds(scan.mask)
+        body = scan.mask[self._box]
+        self._at = [
+            int(np.average(np.arange(body.shape[axis]), weights=body.sum(others)))
+            for axis, others in enumerate([(1, 2), (0, 2), (0, 1)])
+        ]
+        extent = np.multiply(body.shape, scan.spacing)
+        self.pixels_per_mm = _SIDE / extent.max()
+        z, y, x = (max(1, round(side * self.pixels_per_mm)) for side in extent)
+        self.sizes = [(x, y), (x, z), (y, z)]
+
+    def of(self, volume: NDArray[np.float32] | NDArray[np.bool_]) -> list[Voxels]:
+        planes = []
+        for axis, (at, size) in enumerate(zip(self._at, self.sizes, strict=True)):
+            plane = np.moveaxis(volume[self._box], axis, 0)[at].astype(np.float32)
+            picture = Image.fromarray(plane[::-1] if axis else plane)
+            planes.append(np.asarray(picture.resize(size, Image.Resampling.BILINEAR)))
+        return planes
+
+
+def overview(
+    scan: Scan, synthetic: Voxels, uncertainty: Voxels | None, ct: Reference | None, footer: str
+) -> Image.Image:
+    cuts = _Cuts(scan)
+    columns = [
+        _Column("Cone-beam CT", cuts.of(scan.hu)),
+        _Column("Synthetic CT", cuts.of(synthetic)),
+    ]
+    if ct is not None:
+        difference = cuts.of((synthetic - ct.hu) * ct.mask)
+        columns.append(_Column("CT", cuts.of(ct.hu)))
+        columns.append(_Column("Synthetic CT less CT", difference, (-300, 300), _BLUE_TO_RED))
+    if uncertainty is not None:
+        columns.append(_Column("Expected error", cuts.of(uncertainty), (0, 200), _DARK_TO_YELLOW))
+
+    font = ImageFont.load_default(_LETTER)
+    width = max(200, *(size[0] for size in cuts.sizes))
+    tops = np.cumsum([_HEADER, *(height + _GAP for _, height in cuts.sizes)]).tolist()
+    size = (_GAP + len(columns) * (width + _GAP), tops[-1] + 3 * _LETTER)
+    picture = Image.new("RGB", size, (24, 24, 24))
+    draw = ImageDraw.Draw(picture)
+    for number, column in enumerate(columns):
+        left, (low, high) = _GAP + number * (width + _GAP), column.window
+        draw.text((left, 4), column.title, "white", font)
+        picture.paste(
+            column.coloured(np.tile(np.linspace(low, high, width), (_BAR, 1))), (left, 26)
+        )
+        draw.text((left, 36), str(low), "silver", font)
+        draw.text((left + width, 36), f"{high} HU", "silver", font, anchor="ra")
+        for top, plane in zip(tops, column.planes, strict=False):
+            picture.paste(column.coloured(plane), (left + (width - plane.shape[1]) // 2, top))
+    for top, name in zip(tops, _PLANES, strict=False):
+        draw.text((_GAP + 2, top), name, "gold", font, stroke_width=1, stroke_fill="black")
+    draw.text((_GAP, tops[-1]), footer, "gold", font)
+    return picture
+
+
+def chequered(scan: Scan, reference: Reference) -> list[Image.Image]:
+    """An axial and a sagittal cut, in which a misaligned CT shows as steps between squares."""
+    cuts, pictures = _Cuts(scan), []
+    planes = zip(cuts.of(scan.hu), cuts.of(reference.hu), cuts.of(reference.mask), strict=True)
+    for cbct, ct, mask in list(planes)[::2]:
+        squares = np.indices(cbct.shape) // max(1, round(_SQUARE_MM * cuts.pixels_per_mm))
+        pixels = np.array(_Column("", []).coloured(np.where(squares.sum(0) % 2, ct, cbct)))
+        inside = mask > 0.5
+        pixels[inside & ~ndimage.binary_erosion(inside, border_value=1)] = (255, 215, 0)
+        pictures.append(Image.fromarray(pixels))
+    return pictures

@@ -1,0 +1,137 @@
+"""The paper's recipe: a cube of voxels, slices in all three planes, and an adversary."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim import Adam, Optimizer
+
+from wardround.core.runtime import Runtime
+from wardround.core.task import Sharing, Trained
+from wardround.core.work import LocalWork
+from wardround.imaging.volumes.geometry import Voxels, bounds
+from wardround.imaging.volumes.hounsfield import AIR
+from wardround.tasks.synthesize.learning import Prepared, SynthesisLearner, Synthetic
+from wardround.tasks.synthesize.options import SynthesizeOptions
+from wardround.tasks.synthesize.pix2pix_network import Discriminator, Generator
+from wardround.tasks.synthesize.resizing import resized
+from wardround.tasks.synthesize.scans import Reference, Scan
+from wardround.tasks.synthesize.slices import Slice
+
+CBCT_LOW, CBCT_HIGH = -800, 2000
+CT_HIGH = 1500
+_L1_WEIGHT = 100
+_MAX_TURN = math.radians(15)
+_MAX_INTENSITY_SHIFT = 0.05
+
+
+@dataclass
+class Batch:
+    cbct: Tensor
+    ct: Tensor
+    mask: Tensor
+    generated: Tensor | None = None
+
+
+class Pix2PixLearner(SynthesisLearner):
+    def __init__(self, options: SynthesizeOptions, runtime: Runtime) -> None:
+        assert options.image_size is not None
+        self._options, self._runtime, self._size = options, runtime, options.image_size
+        self.preprocessing = ("pix2pix", self._size)
+        self._generator = Generator(self._size, options.width)
+        self._discriminator = Discriminator(options.width)
+        self.model = nn.ModuleDict(
+            {"generator": self._generator, "discriminator": self._discriminator}
+        ).to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.parts: dict[str, Sharing] = {"generator": "shared", "discriminator": "local"}
+
+    def optimisers(self) -> dict[str, Optimizer]:
+        return {
+            name: Adam(part.parameters(), self._options.learning_rate, (0.5, 0.999), fused=True)
+            for name, part in self.model.items()
+        }
+
+    def slices(self, scan: Scan, reference: Reference) -> Iterator[tuple[Slice, int]]:
+        """Without their padding, and without those that miss the body."""
+        box, shape = self._crop_and_shape(scan)
+        ct = np.where(reference.mask, reference.hu.clip(AIR, CT_HIGH), AIR) - AIR
+        channels = [self._input(scan), ct, reference.mask]
+        cube = np.stack([resized(c[box], shape).round().astype(np.int16) for c in channels])
+        for axis in (1, 2, 3):
+            yield from ((plane, 1) for plane in np.moveaxis(cube, axis, 0) if plane[2].any())
+
+    def train(
+        self, prepared: Prepared, optimisers: Mapping[str, Optimizer], work: LocalWork
+    ) -> Trained:
+        for examples in work.batches(len(prepared.slices), self._options.batch_size):
+            planes = [torch.from_numpy(prepared.slices.read(n)[:, 0]) for n in examples]
+            padded = torch.stack([self._padded(plane) for plane in planes])
+            batch = _augmented(padded.to(self._runtime.device).float(), work.rng)
+            self._discriminator.requires_grad_(False)
+            work.step([optimisers["generator"]], self._generator_loss, batch)
+            self._discriminator.requires_grad_(True)
+            work.step([optimisers["discriminator"]], self._adversary_loss, batch, reported=False)
+        return Trained({"generator": work.examples})
+
+    def _generator_loss(self, batch: Batch) -> Tensor:
+        generated: Tensor = self._generator(batch.cbct) * batch.mask + batch.mask - 1
+        batch.generated = generated.detach()
+        error = (generated - batch.ct).abs().mul(batch.mask).sum() / batch.mask.sum().clamp(min=1)
+        return self._discriminator.loss(batch.cbct, generated, as_real=True) + _L1_WEIGHT * error
+
+    def _adversary_loss(self, batch: Batch) -> Tensor:
+        assert batch.generated is not None
+        real = self._discriminator.loss(batch.cbct, batch.ct, as_real=True)
+        return (real + self._discriminator.loss(batch.cbct, batch.generated, as_real=False)) / 2
+
+    def synthesize(self, scan: Scan) -> Synthetic:
+        box, shape = self._crop_and_shape(scan)
+        cube = torch.from_numpy(resized(self._input(scan)[box], shape)) / (CBCT_HIGH - CBCT_LOW)
+        by_plane = [self._generated(cube.movedim(axis, 0)).movedim(0, axis) for axis in range(3)]
+        median = (torch.stack(by_plane).median(0).values.numpy() + 1) / 2 * (CT_HIGH - AIR) + AIR
+        hu = np.full_like(scan.hu, AIR)
+        hu[box] = np.where(scan.mask[box], resized(median, hu[box].shape).round(), AIR)
+        return Synthetic(hu)
+
+    def _generated(self, planes: Tensor) -> Tensor:
+        top, left = ((self._size - side) // 2 for side in planes.shape[1:])
+        results = []
+        for batch in planes.split(self._options.batch_size):
+            with self._runtime.autocast():
+                made = self._generator(self._padded(batch)[:, None].to(self._runtime.device))
+            results.append(made[:, 0, top:, left:][:, : batch.shape[1], : batch.shape[2]].cpu())
+        return torch.cat(results)
+
+    def _input(self, scan: Scan) -> Voxels:
+        return np.where(scan.mask, scan.hu.clip(CBCT_LOW, CBCT_HIGH) - CBCT_LOW, 0)
+
+    def _crop_and_shape(self, scan: Scan) -> tuple[tuple[slice, ...], list[int]]:
+        """The box around the body, and its shape once its longest side fills the cube."""
+        box = bounds(scan.mask)
+        extent = np.multiply(scan.mask[box].shape, scan.spacing)
+        return box, [max(1, round(side / extent.max() * self._size)) for side in extent]
+
+    def _padded(self, planes: Tensor) -> Tensor:
+        rows, columns = (self._size - side for side in planes.shape[-2:])
+        return functional.pad(
+            planes, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
+        )
+
+
+def _augmented(planes: Tensor, rng: np.random.Generator) -> Batch:
+    """Flips, a turn, and a shift of the cone-beam scan's intensity."""
+    count = len(planes)
+    turn = rng.uniform(-_MAX_TURN, _MAX_TURN, count) * (rng.random(count) < 0.5)
+    cos, sin, zero = np.cos(turn), np.sin(turn), np.zeros(count)
+    moves = np.stack([[cos, -sin, zero], [sin, cos, zero]]).transpose(2, 0, 1)
+    moves *= rng.choice([-1, 1], (count, 2, 1))
+    grid = functional.affine_grid(planes.new_tensor(moves), list(planes.shape), align_corners=False)
+    cbct, ct, mask = functional.grid_sample(planes, grid, align_corners=False).split(1, dim=1)
+    mask = mask.round()
+    shift = planes.new_tensor(rng.uniform(-1, 1, (count, 1, 1, 1))) * _MAX_INTENSITY_SHIFT
+    cbct = (cbct / (CBCT_HIGH - CBCT_LOW) + shift * (cbct > 0)).clamp(0, 1)
+    return Batch(cbct, ct * mask / (CT_HIGH - AIR) * 2 - 1, mask)

@@ -1,0 +1,86 @@
+"""Write each case's synthetic CT on its own grid, with its uncertainty and a picture."""
+
+from pathlib import Path
+
+import numpy as np
+
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder, write_json
+from wardround.core.progress import Progress
+from wardround.core.task import Json, Predictions
+from wardround.imaging.volumes.body import is_cut_off
+from wardround.imaging.volumes.files import write_mha
+from wardround.imaging.volumes.geometry import as_stored
+from wardround.imaging.volumes.synthetic_series import write_series
+from wardround.tasks.synthesize.layout import SYNTHETIC, UNCERTAINTY, CaseFiles, find_cases
+from wardround.tasks.synthesize.learning import SynthesisLearner
+from wardround.tasks.synthesize.pictures import overview
+from wardround.tasks.synthesize.scans import (
+    Reference,
+    Scan,
+    read_reference,
+    read_scan,
+    require_same_anatomy,
+)
+
+_RESEARCH_ONLY = "For research only. Not for patient care."
+_CUT_OFF = "The field of view cuts off the body, so paths through it are too short."
+
+
+def predict_cases(
+    learner: SynthesisLearner, source: Path, out: Path, progress: Progress
+) -> Predictions:
+    found = find_cases(source)
+    cases, problems, results = found.cases + found.loose, found.problems, []
+    if not cases and not problems:
+        raise InputError(f"{source} holds no MHA, NIfTI or NRRD file, and no CT series in DICOM.")
+    make_folder(out)
+    with progress.bar("Synthesizing", len(cases)) as advance:
+        for files in cases:
+            with problems.gathered():
+                results.append(_predict(learner, files, out, progress.about(files.name)))
+            advance(1)
+    write_json(out / "cases.json", results)
+    return Predictions(out / "cases.json", len(results), results, problems)
+
+
+def _predict(learner: SynthesisLearner, files: CaseFiles, out: Path, progress: Progress) -> Json:
+    scan = read_scan(files)
+    made = learner.synthesize(scan)
+    if cut_off := is_cut_off(scan.hu, scan.mask, scan.spacing):
+        progress.warn(_CUT_OFF)
+    if scan.was_raw:
+        progress.warn("Raw grey values were lowered by 1000.")
+    remarks = [_RESEARCH_ONLY, *[_CUT_OFF] * cut_off]
+
+    folder = make_folder(out / files.name)
+    synthetic = as_stored(made.hu.astype(np.int16), scan.stored.image)
+    write_mha(folder / f"{SYNTHETIC}.mha", synthetic)
+    if scan.stored.headers:
+        write_series(folder / SYNTHETIC, synthetic, scan.stored.headers, " ".join(remarks))
+    if made.uncertainty is None:  # another model's would be taken for this one's
+        (folder / f"{UNCERTAINTY}.mha").unlink(missing_ok=True)
+    else:
+        write_mha(folder / f"{UNCERTAINTY}.mha", as_stored(made.uncertainty, scan.stored.image))
+    ct = _ct_for_picture(files, scan, progress)
+    overview(scan, made.hu, made.uncertainty, ct, "\n".join(remarks)).save(folder / "overview.png")
+    expected = None if made.uncertainty is None else float(made.uncertainty[scan.mask].mean())
+    return {
+        "case": files.name,
+        "cut_off": cut_off,
+        "raw_values": scan.was_raw,
+        "mask_computed": files.mask is None,
+        "expected_error_hu": expected and round(expected, 1),
+    }
+
+
+def _ct_for_picture(files: CaseFiles, scan: Scan, progress: Progress) -> Reference | None:
+    if files.ct is None:
+        return None
+    try:
+        reference = read_reference(files.ct, scan)
+        require_same_anatomy(scan, reference)
+    except InputError as error:
+        progress.warn(f"The picture has no CT. {error}")
+        return None
+    return reference

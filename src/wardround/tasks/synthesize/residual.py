@@ -1,0 +1,170 @@
+"""The default recipe: correct the scan in millimetres, and keep its own detail."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim import AdamW, Optimizer
+
+from wardround.core.runtime import Runtime
+from wardround.core.task import Json, Sharing, Trained
+from wardround.core.work import LocalWork
+from wardround.imaging.volumes.geometry import Voxels, bounds
+from wardround.imaging.volumes.hounsfield import AIR, DENSEST, tissue_level
+from wardround.tasks.synthesize.learning import Prepared, SynthesisLearner, Synthetic
+from wardround.tasks.synthesize.muon import Muon
+from wardround.tasks.synthesize.options import SynthesizeOptions
+from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector
+from wardround.tasks.synthesize.resizing import resized
+from wardround.tasks.synthesize.scanners import as_another_scanner
+from wardround.tasks.synthesize.scans import Reference, Scan
+from wardround.tasks.synthesize.slices import Slice
+
+_HU_PER_DENSITY = 1000
+_COARSEST_MM, _PATCH_MM, _MAX_PATCH, _MARGIN_MM = 32, 220, 128, 15
+# Resampling blurs, so a scan this near to the plan stays on its own voxels.
+_PIXEL_TOLERANCE, _SLICE_TOLERANCE = 1.25, 1.45
+_ADAM_RATE_SHARE = 0.1
+_UNCERTAINTY_WEIGHT = 0.005
+_MAX_SHIFT_IN_VOXELS = 0.7
+_PIXELS_AT_ONCE = 100_000
+
+
+class ResidualLearner(SynthesisLearner):
+    def __init__(self, options: SynthesizeOptions, plan: Json, runtime: Runtime) -> None:
+        self._options, self._runtime = options, runtime
+        self._pixel_mm, _, self._slice_mm = plan["spacing_mm"]
+        halvings = min(max(round(math.log2(_COARSEST_MM / self._pixel_mm)), 2), 5)
+        self._multiple = 2**halvings
+        side = min(_PATCH_MM / self._pixel_mm, _MAX_PATCH)
+        self._patch = round(side / self._multiple) * self._multiple
+        self.preprocessing = ("residual", plan["spacing_mm"])
+        self._corrector = Corrector(options.width, halvings + 1)
+        self.model = nn.ModuleDict({"generator": self._corrector})
+        self.model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.parts: dict[str, Sharing] = {"generator": "shared"}
+
+    def optimisers(self) -> dict[str, Optimizer]:
+        kernels, rate = self._corrector.inner_kernels(), self._options.learning_rate
+        others = [p for p in self.model.parameters() if p not in set(kernels)]
+        group = {"params": others, "peak": rate * _ADAM_RATE_SHARE}
+        return {
+            "kernels": Muon(kernels, rate, self._runtime.dtype),
+            "others": AdamW([group], betas=(0.9, 0.99), weight_decay=0, fused=True),
+        }
+
+    def slices(self, scan: Scan, reference: Reference) -> Iterator[tuple[Slice, int]]:
+        """Weighted by their area of body, so that an epoch sees each voxel about twice."""
+        box, shape = self._crop_and_shape(scan)
+        ct = reference.hu[box].clip(AIR, DENSEST) - AIR
+        channels = [_calibrated(scan, box), ct, reference.mask[box]]
+        volume = np.stack([resized(c, shape).round().astype(np.int16) for c in channels], 1)
+        for plane in volume:
+            yield plane, math.ceil(2 * plane[2].sum() / self._patch**2)
+
+    def train(
+        self, prepared: Prepared, optimisers: Mapping[str, Optimizer], work: LocalWork
+    ) -> Trained:
+        for examples in work.batches(len(prepared.slices), self._options.batch_size):
+            slabs = (prepared.slices.read(example, NEIGHBOURS) for example in examples)
+            patches = np.stack([_random_patch(slab, self._patch, work.rng) for slab in slabs], 1)
+            cbct, ct, mask = torch.from_numpy(patches).to(self._runtime.device).float()
+            cbct, ct = cbct / _HU_PER_DENSITY, ct / _HU_PER_DENSITY
+            batch = (as_another_scanner(cbct, ct), ct, mask[:, NEIGHBOURS])
+            work.step(optimisers.values(), self._loss, batch)
+        return Trained({"generator": work.examples})
+
+    def _loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        cbct, ct, mask = batch
+        correction, expected = self._corrector(cbct)
+        made = cbct[:, NEIGHBOURS] + correction
+        error = (made - aligned(ct, made.detach(), mask)).abs()
+        # Laplace's likelihood, which is greatest when `expected` is the mean absolute error.
+        surprise = error.detach() / expected + (expected * _HU_PER_DENSITY).log()
+        losses: Tensor = (error + _UNCERTAINTY_WEIGHT * surprise) * mask
+        return losses.sum() / mask.sum().clamp(min=1)
+
+    def synthesize(self, scan: Scan) -> Synthetic:
+        box, shape = self._crop_and_shape(scan)
+        own = _calibrated(scan, box)
+        correction, expected = self._corrected(resized(own, shape))
+        own += resized(correction, own.shape) + AIR
+        hu, uncertainty = np.full_like(scan.hu, AIR), np.zeros_like(scan.hu)
+        hu[box] = np.where(scan.mask[box], own.clip(AIR, DENSEST).round(), AIR)
+        uncertainty[box] = resized(expected, own.shape) * scan.mask[box]
+        return Synthetic(hu, uncertainty)
+
+    def _corrected(self, calibrated: Voxels) -> tuple[Voxels, Voxels]:
+        """The correction and its expected error in HU, as means over the scan and its mirror."""
+        _, rows, columns = calibrated.shape
+        padded = np.pad(calibrated, [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)], mode="edge")
+        ends = (0, -columns % self._multiple, 0, -rows % self._multiple)
+        volume = functional.pad(torch.from_numpy(padded)[None], ends, mode="replicate")[0]
+        slabs = volume.unfold(0, 2 * NEIGHBOURS + 1, 1).permute(0, 3, 1, 2)
+        results = []
+        for batch in slabs.split(max(1, _PIXELS_AT_ONCE // (rows * columns))):
+            batch = batch.to(self._runtime.device) / _HU_PER_DENSITY
+            with self._runtime.autocast():
+                plain = torch.stack(self._corrector(batch))
+                mirrored = torch.stack(self._corrector(batch.flip(-1))).flip(-1)
+            results.append(((plain + mirrored) / 2)[..., :rows, :columns].cpu())
+        correction, expected = torch.cat(results, 1).numpy() * _HU_PER_DENSITY
+        return correction, expected
+
+    def _crop_and_shape(self, scan: Scan) -> tuple[tuple[slice, ...], Sequence[int]]:
+        """The box around the body, and its shape at the spacing that the network works in."""
+        margins = [0, *(math.ceil(_MARGIN_MM / step) for step in scan.spacing[1:])]
+        box = tuple(
+            slice(max(0, edge.start - margin), edge.stop + margin)
+            for edge, margin in zip(bounds(scan.mask), margins, strict=True)
+        )
+        slice_mm, pixel_mm = scan.spacing[0], min(scan.spacing[1:])
+        if abs(math.log(slice_mm / self._slice_mm)) > math.log(_SLICE_TOLERANCE):
+            slice_mm = self._slice_mm
+        if abs(math.log(pixel_mm / self._pixel_mm)) > math.log(_PIXEL_TOLERANCE):
+            pixel_mm = self._pixel_mm
+        extent = np.multiply(scan.mask[box].shape, scan.spacing)
+        return box, [max(1, round(n)) for n in extent / (slice_mm, pixel_mm, pixel_mm)]
+
+
+def _calibrated(scan: Scan, box: tuple[slice, ...]) -> Voxels:
+    """0 for air and 1000 for the scan's own soft tissue, however its scanner is calibrated."""
+    gain = _HU_PER_DENSITY / (tissue_level(scan.hu) - AIR)
+    calibrated: Voxels = (scan.hu[box].clip(AIR, 3 * DENSEST) - AIR) * gain
+    return calibrated
+
+
+def _random_patch(slab: Slice, side: int, rng: np.random.Generator) -> Slice:
+    """A square around a voxel of the body that holds as much of it as it can, maybe flipped."""
+    inside = np.nonzero(slab[2, NEIGHBOURS])
+    chosen = rng.integers(len(inside[0]))
+    patch = np.zeros((*slab.shape[:2], side, side), np.int16)
+    taken, placed = [], []
+    for places, length in zip(inside, slab.shape[2:], strict=True):
+        low, high = sorted((places.min(), places.max() + 1 - side))
+        start = min(max(places[chosen] - side // 2, low), high) + rng.integers(-3, 4)
+        taken.append(slice(max(start, 0), min(start + side, length)))
+        placed.append(slice(taken[-1].start - start, taken[-1].stop - start))
+    patch[:, :, placed[0], placed[1]] = slab[:, :, taken[0], taken[1]]
+    head_to_foot, left_to_right = rng.choice([-1, 1], 2)
+    return patch[:, ::head_to_foot, :, ::left_to_right]
+
+
+def aligned(ct: Tensor, made: Tensor, mask: Tensor) -> Tensor:
+    """The CT's middle slice, moved to fit `made` by under a voxel. Pairs are never quite aligned.
+
+    To first order a shift adds a multiple of the gradient, so least squares finds it in one step.
+    """
+    with torch.autocast(ct.device.type, enabled=False):
+        middle = ct[:, NEIGHBOURS]
+        across = (ct[:, NEIGHBOURS + 1] - ct[:, NEIGHBOURS - 1]) / 2
+        gradient = torch.stack([across, *torch.gradient(middle, dim=(1, 2))], 1)
+        inside = (gradient * mask[:, None]).flatten(2)
+        normal = inside @ inside.mT + 0.1 * torch.eye(3, device=ct.device)
+        shift = torch.linalg.solve(normal, inside @ (made - middle).flatten(1)[..., None])
+        shift = shift.clamp(-_MAX_SHIFT_IN_VOXELS, _MAX_SHIFT_IN_VOXELS)
+        moved: Tensor = middle + (gradient * shift[..., None]).sum(1)
+        return moved

@@ -1,0 +1,128 @@
+"""One case as the networks take it: upright, in HU, with its mask, and its CT on the same grid."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from wardround.core.errors import InputError
+from wardround.imaging.volumes import registration
+from wardround.imaging.volumes.body import body_mask
+from wardround.imaging.volumes.files import Volume, read_volume
+from wardround.imaging.volumes.geometry import (
+    Mask,
+    Voxels,
+    like,
+    same_grid,
+    spacing_zyx,
+    upright,
+    voxels_of,
+)
+from wardround.imaging.volumes.hounsfield import to_hounsfield
+from wardround.tasks.synthesize.layout import CaseFiles
+
+_MIN_LIKENESS = 0.25
+_MIN_COVERED_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Scan:
+    stored: Volume
+    #: Upright, like the arrays.
+    image: sitk.Image
+    hu: Voxels
+    mask: Mask
+    was_raw: bool
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return spacing_zyx(self.image)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A CT on a scan's grid."""
+
+    hu: Voxels
+    #: The scan's mask, where the CT has data.
+    mask: Mask
+    #: None if the two shared a frame already.
+    rigid: sitk.Transform | None
+    stored: Volume
+
+
+def read_scan(files: CaseFiles) -> Scan:
+    stored = read_volume(files.cbct)
+    turned = upright(stored.image)
+    hu, was_raw = to_hounsfield(voxels_of(turned), files.cbct, may_be_raw=True)
+    image = like(hu, turned)
+    mask = _read_mask(files.mask, image, hu) if files.mask else body_mask(hu, spacing_zyx(image))
+    if not mask.any():
+        raise InputError(f"{files.mask or files.cbct} shows no body.")
+    return Scan(stored, image, hu, mask, was_raw)
+
+
+def _read_mask(path: Path, scan: sitk.Image, hu: Voxels) -> Mask:
+    image = upright(read_volume(path).image)
+    if sitk.GetArrayViewFromImage(image).min() < 0:
+        raise InputError(f"{path} has negative values. Expected 0 outside the body, and 1 in it.")
+    on_its_grid = same_grid(image, scan)
+    if not on_its_grid:
+        image = sitk.Resample(image, scan, interpolator=sitk.sitkNearestNeighbor)
+    mask = voxels_of(image) > 0
+    tissue = hu > -500
+    # A mask on the scan's grid may leave out tissue on purpose. Any other has more likely moved.
+    if (mask & tissue).sum() <= (0.2 if on_its_grid else 0.8) * tissue.sum():
+        raise InputError(
+            f"{path} does not cover the body in the cone-beam scan. Save the body's mask on that "
+            "scan's grid, or remove it to have one computed."
+        )
+    return mask
+
+
+def read_reference(
+    path: Path, scan: Scan, rigid: sitk.Transform | None = None, *, deformable: bool = False
+) -> Reference:
+    """`rigid` is that of an earlier reading, which saves finding it again."""
+    stored = read_volume(path)
+    patients = {volume.tag("PatientID").casefold() for volume in (stored, scan.stored)} - {""}
+    if len(patients) > 1:
+        raise InputError(f"{path} and {scan.stored.path} differ in PatientID. Check the pairing.")
+    turned = upright(stored.image)
+    ct = like(to_hounsfield(voxels_of(turned), path, may_be_raw=False)[0], turned)
+    frames = {volume.tag("FrameOfReferenceUID") for volume in (stored, scan.stored)}
+    on_its_grid = same_grid(ct, scan.image)
+    # Files name no frame, so only a common grid shows that they share one.
+    shares_frame = on_its_grid if "" in frames else len(frames) == 1
+    if rigid is None and not shares_frame:
+        try:
+            rigid = registration.rigid_transform(scan.image, scan.mask, ct)
+        except RuntimeError as error:
+            raise _unlike(path, scan) from error
+    transform = rigid
+    if deformable:
+        start = rigid or sitk.Transform()
+        transform = registration.deformable_transform(scan.image, scan.mask, ct, start)
+    if transform is None and on_its_grid:
+        return Reference(voxels_of(ct), scan.mask, None, stored)
+    hu, covered = registration.resample(ct, scan.image, transform)
+    return Reference(np.round(hu), scan.mask & covered, rigid, stored)
+
+
+def require_same_anatomy(scan: Scan, reference: Reference) -> None:
+    """A CT of another patient, or one that lies beside the scan, would teach nonsense."""
+    overlaps = reference.mask.sum() >= _MIN_COVERED_SHARE * scan.mask.sum()
+    if (
+        not overlaps
+        or registration.likeness(scan.hu, reference.hu, reference.mask, scan.spacing)
+        < _MIN_LIKENESS
+    ):
+        raise _unlike(reference.stored.path, scan)
+
+
+def _unlike(path: Path, scan: Scan) -> InputError:
+    return InputError(
+        f"{path} and {scan.stored.path} do not show the same anatomy in the same place. Check that "
+        "they are of one patient. If they are, register them in your planning system."
+    )

@@ -1,0 +1,95 @@
+"""`synthesize`, as the core sees it."""
+
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from wardround.core.progress import Progress
+from wardround.core.runtime import Runtime
+from wardround.core.study import Section
+from wardround.core.task import Json, Predictions
+from wardround.tasks.synthesize import data, phantom
+from wardround.tasks.synthesize.options import RECIPES, SynthesizeOptions, SynthesizeSite
+from wardround.tasks.synthesize.pix2pix import CT_HIGH, Pix2PixLearner
+from wardround.tasks.synthesize.prediction import predict_cases
+from wardround.tasks.synthesize.residual import ResidualLearner
+
+_DEMO_SPLITS = ["train"] * 6 + ["val"] * 2 + ["test"] * 2
+# For when no site has enough patients to say what its spacing is.
+_UNPLANNED_MM = [2.0, 2.0, 3.0]
+# Dose is computed on coarser grids than this, and the scan's finer detail is kept anyway.
+_FINEST_PIXEL_MM, _FINEST_SLICE_MM = 1.0, 2.0
+
+
+class SynthesizeTask:
+    options = SynthesizeOptions
+    site_options = SynthesizeSite
+    predict_options = Section
+    recipes = RECIPES
+    metrics = ("mae", "mae_cbct", "psnr", "psnr_cbct", "ssim", "ssim_cbct")
+    study_template = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
+
+    def read_site(
+        self, options: SynthesizeOptions, site: SynthesizeSite, progress: Progress
+    ) -> data.SynthesizeData:
+        return data.read_site(site, progress)
+
+    def plan(self, options: SynthesizeOptions, summaries: Mapping[str, Json]) -> Json:
+        if options.network == "pix2pix":
+            return {}
+        known = [summary for summary in summaries.values() if summary]
+        if options.spacing or not known:
+            return {"spacing_mm": options.spacing or _UNPLANNED_MM}
+        logarithms = np.log([[summary["pixel_mm"], summary["slice_mm"]] for summary in known])
+        mean = np.exp(np.average(logarithms, 0, [summary["cases"] for summary in known]))
+        pixel, thickness = mean.clip((_FINEST_PIXEL_MM, _FINEST_SLICE_MM), 10).round(1).tolist()
+        return {"spacing_mm": [pixel, pixel, thickness]}
+
+    def learner(
+        self, options: SynthesizeOptions, plan: Json, runtime: Runtime
+    ) -> Pix2PixLearner | ResidualLearner:
+        if options.network == "pix2pix":
+            return Pix2PixLearner(options, runtime)
+        return ResidualLearner(options, plan, runtime)
+
+    def calibrate(self, evidence: Sequence[Json]) -> Json:
+        return {}
+
+    def predict(
+        self,
+        learner: Pix2PixLearner | ResidualLearner,
+        calibration: Json,
+        source: Path,
+        out: Path,
+        options: Section,
+        progress: Progress,
+    ) -> Predictions:
+        return predict_cases(learner, source, out, progress)
+
+    def describe(self, options: SynthesizeOptions, plan: Json, calibration: Json) -> str:
+        how = (
+            f"It works in a cube of {options.image_size} voxels, and gives at most {CT_HIGH} HU."
+            if options.network == "pix2pix"
+            else "It works at about {:g} x {:g} x {:g} mm.".format(*plan["spacing_mm"])
+        )
+        return (
+            f"It turns a cone-beam CT into a synthetic CT in HU. {how} Scores that end in "
+            "`_cbct` are those of the uncorrected scan.\n\n"
+            "## Limits\n\n"
+            "- Good image scores do not prove a good dose. No dose has been computed.\n"
+            "- Errors are largest in air pockets, in dense bone and near metal.\n"
+            "- It knows only body regions and scanners like its training data, and its own "
+            "estimate of its error holds only for those.\n"
+            "- All outside the body's mask becomes air, the couch too. What the field of view "
+            "cuts off is not restored."
+        )
+
+    def write_demo(self, folder: Path) -> tuple[Path, Path]:
+        for seed, (name, scanner) in enumerate(phantom.SCANNERS.items()):
+            splits = ["test"] * 3 if name == "unseen" else _DEMO_SPLITS
+            phantom.write_site(folder / "data" / name, scanner, splits, seed)
+        study = folder / "study.toml"
+        study.write_bytes(files(__package__).joinpath("demo.toml").read_bytes())
+        return study, folder / "data" / "unseen"
