@@ -20,6 +20,7 @@ from wardround.core.runtime import choose_runtime
 from wardround.core.study import Compute, Federation, Privacy, Section, Site, Study
 from wardround.core.task import Scores, Trained
 from wardround.engines.local import LocalEngine
+from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
 from wardround.federation.site import SiteHandler
 from wardround.workflows.run_folder import open_run
@@ -76,7 +77,9 @@ def seconds_a_round(compression, pause, folder):
         calibrate=lambda _: {},
         describe=lambda *_: "",
     )
-    data = SimpleNamespace(fingerprint="", notes=(), patients=lambda _: range(10), summary=dict)
+    data = SimpleNamespace(
+        fingerprint="", notes=(), patients=lambda _: range(10), summary=lambda _: {}
+    )
     federation = Federation(rounds=ROUNDS, local_steps=1, compression=compression)
     sites = {name: Site(data=folder / name) for name in "abc"}
     study = Study("idle", "default", 0, federation, Privacy(), Compute(), Section(), sites)
@@ -95,7 +98,8 @@ def seconds_a_round(compression, pause, folder):
             ).handle
             for name in sites
         }
-        conduct(study, task, LocalEngine(handlers), learners, writer, clock)
+        coordinator = Coordinator(study, task, LocalEngine(handlers), clock, None)
+        conduct(study, task, coordinator, learners, writer, clock)
     return (clock.times[-1] - clock.times[0]) / (ROUNDS - 1) - pause * len(sites)
 
 

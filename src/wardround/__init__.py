@@ -6,11 +6,26 @@ from typing import TYPE_CHECKING, Any
 from wardround.core.errors import InputError, WardroundError
 
 if TYPE_CHECKING:
+    from wardround.workflows.joining import join
     from wardround.workflows.prediction import evaluate, predict
+    from wardround.workflows.provisioning import fetch, provision
+    from wardround.workflows.serving import serve
     from wardround.workflows.starting import demo, init
     from wardround.workflows.training import train
 
-__all__ = ["InputError", "WardroundError", "demo", "evaluate", "init", "predict", "train"]
+__all__ = [
+    "InputError",
+    "WardroundError",
+    "demo",
+    "evaluate",
+    "fetch",
+    "init",
+    "join",
+    "predict",
+    "provision",
+    "serve",
+    "train",
+]
 
 _MODULES = {
     "demo": "starting",
@@ -18,6 +33,10 @@ _MODULES = {
     "train": "training",
     "predict": "prediction",
     "evaluate": "prediction",
+    "provision": "provisioning",
+    "fetch": "provisioning",
+    "serve": "serving",
+    "join": "joining",
 }
 
 

@@ -9,7 +9,6 @@ from safetensors.numpy import load_file
 from toy_task import ToyLearner
 
 import wardround
-from wardround.engines.local import LocalEngine
 from wardround.federation.messages import Message
 from wardround.federation.site import SiteHandler
 
@@ -77,16 +76,16 @@ def test_fedprox(toy_study, tmp_path):
 
 
 def test_bytes_are_counted_as_sent(toy_study, tmp_path, monkeypatch):
-    exchange, seen = LocalEngine.exchange, {"bytes_up": 0, "bytes_down": 0}
+    honest, seen = SiteHandler.handle, {"bytes_up": 0, "bytes_down": 0}
 
-    def counting(self, requests):
-        for site, reply in exchange(self, requests):
-            if Message.decode(requests[site]).body["ask"] in ("train", "validate"):
-                seen["bytes_down"] += len(requests[site])
-                seen["bytes_up"] += len(reply)
-            yield site, reply
+    def counting(self, request):
+        reply = honest(self, request)
+        if Message.decode(request).body["ask"] in ("train", "validate"):
+            seen["bytes_down"] += len(request)
+            seen["bytes_up"] += len(reply)
+        return reply
 
-    monkeypatch.setattr(LocalEngine, "exchange", counting)
+    monkeypatch.setattr(SiteHandler, "handle", counting)
     rounds = rounds_of(wardround.train(toy_study, tmp_path / "run"))
     assert {key: sum(s[key] for r in rounds for s in r["sites"].values()) for key in seen} == seen
 
@@ -196,3 +195,11 @@ def test_a_site_that_lost_the_model_is_sent_it_again(toy_study, tmp_path, monkey
     monkeypatch.setattr(SiteHandler, "handle", forgetful)
     run = wardround.train(toy_study, tmp_path / "run")
     np.testing.assert_allclose(line_of(run), by_hand(toy_study, "abc", 3, 1), rtol=1e-5)
+
+
+def test_a_site_of_too_few_patients_gives_no_exact_count_and_no_loss(toy_study, tmp_path):
+    settings = {"privacy.min_patients": 12, "federation.local_epochs": 2}
+    sites = rounds_of(wardround.train(toy_study, tmp_path / "run", overrides=settings))[0]["sites"]
+    figures = ("cases", "examples", "examples_by_part", "loss")
+    assert [sites["a"][name] for name in figures] == [12, 24, {"line": 24}, None]
+    assert [sites["b"][name] for name in figures[:3]] == [20, 40, {"line": 40}]

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 import wardround
+from wardround.cli import deployment
 from wardround.cli.arguments import Device, Model, Precision, Results, Settings, messages_for_errors
 from wardround.cli.display import TerminalProgress, console, show_metrics
 from wardround.core.errors import raise_problems
@@ -147,3 +148,6 @@ def evaluate(
     )
     show_metrics(metrics)
     console().print(f"All figures are in {out / 'metrics.json'}")
+
+
+deployment.register(app)

@@ -1,6 +1,7 @@
 """What a study file may say."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -47,8 +48,9 @@ def _regular_expression(pattern: str) -> str:
 
 
 StudyPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_study)]
+_NAMES_AN_ENCODER = AfterValidator(_folder_if_there)
 HubNameOrFolder = Annotated[
-    str, Field(min_length=1), AfterValidator(_folder_if_there), PlainSerializer(_maybe_without_path)
+    str, Field(min_length=1), _NAMES_AN_ENCODER, PlainSerializer(_maybe_without_path)
 ]
 
 
@@ -56,6 +58,14 @@ class Section(BaseModel):
     """A table of the study file. Strict, so that `rounds = true` is an error and not 1."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    def encoders(self) -> list[str]:
+        """The pretrained encoders that these options need."""
+        return [
+            getattr(self, key)
+            for key, field in type(self).model_fields.items()
+            if _NAMES_AN_ENCODER in field.metadata
+        ]
 
 
 class Federation(Section):
@@ -70,14 +80,17 @@ class Federation(Section):
     average_over: Literal["trainers", "all-sites"] = "trainers"
     compression: Compression = "fp16"
     quorum: int | None = Field(None, ge=1)
+    deadline_seconds: float | None = Field(None, gt=0)
     validate_every: int = Field(1, ge=1)
 
     @model_validator(mode="after")
-    def _one_measure_of_work(self) -> Self:
+    def _keys_agree(self) -> Self:
         if self.local_steps and self.local_epochs:
             raise ValueError("give local_steps or local_epochs, not both")
         if "mu" in self.model_fields_set and self.algorithm != "fedprox":
             raise ValueError('mu has an effect only with algorithm = "fedprox"')
+        if self.deadline_seconds and not self.quorum:
+            raise ValueError("deadline_seconds needs a quorum: the fewest sites to go on with")
         return self
 
 
@@ -141,3 +154,12 @@ class Study:
                 for name, site in self.sites.items()
             },
         }
+
+
+def differences(one: Any, other: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Each dotted key at which two nested tables differ, with its two values."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        for name in one | other:
+            yield from differences(one.get(name), other.get(name), f"{key}.{name}".lstrip("."))
+    elif one != other:
+        yield key, one, other

@@ -31,7 +31,8 @@ class _TopLevel(Section):
     sites: dict[str, Any]
 
 
-def read_study(path: Path, overrides: Overrides = ()) -> Study:
+def read_study(path: Path, overrides: Overrides = (), *, deployed: bool = False) -> Study:
+    """When `deployed`, each site gives its own data folder, so the file's are not looked at."""
     try:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -41,6 +42,9 @@ def read_study(path: Path, overrides: Overrides = ()) -> Study:
         ) from error
     for override in _as_tables(overrides):
         content = _merge(content, override)
+    if deployed and isinstance(content.get("sites"), dict):
+        tables = [name for name, table in content["sites"].items() if isinstance(table, dict)]
+        content = _merge(content, {"sites": {name: {"data": name} for name in tables}})
     try:
         return _build(content, path.resolve().parent)
     except InputError as error:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import huggingface_hub
 
 from wardround.core.errors import InputError
-from wardround.core.files import read_json
+from wardround.core.files import make_folder, read_json, replacing
 from wardround.core.seeds import digest
 
 _FILES = ("config.json", "model.safetensors")
@@ -23,6 +24,7 @@ _VOCABULARIES = (
     "sentencepiece.bpe.model",
 )
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "merges.txt")
+_SMALL_FILES = ("config.json", _PREPROCESSOR, *_VOCABULARIES, *_TOKENIZER_SETTINGS)
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _HALVES = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
@@ -54,6 +56,15 @@ class Pretrained:
     @property
     def config(self) -> dict[str, Any]:
         return dict(read_json(self.folder / "config.json"))
+
+    def copy_to(self, shelf: Path) -> Path:
+        """Put its files where they are found when WARDROUND_ENCODERS is `shelf`."""
+        folder = make_folder(shelf / Path(self.name).name)
+        for file in (*_SMALL_FILES, "model.safetensors"):
+            if (self.folder / file).is_file():
+                with replacing(folder / file) as partial:
+                    shutil.copyfile(self.folder / file, partial)
+        return folder
 
 
 def find_pretrained(
@@ -94,8 +105,8 @@ def _hash_once(path: Path, changed_at: int) -> str:
 
 def _carry_in(name: str) -> str:
     return (
-        f"To use a copy, put its files in DIR/{Path(name).name}, and set the environment variable "
-        "WARDROUND_ENCODERS to DIR."
+        f"To use a copy, put its files in DIR/{Path(name).name}, as `wardround fetch STUDY --out "
+        "DIR` does, and set the environment variable WARDROUND_ENCODERS to DIR."
     )
 
 
@@ -104,7 +115,6 @@ def _from_hub(name: str, reads_text: bool) -> Path:
         path = huggingface_hub.try_to_load_from_cache(name, file)
         return Path(path) if isinstance(path, str) else None
 
-    extras = (*_VOCABULARIES, *_TOKENIZER_SETTINGS) if reads_text else (_PREPROCESSOR,)
     try:
         # With the files at hand, no request leaves the machine.
         config, weights = map(cached, _FILES)
@@ -112,7 +122,7 @@ def _from_hub(name: str, reads_text: bool) -> Path:
             return weights.parent
         # Otherwise a request tells the hub about this machine's software.
         huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-        huggingface_hub.snapshot_download(name, allow_patterns=["config.json", *extras])
+        huggingface_hub.snapshot_download(name, allow_patterns=list(_SMALL_FILES))
         # The weights come last, so that having them means having the rest.
         return Path(huggingface_hub.hf_hub_download(name, "model.safetensors")).parent
     except Exception as error:  # the hub's failures share no base class

@@ -1,13 +1,19 @@
 """All sites in this process, one after another. Messages are still real bytes."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 
-@dataclass(frozen=True)
 class LocalEngine:
-    handlers: Mapping[str, Callable[[bytes], bytes]]
+    def __init__(self, handlers: Mapping[str, Callable[[bytes], bytes]]) -> None:
+        self._handlers = handlers
+        self._requests: dict[str, bytes] = {}
 
-    def exchange(self, requests: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
-        for site, request in requests.items():
-            yield site, self.handlers[site](request)
+    def send(self, site: str, request: bytes) -> None:
+        self._requests[site] = request
+
+    def receive(self) -> tuple[str, bytes]:
+        site = next(iter(self._requests))
+        return site, self._handlers[site](self._requests.pop(site))
+
+    def work_done(self, site: str) -> float:
+        return 0.0

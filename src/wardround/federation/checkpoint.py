@@ -18,7 +18,12 @@ class Checkpoints:
     def __init__(self, folder: Path, rounds_log: Path) -> None:
         self._folder = folder
         self._pointer = folder / "latest.json"
+        self._handovers = folder / "handed-over.json"
         self._rounds_log = rounds_log
+
+    @property
+    def exist(self) -> bool:
+        return self._pointer.exists()
 
     def save(self, state: State, record: Json) -> None:
         self._folder.mkdir(exist_ok=True)
@@ -38,13 +43,20 @@ class Checkpoints:
             file.unlink()
 
     def load(self) -> State | None:
-        if not self._pointer.exists():
+        if not self.exist:
             return None
         latest = read_json(self._pointer)
         self._complete_log(latest)
         best = latest["best"]
         chosen = Candidate(model=self._read(best["round"]), **best) if best else None
         return State(latest["round"], self._read(latest["round"]), chosen)
+
+    def handed_over(self) -> list[str]:
+        """The sites that have the final model, and so will not call again."""
+        return read_json(self._handovers) if self._handovers.exists() else []
+
+    def note_handover(self, site: str) -> None:
+        write_json(self._handovers, [*self.handed_over(), site])
 
     def _file(self, number: int) -> Path:
         return self._folder / f"round-{number}.safetensors"

@@ -1,17 +1,17 @@
 """The round, from state to state, and the exchanges before the first and after the last."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import torch
 
 from wardround.core.errors import WardroundError
 from wardround.core.parts import Tensors, find_mismatch, part_of
+from wardround.core.progress import Progress
 from wardround.core.study import Study
 from wardround.core.task import Json, Task, metrics_by_site
-from wardround.federation.link import Answers, GlobalModel, Link
+from wardround.federation.link import Answers, GlobalModel, Link, Question, ReplyT
 from wardround.federation.messages import Description, Engine, Ready, ScoreReport, TrainingReport
 from wardround.federation.updates import UpdateFormat
 from wardround.federation.weighting import part_weights, site_weights
@@ -50,28 +50,41 @@ class State:
     best: Candidate | None = None
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What is fixed before round 1: the task's plan, and each training site's count of cases."""
+
+    content: Json
+    cases: dict[str, int]
+
+
 class Coordinator:
-    def __init__(self, study: Study, task: Task, engine: Engine) -> None:
+    def __init__(
+        self, study: Study, task: Task, engine: Engine, progress: Progress, plan: Plan | None
+    ) -> None:
+        """Without the plan of an earlier start, this makes one with the sites."""
         self._study = study
         self._task = task
-        self._link = Link(engine)
-        self._cases: dict[str, int] = {}
+        self._progress = progress
+        self._link = Link(engine, study, progress)
+        self.plan = plan or self._make_plan()
 
-    def plan(self) -> Json:
-        answers = self._link.ask(self._study.training_sites, {"ask": "describe"}, Description)
+    def _make_plan(self) -> Plan:
+        question = Question("planning", {"ask": "describe"}, Description)
+        answers = self._link.ask(self._study.training_sites, question)
         if answers.rejected:  # the plan must not depend on who happened to answer
-            raise QuorumError("planning", answers.rejected)
-        self._cases = {site: reply.cases for site, reply in answers.replies.items()}
+            raise QuorumError(question.stage, answers.rejected)
         summaries = {site: reply.summary for site, reply in answers.replies.items()}
-        return self._task.plan(self._study.options, summaries)
+        cases = {site: reply.cases for site, reply in answers.replies.items()}
+        return Plan(self._task.plan(self._study.options, summaries), cases)
 
-    def prepare(self, plan: Json) -> None:
-        answers = self._link.ask(self._study.sites, {"ask": "prepare", "plan": plan}, Ready)
-        self._require_quorum("preparation", answers)
+    def prepare(self) -> None:
+        self._ask(self._study.sites, Question("preparation", {"ask": "prepare"}, Ready))
 
     def totals(self) -> Tensors:
         """The training sites' sums, added up."""
-        answers = self._link.ask(self._study.training_sites, {"ask": "sums"}, Ready)
+        question = Question("preparation", {"ask": "sums"}, Ready)
+        answers = self._ask(self._study.training_sites, question, patient=True)
         first = next(iter(answers.tensors.values()), {})
         for site, sums in list(answers.tensors.items()):
             if fault := find_mismatch(sums, first):
@@ -92,13 +105,14 @@ class Coordinator:
         trained = self._collect_updates(state, update_format, parts)
         weights = part_weights(trained.replies, parts, federation)
         model = GlobalModel(update_format.apply(state.model.tensors, trained.tensors, weights))
+        trained.tensors.clear()  # validation needs their memory
         best = state.best
 
         validated: Answers[ScoreReport] = Answers()
         if number % federation.validate_every == 0 or number == federation.rounds:
             ask = {"ask": "validate", "calibration": self._task.calibrate([])}
-            validated = self._link.ask(self._study.training_sites, ask, ScoreReport, model)
-            self._require_quorum(f"the validation of round {number}", validated)
+            question = Question(f"the validation of round {number}", ask, ScoreReport, model)
+            validated = self._ask(self._study.training_sites, question)
             candidate = self._candidate(number, model, validated.replies)
             best = candidate if best is None or candidate.beats(best) else best
 
@@ -110,48 +124,77 @@ class Coordinator:
         }
         if rejected := validated.rejected | trained.rejected:
             record["rejected"] = rejected
+        if missing := sorted({*trained.missing, *validated.missing}):
+            record["missing"] = missing
         return State(number, model, best), record
 
     def test(self, chosen: Candidate) -> Json:
         """The content of metrics.json."""
         ask = {"ask": "test", "calibration": chosen.calibration}
-        answers = self._link.ask(self._study.sites, ask, ScoreReport, chosen.model)
-        self._require_quorum("the final test", answers)
+        question = Question("the final test", ask, ScoreReport, chosen.model)
+        answers = self._ask(self._study.sites, question)
+        for site, reason in answers.rejected.items():
+            self._progress.warn(f"The final test went on without {site}: {reason}.")
         scores = {
             site: answers.replies[site].metrics if site in answers.replies else {}
             for site in self._study.sites
         }
-        return metrics_by_site(self._task, scores, self._study.training_sites)
+        metrics = metrics_by_site(self._task, scores, self._study.training_sites)
+        return metrics | {"missing": answers.missing} if answers.missing else metrics
+
+    def hand_over(
+        self, sites: Iterable[str], chosen: Candidate, metrics: Json, note: Callable[[str], None]
+    ) -> list[str]:
+        """Give the sites the final model, and `note` each that has it. Returns the others."""
+        ask = {
+            "ask": "finish",
+            "plan": self.plan.content,
+            "round": chosen.round,
+            "merits": chosen.merits,
+            "calibration": chosen.calibration,
+            "metrics": metrics,
+        }
+        question = Question("the handover", ask, Ready, chosen.model, lambda site, *_: note(site))
+        return list(self._link.ask(sites, question, quorum=0).rejected)
+
+    def _ask(
+        self, sites: Iterable[str], question: Question[ReplyT], *, patient: bool = False
+    ) -> Answers[ReplyT]:
+        """Every request holds the plan, so that a site that was restarted can answer it."""
+        quorum = self._study.federation.quorum
+        question = replace(question, body=question.body | {"plan": self.plan.content})
+        answers = self._link.ask(sites, question, None if patient else quorum)
+        self._require_quorum(question.stage, answers)
+        return answers
 
     def _collect_updates(
         self, state: State, update_format: UpdateFormat, parts: set[str]
     ) -> Answers[TrainingReport]:
         number = state.round + 1
-        ask = {"ask": "train", "round": number}
-        answers = self._link.ask(self._study.training_sites, ask, TrainingReport, state.model)
         template = update_format.template(state.model.tensors)
-        for site, report in list(answers.replies.items()):
-            fault = self._impossible_count(site, report, number, parts) or find_mismatch(
-                answers.tensors[site], template
-            )
-            if fault:
-                answers.reject(site, f"its update was rejected: {fault}")
-        self._require_quorum(f"round {number}", answers)
-        return answers
+
+        def inspect(site: str, report: TrainingReport, update: Tensors) -> str | None:
+            fault = self._impossible_count(site, report, number, parts)
+            fault = fault or find_mismatch(update, template)
+            return fault and f"its update was rejected: {fault}"
+
+        ask = {"ask": "train", "round": number}
+        question = Question(f"round {number}", ask, TrainingReport, state.model, inspect)
+        return self._ask(self._study.training_sites, question)
 
     def _impossible_count(
         self, site: str, report: TrainingReport, number: int, parts: set[str]
     ) -> str | None:
         if report.round != number:
             return f"it is for round {report.round}"
-        if report.cases != self._cases[site]:
-            return f"it counts {report.cases} cases, but the site began with {self._cases[site]}"
+        if report.cases != self.plan.cases[site]:
+            return f"it counts {report.cases} cases, but began with {self.plan.cases[site]}"
         for part in sorted(parts):
             if not 0 <= report.examples_by_part.get(part, -1) <= report.examples:
                 return f"its count of examples for the part '{part}' is impossible"
         return None
 
-    def _require_quorum(self, stage: str, answers: Answers[Any]) -> None:
+    def _require_quorum(self, stage: str, answers: Answers[ReplyT]) -> None:
         quorum = self._study.federation.quorum
         present = len(answers.replies.keys() & self._study.training_sites)
         if answers.rejected and (quorum is None or present < quorum):

@@ -1,7 +1,6 @@
 """What the coordinator and a site say to each other: JSON and named tensors, as safetensors."""
 
 import json
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -36,18 +35,31 @@ class Message:
     def decode(cls, content: bytes) -> "Message":
         """Raises ValueError for anything that is not a message."""
         try:
-            tensors = safetensors.torch.load(content)
-            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-            return cls(dict(json.loads(header["__metadata__"]["body"])), tensors)
-        except (safetensors.SafetensorError, KeyError, TypeError) as error:
+            return cls(header_of(content)[0], safetensors.torch.load(content))
+        except safetensors.SafetensorError as error:
             raise ValueError("not a message") from error
+
+
+def header_of(content: bytes) -> tuple[Json, int]:
+    """A message's body and its number of tensors, without the cost of reading those."""
+    try:
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        return dict(json.loads(header["__metadata__"]["body"])), len(header) - 1
+    except (KeyError, TypeError) as error:
+        raise ValueError("not a message") from error
 
 
 class Engine(Protocol):
     """Carries bytes to the sites and back, and does nothing else."""
 
-    def exchange(self, requests: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
-        """Each site's reply to its request, in any order. A site that gives none is left out."""
+    def send(self, site: str, request: bytes) -> None:
+        """It takes the place of the site's earlier request, whose reply is then never given."""
+
+    def receive(self) -> tuple[str, bytes] | None:
+        """A site and its reply, at most once for a request. None if a moment passes without any."""
+
+    def work_done(self, site: str) -> float | None:
+        """How far the site is with its request, from 0 to 1. None if it is not connected."""
 
 
 class Reply(BaseModel):

@@ -48,12 +48,13 @@ class SiteHandler:
         self._learners = learners
         self._progress = progress.about(name)
         self._state = SiteState(folder / "state.safetensors", saver)
+        self._plan: Json | None = None
         self._held_sha256 = ""
         self._held_model: Tensors = {}
         if self._state.read().body.get("data", data.fingerprint) != data.fingerprint:
             raise InputError(
                 f"The data of the site '{name}' has changed since this run began. Put it back as "
-                "it was, or train into a new folder."
+                "it was, or choose a new folder for --out."
             )
         for note in data.notes:
             self._log(note)
@@ -76,15 +77,20 @@ class SiteHandler:
             if not request.tensors:
                 return Message({"lacks_model": True}).encode()
             self._held_sha256, self._held_model = body["model"], request.tensors
+        return self._do(body)
+
+    def _do(self, body: Json) -> bytes:
+        if "plan" in body and body["plan"] != self._plan:
+            built = self._learners.for_plan(body["plan"])
+            self._learner, self._untrained_local = built.learner, built.untrained_local
+            self._prepared = self._learner.prepare(self._data, self._cache, self._progress)
+            self._plan = body["plan"]
         match body["ask"]:
             case "describe":
-                cases = len(self._data.patients("train"))
+                cases = self._count(len(self._data.patients("train")))
                 summary = self._data.summary(self._study.privacy.min_patients)
                 return Message(Description(cases=cases, summary=summary).model_dump()).encode()
             case "prepare":
-                built = self._learners.for_plan(body["plan"])
-                self._learner, self._untrained_local = built.learner, built.untrained_local
-                self._prepared = self._learner.prepare(self._data, self._cache, self._progress)
                 return Message({}).encode()
             case "sums":
                 minimum = self._study.privacy.min_patients
@@ -102,6 +108,11 @@ class SiteHandler:
         asked = {"round": round_number, "model": self._held_sha256, "data": self._data.fingerprint}
         if before.body == asked:
             return self._state.last_reply()
+        if round_number <= before.body.get("round", 0):
+            raise InputError(
+                f"The coordinator asks for round {round_number} anew, but this site has trained "
+                f"round {before.body['round']}. Was its run folder put back from an older copy?"
+            )
         learner, federation = self._learner, self._study.federation
         shared = self._load_model(before.tensors)
         optimisers = learner.optimisers()
@@ -128,9 +139,9 @@ class SiteHandler:
         )
         report = TrainingReport(
             round=round_number,
-            cases=len(self._data.patients("train")),
-            examples=work.examples,
-            examples_by_part=dict(trained.examples),
+            cases=self._count(len(self._data.patients("train"))),
+            examples=self._count(work.examples),
+            examples_by_part={part: self._count(n) for part, n in trained.examples.items()},
             loss=self._if_reportable(float(torch.stack(work.losses).float().mean())),
             uncertainty=self._if_reportable(trained.uncertainty),
         )
@@ -159,6 +170,11 @@ class SiteHandler:
             )
         report = ScoreReport(metrics=scores.metrics, merit=scores.merit, evidence=scores.evidence)
         return Message(report.model_dump()).encode()
+
+    def _count(self, exact: int) -> int:
+        """A site of too few patients still needs a weight, so its counts are rounded up."""
+        step = 1 if self._may_report("train") else self._study.privacy.min_patients
+        return math.ceil(exact / step) * step
 
     def _if_reportable(self, figure: float | None) -> float | None:
         usable = figure is not None and math.isfinite(figure) and self._may_report("train")

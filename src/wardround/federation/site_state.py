@@ -20,6 +20,10 @@ class SiteState:
         self._saver = saver
         self._writing: Future[None] | None = None
 
+    @property
+    def exists(self) -> bool:
+        return self._writing is not None or self._path.exists()
+
     def read(self) -> Message:
         if self._writing:
             self._writing.result()

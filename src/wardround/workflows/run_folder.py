@@ -1,12 +1,12 @@
 """A run's folder: which study it belongs to, who may write to it, and whether it is finished."""
 
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import filelock
 
@@ -14,9 +14,10 @@ from wardround.core.errors import InputError
 from wardround.core.files import make_folder, read_json, write_json
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
-from wardround.core.study import Study
+from wardround.core.study import Study, differences
 from wardround.core.task import Json
 from wardround.federation.checkpoint import Checkpoints
+from wardround.federation.coordinator import Plan
 from wardround.federation.saver import Saver
 
 RUN_FORMAT = 1
@@ -57,26 +58,35 @@ class RunWriter:
         self._file = run.folder / "run.json"
         self._begun: Json | None = read_json(self._file) if self._file.exists() else None
         if self._begun:
-            if not {"format", "study", "plan", "runtime"} <= set(self._begun):
+            if not {"format", "id", "study", "plan", "cases", "runtime"} <= set(self._begun):
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
             if self._begun["format"] > RUN_FORMAT:
                 raise InputError(f"{run.folder} was made by a later wardround. Upgrade to open it.")
             self._require_same(self._begun["study"], study.settings(), "another study")
+        #: Tells this run from another of the same study. A site's folder takes the coordinator's.
+        self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
 
-    def begin(self, plan: Json, runtime: Runtime, progress: Progress) -> None:
+    @property
+    def plan(self) -> Plan | None:
+        return Plan(self._begun["plan"], self._begun["cases"]) if self._begun else None
+
+    def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
         """Bind the folder to this study. Until now, a mended study could still use it."""
         if self._begun is None:
             record = {
                 "format": RUN_FORMAT,
                 "wardround": version("wardround"),
+                "id": self.id,
                 "study": self._study.settings(),
-                "plan": plan,
+                "plan": plan.content,
+                "cases": plan.cases,
                 "runtime": runtime.describe(),
             }
             write_json(self._file, record)
+            self._begun = record
             return
-        self._require_same(self._begun["plan"], plan, "another plan")
-        if changes := list(_differences(self._begun["runtime"], runtime.describe())):
+        self._require_same(self._begun["plan"], plan.content, "another plan")
+        if changes := _changes(self._begun["runtime"], runtime.describe()):
             progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changes)}.")
 
     def finish(self, metrics: Json) -> None:
@@ -89,7 +99,7 @@ class RunWriter:
         shutil.rmtree(self.run.folder / "checkpoint", ignore_errors=True)
 
     def _require_same(self, then: Json, now: Json, what: str) -> None:
-        if changes := list(_differences(then, now)):
+        if changes := _changes(then, now):
             raise InputError(
                 f"{self.run.folder} holds a run of {what}: {'; '.join(changes[:5])}. "
                 "Choose another folder for --out."
@@ -122,9 +132,5 @@ def refuse_inside(out: Path, data: Path) -> None:
         raise InputError(f"{out} is inside the data folder {data}, which is never written to.")
 
 
-def _differences(then: Any, now: Any, key: str = "") -> Iterator[str]:
-    if isinstance(then, dict) and isinstance(now, dict):
-        for name in then | now:
-            yield from _differences(then.get(name), now.get(name), f"{key}.{name}".lstrip("."))
-    elif then != now:
-        yield f"{key} was {then!r} and is now {now!r}"
+def _changes(then: Json, now: Json) -> list[str]:
+    return [f"{key} was {old!r} and is now {new!r}" for key, old, new in differences(then, now)]

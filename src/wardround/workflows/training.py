@@ -20,7 +20,6 @@ from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator, QuorumError, State
 from wardround.federation.learners import Learners
 from wardround.federation.link import GlobalModel
-from wardround.federation.messages import Engine
 from wardround.federation.site import SiteHandler
 from wardround.federation.updates import UpdateFormat
 from wardround.workflows.model_folder import save_model
@@ -67,7 +66,8 @@ def _train_here(study: Study, writer: RunWriter, caches: Path | None, progress: 
             )
         engine = LocalEngine({name: site.handle for name, site in sites.items()})
         try:
-            conduct(study, task, engine, learners, writer, progress)
+            coordinator = Coordinator(study, task, engine, progress, writer.plan)
+            conduct(study, task, coordinator, learners, writer, progress)
         except QuorumError as error:
             raise _explained(error, [sites[name] for name in error.sites]) from error
 
@@ -86,18 +86,18 @@ def _explained(error: QuorumError, sites: Sequence[SiteHandler]) -> WardroundErr
 def conduct(
     study: Study,
     task: Task,
-    engine: Engine,
+    coordinator: Coordinator,
     learners: Learners,
     writer: RunWriter,
     progress: Progress,
 ) -> None:
     """The coordinator's whole study, whichever engine reaches the sites."""
-    coordinator = Coordinator(study, task, engine)
-    plan = coordinator.plan()
+    plan = coordinator.plan.content
     learner = learners.for_plan(plan).learner
     update_format = UpdateFormat.of(learner, study.federation.compression)
-    coordinator.prepare(plan)
-    writer.begin(plan, learners.runtime, progress)
+    if writer.plan is None:
+        coordinator.prepare()
+    writer.begin(coordinator.plan, learners.runtime, progress)
     if state := writer.checkpoints.load():
         progress.say(f"Continuing after round {state.round}.")
     else:

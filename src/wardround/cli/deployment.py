@@ -1,0 +1,96 @@
+"""The commands that run a study across hospitals."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import wardround
+from wardround.cli.arguments import Settings, messages_for_errors
+from wardround.cli.display import TerminalProgress, console, show_metrics
+
+Study = Annotated[Path, typer.Argument(help="The study file.")]
+
+
+@messages_for_errors()
+def provision(
+    study: Study,
+    host: Annotated[str, typer.Option(help="The name at which the sites reach the coordinator.")],
+    port: Annotated[int, typer.Option(help="The one port that the coordinator opens.")],
+    out: Annotated[Path, typer.Option(metavar="KITS", help="The folder for the kits.")],
+    settings: Settings = None,
+    renew: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Renew a site's kit, or the coordinator's. Repeatable."),
+    ] = None,
+    days: Annotated[int, typer.Option(help="How long a new certificate lasts.")] = 360,
+) -> None:
+    """Make the certificates for a study across hospitals, or add to them."""
+    wardround.provision(
+        study,
+        host,
+        port,
+        out,
+        overrides=settings or (),
+        renew=renew or (),
+        days=days,
+        progress=TerminalProgress(),
+    )
+    console().print(
+        "Give each party its own folder, by a safe way: it holds a private key. Keep "
+        f"{out / 'authority.pem'} to yourself, for adding sites and renewing."
+    )
+
+
+@messages_for_errors()
+def fetch(
+    study: Study,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the encoders.")],
+    settings: Settings = None,
+) -> None:
+    """Copy a study's pretrained encoders, to carry to machines without internet."""
+    if copies := wardround.fetch(study, out, overrides=settings or ()):
+        console().print(f"Wrote {', '.join(map(str, copies))}.")
+        console().print(f"Carry {out} to each machine, and set WARDROUND_ENCODERS to it there.")
+    else:
+        console().print("This study needs no pretrained encoder.")
+
+
+@messages_for_errors()
+def serve(
+    study: Study,
+    kit: Annotated[Path, typer.Option(metavar="DIR", help="The kit KITS/coordinator.")],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
+    settings: Settings = None,
+) -> None:
+    """Coordinate a study across hospitals, or continue an unfinished run."""
+    run = wardround.serve(study, kit, out, overrides=settings or (), progress=TerminalProgress())
+    show_metrics(run.metrics)
+    console().print(f"These are scores on test data. The model is in {run.model}")
+
+
+@messages_for_errors()
+def join(
+    study: Study,
+    kit: Annotated[Path, typer.Option(metavar="DIR", help="This site's kit.")],
+    data: Annotated[Path, typer.Option(metavar="DIR", help="This site's data folder.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For state, logs and model; by default wardround-SITE."),
+    ] = None,
+    settings: Settings = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the site's features here, for reuse.")
+    ] = None,
+) -> None:
+    """Take part in a study as one hospital, or continue to."""
+    run = wardround.join(
+        study, kit, data, out, overrides=settings or (), cache=cache, progress=TerminalProgress()
+    )
+    show_metrics(run.metrics)
+    console().print(f"These are scores on test data. The model is in {run.model}")
+
+
+def register(app: typer.Typer) -> None:
+    for command in (provision, fetch, serve, join):
+        app.command()(command)

@@ -1,0 +1,152 @@
+"""FLARE's communicator: mutual TLS, framing, and peers named by their certificates.
+
+The layers above it are left out on purpose. They pass messages from site to site, rebuild objects
+that a peer describes, and open connections that a peer names.
+"""
+
+import asyncio
+import ipaddress
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from nvflare.fuel.f3.comm_error import CommError
+from nvflare.fuel.f3.communicator import Communicator
+from nvflare.fuel.f3.drivers.aio_tcp_driver import AioTcpDriver
+from nvflare.fuel.f3.drivers.connector_info import Mode
+from nvflare.fuel.f3.endpoint import Endpoint, EndpointState
+from nvflare.fuel.f3.message import AppIds, Message
+
+from wardround.core.task import Json
+from wardround.engines.flare.kits import Kit, identity_of
+
+#: Long messages go in pieces, so that a cut link loses one piece, and a slow one is not silent.
+PIECE_BYTES = 2**20
+#: After so long without a word, each end takes the other to be gone.
+SILENCE_SECONDS = 30.0
+#: A site that is there speaks at least this often.
+BEAT_SECONDS = 2.0
+
+# We say what is wrong in a user's words. Without a handler, FLARE's log would go to the terminal.
+logging.getLogger("nvflare").addHandler(logging.NullHandler())
+
+
+class _Driver(AioTcpDriver):  # type: ignore[misc]
+    """FLARE's asyncio driver, made to try once, to tell why it ended, and to stop at once.
+
+    FLARE's threaded driver shakes hands as it accepts, so one silent port scan would block it.
+    """
+
+    def __init__(self, on_end: Callable[[], None]) -> None:
+        super().__init__()
+        self.ended = threading.Event()
+        self.failure: Exception | None = None
+        self._on_end = on_end
+        self._task: asyncio.Task[Any] | None = None
+
+    async def _async_run(self, mode: Mode) -> None:
+        self._task = asyncio.current_task()
+        try:
+            if not self.connector.stopped.is_set():
+                await super()._async_run(mode)
+        except Exception as error:
+            self.failure = error
+        finally:
+            self.connector.stopped.set()
+            self.ended.set()
+            self._on_end()
+
+    def close_connection(self, conn: Any) -> None:
+        conn.writer.transport.abort()
+        super().close_connection(conn)
+
+    def shutdown(self) -> None:
+        def abort() -> None:  # a polite close would wait for a peer that may be gone
+            for connection in list(self.connections.values()):
+                connection.writer.transport.abort()
+            if self._task:
+                self._task.cancel()
+
+        self.aio_ctx.get_event_loop().call_soon_threadsafe(abort)
+
+
+class Transport:
+    """The coordinator's listening port, or one connection of a site to it.
+
+    Both callbacks run on FLARE's threads. `on_message` is given the peer's identity, which FLARE
+    has checked against its certificate. `on_change` is called when a peer comes or goes.
+    """
+
+    def __init__(
+        self,
+        kit: Kit,
+        on_message: Callable[[str, Json, bytes], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._on_message, self._on_change = on_message, on_change
+        self._driver = _Driver(on_change)
+        self._communicator = Communicator(Endpoint(identity_of(kit.record.site)))
+        self._communicator.register_message_receiver(AppIds.DEFAULT, self)
+        self._communicator.register_monitor(self)
+        listens = kit.record.site is None
+        role = "server" if listens else "client"
+        parameters = {
+            "scheme": "satcp",
+            "connection_security": "mtls",
+            "host": listening_address(kit.record.host) if listens else kit.record.host,
+            "port": kit.record.port,
+            "path": "",
+            "ca_cert": str(kit.trusted_file),
+            f"{role}_cert": str(kit.identity_file),
+            f"{role}_key": str(kit.identity_file),
+        }
+        mode = Mode.PASSIVE if listens else Mode.ACTIVE
+        self._communicator.add_connector_advanced(self._driver, mode, parameters, secure=True)
+
+    def start(self) -> None:
+        self._communicator.start()
+
+    def close(self) -> None:
+        self._communicator.stop()
+
+    @property
+    def ended(self) -> bool:
+        return self._driver.ended.is_set()
+
+    @property
+    def failure(self) -> Exception | None:
+        """Why the port or the connection could not be opened."""
+        return self._driver.failure
+
+    def wait_until_listening(self) -> bool:
+        while self._driver.server is None:
+            if self._driver.ended.wait(0.01):
+                return False
+        return True
+
+    def reaches(self, peer: str) -> bool:
+        endpoint = self._communicator.find_endpoint(peer)
+        return endpoint is not None and endpoint.state == EndpointState.READY
+
+    def send(self, peer: str, fields: Json, content: bytes = b"") -> None:
+        """It may be lost with the connection. A site repeats a call that gets no answer."""
+        with suppress(CommError):
+            self._communicator.send(Endpoint(peer), AppIds.DEFAULT, Message(fields, content))
+
+    def process_message(self, peer: Endpoint, connection: Any, app: int, message: Message) -> None:
+        self._on_message(peer.name, message.headers, message.payload or b"")
+
+    def state_change(self, peer: Endpoint) -> None:
+        self._on_change()
+
+
+def listening_address(host: str) -> str:
+    """Every interface, since the name may be a firewall's; but a trial on loopback stays there."""
+    if host.lower() == "localhost":
+        return "127.0.0.1"
+    with suppress(ValueError):
+        if ipaddress.ip_address(host).is_loopback:
+            return host
+    return ""

@@ -1,0 +1,109 @@
+"""A site that does not trust its coordinator: it refuses, keeps a record, and saves the model."""
+
+import datetime
+import hashlib
+import json
+from pathlib import Path
+
+from wardround.core.cache import Cache
+from wardround.core.errors import InputError, WardroundError
+from wardround.core.progress import Progress
+from wardround.core.task import Json, SiteData
+from wardround.federation.coordinator import Candidate, Plan
+from wardround.federation.learners import Learners
+from wardround.federation.link import GlobalModel
+from wardround.federation.messages import Message, header_of
+from wardround.federation.site import SiteHandler
+from wardround.workflows.model_folder import save_model
+from wardround.workflows.run_folder import RunWriter
+
+_ASKS_OF_ROLE = {
+    "train": ("describe", "prepare", "sums", "train", "validate", "test", "finish"),
+    "external": ("prepare", "test", "finish"),
+}
+
+
+class JoinedSite(SiteHandler):
+    def __init__(
+        self,
+        name: str,
+        data: SiteData,
+        cache: Cache,
+        learners: Learners,
+        writer: RunWriter,
+        progress: Progress,
+    ) -> None:
+        folder = writer.run.site(name)
+        super().__init__(
+            name, learners.study, data, folder, cache, writer.saver, learners, progress
+        )
+        self._writer = writer
+        self._begun = False
+
+    def handle(self, content: bytes) -> bytes:
+        """A failure is raised and not answered: the request then waits for the next `join`."""
+        reply = super().handle(content)
+        if isinstance(self.error, WardroundError):
+            raise self.error
+        if self.error:
+            raise WardroundError(
+                f"{type(self.error).__name__}: {self.error}\nSee {self.log_file}. The coordinator "
+                "is not told why. The same command continues."
+            ) from self.error
+        self._writer.saver.wait()
+        return reply
+
+    def _do(self, body: Json) -> bytes:
+        self._refuse_outside_study(body)
+        # The coordinator's run is begun when it sends a model. From then on, this folder is bound.
+        if "model" in body and not self._begun:
+            self._writer.begin(Plan(body["plan"], {}), self._learners.runtime, self._progress)
+            self._begun = True
+        if body["ask"] == "finish":
+            self._keep_model(body)
+            return Message({}).encode()
+        if body["ask"] == "train":
+            self._announce(body["round"])
+        return super()._do(body)
+
+    def _refuse_outside_study(self, body: Json) -> None:
+        role, rounds = self._study.sites[self.name].role, self._study.federation.rounds
+        if body["ask"] not in _ASKS_OF_ROLE[role]:
+            raise InputError(
+                f"The coordinator is refused: it asks for {body['ask']!r}, which is no work of a "
+                f"site with the role '{role}'."
+            )
+        if body["ask"] == "train" and body["round"] not in range(1, rounds + 1):
+            raise InputError(
+                f"The coordinator is refused: it asks for round {body['round']!r}, and this "
+                f"site's study has {rounds}."
+            )
+
+    def _announce(self, number: int) -> None:
+        self._progress.say(f"Round {number} of {self._study.federation.rounds}")
+        if number > 1 and not self._state.exists:
+            self._progress.warn(
+                f"{self._writer.run.folder} holds no earlier round, so this site's optimiser and "
+                "local parts start afresh. If it took part before, stop and give that --out."
+            )
+
+    def _keep_model(self, body: Json) -> None:
+        model = GlobalModel(self._held_model)
+        chosen = Candidate(body["round"], model, body["merits"], body["calibration"])
+        task, folder = self._learners.task, self._writer.run.model
+        save_model(folder, self._study, task, body["plan"], chosen, body["metrics"])
+        self._writer.finish(body["metrics"])
+
+
+def record_traffic(file: Path, direction: str, content: bytes) -> None:
+    """Append a line with all of a message's JSON, and its tensors' count, size and hash."""
+    body, tensors = header_of(content)
+    line = {
+        "time": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        direction: body,
+        "tensors": tensors,
+        "bytes": len(content),
+        "sha256": hashlib.sha256(content).hexdigest(),
+    }
+    with file.open("a", encoding="utf-8") as log:
+        print(json.dumps(line), file=log)

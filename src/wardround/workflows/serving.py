@@ -1,0 +1,75 @@
+"""`serve`: the coordinator of a study whose sites are on other machines."""
+
+import os
+from pathlib import Path
+
+from wardround.core.errors import WardroundError
+from wardround.core.progress import Progress
+from wardround.core.runtime import choose_runtime
+from wardround.core.study import Study
+from wardround.core.study_file import Overrides, read_study
+from wardround.core.task import find_task
+from wardround.federation.coordinator import Coordinator, QuorumError
+from wardround.federation.learners import Learners
+from wardround.federation.messages import Engine
+from wardround.workflows.run_folder import Run, RunWriter, open_run
+from wardround.workflows.terms import terms_of
+from wardround.workflows.training import conduct
+
+
+def serve(
+    study: str | os.PathLike[str],
+    kit: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    overrides: Overrides = (),
+    progress: Progress | None = None,
+) -> Run:
+    """Wait for the sites, run the study into `out`, and give each site the final model.
+
+    An unfinished run continues.
+    """
+    from wardround.engines.flare.hub import Hub
+    from wardround.engines.flare.kits import open_kit
+
+    progress = progress or Progress()
+    settings = read_study(Path(study), overrides, deployed=True)
+    own_kit = open_kit(Path(kit), progress, of_site=False)
+    with open_run(Path(out), settings) as writer:
+        if writer.run.finished and not writer.checkpoints.exist:
+            progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
+            return writer.run
+        welcomes = {site: terms_of(settings, site) | {"run": writer.id} for site in settings.sites}
+        # A site cannot go back a round, so a round is on disk before the next is asked for.
+        with Hub(own_kit, welcomes, writer.saver.wait, progress) as hub:
+            progress.say(f"Waiting at {own_kit.address} for {', '.join(settings.sites)}.")
+            try:
+                _coordinate(settings, hub, writer, progress)
+            except QuorumError as error:
+                raise WardroundError(
+                    f"{error}\nThe sites keep waiting, and the same command tries again. If it "
+                    "meets NaN again, training has diverged: lower the learning rate, and start "
+                    "all anew, in new folders."
+                ) from error
+    return writer.run
+
+
+def _coordinate(study: Study, engine: Engine, writer: RunWriter, progress: Progress) -> None:
+    task = find_task(study.task)
+    coordinator = Coordinator(study, task, engine, progress, writer.plan)
+    if not writer.run.finished:
+        # The coordinator only adds up, so it needs no GPU, whatever the sites use.
+        learners = Learners(study, task, choose_runtime("cpu", study.compute.precision))
+        conduct(study, task, coordinator, learners, writer, progress)
+    progress.say(f"The study is finished, and its model is in {writer.run.model}")
+    state = writer.checkpoints.load()
+    assert state is not None and state.best is not None
+    owed = study.sites.keys() - writer.checkpoints.handed_over()
+    note = writer.checkpoints.note_handover
+    if left := coordinator.hand_over(owed, state.best, writer.run.metrics, note):
+        progress.warn(
+            f"The model has not reached {', '.join(left)}. The same command hands it over, once "
+            "`join` runs there."
+        )
+    else:
+        writer.tidy()
