@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage, optimize
+from skimage.measure import block_reduce
 
 from wardround.imaging.volumes.geometry import Mask, Voxels
 from wardround.imaging.volumes.hounsfield import AIR, tissue_level
@@ -18,9 +19,7 @@ _MIN_CUT_MM2 = 1500
 
 def body_mask(hu: Voxels, spacing: Sequence[float]) -> Mask:
     """The body with the air in it, and a margin. Limbs count; a thin couch does not."""
-    steps = [1, *(max(1, int(_WORKING_MM / step)) for step in spacing[1:])]
-    coarse = ndimage.uniform_filter(hu, steps)[:, :: steps[1], :: steps[2]]
-    size = np.multiply(spacing, steps).tolist()
+    coarse, size, steps = _coarse(hu, spacing)
     body = _solid_body(coarse, size)
     # A lung that the field of view cuts open is no hole, but still lies between chest walls.
     between = _between(body, axis=1) | _between(body, axis=2)
@@ -32,8 +31,16 @@ def body_mask(hu: Voxels, spacing: Sequence[float]) -> Mask:
     return near.repeat(steps[1], 1).repeat(steps[2], 2)[:, : hu.shape[1], : hu.shape[2]]
 
 
+def _coarse(hu: Voxels, spacing: Sequence[float]) -> tuple[Voxels, list[float], list[int]]:
+    """The scan in larger pixels, their size, and how many of the scan's own each side has."""
+    steps = [1, *(max(1, int(_WORKING_MM / step)) for step in spacing[1:])]
+    coarse = block_reduce(hu, tuple(steps), np.mean, cval=AIR) if max(steps) > 1 else hu
+    return coarse, np.multiply(spacing, steps).tolist(), steps
+
+
 def _solid_body(hu: Voxels, spacing: Sequence[float]) -> Mask:
-    solid = hu > (AIR + tissue_level(hu)) / 2
+    # Well below halfway, since shading can darken one side of the body by 400 HU.
+    solid = hu > AIR + 0.35 * (tissue_level(hu) - AIR)
     kernel = np.ones([1, *(max(2, round(6 / step)) for step in spacing[1:])])
     labels, _ = ndimage.label(ndimage.binary_opening(solid, kernel))
     sizes = np.bincount(labels.ravel())
@@ -48,28 +55,34 @@ def _between(mask: Mask, axis: int) -> Mask:
     return both
 
 
-def is_cut_off(hu: Voxels, mask: Mask, spacing: Sequence[float]) -> bool:
-    """Whether tissue reaches the side of the field of view: the array's edge, or a cylinder.
+def field_of_view(hu: Voxels) -> Mask:
+    """As one slice. Outside it, all slices are the same. Inside, even air has noise."""
+    seen: Mask = ndimage.binary_fill_holes((hu.max(0) > hu.min(0)) | (hu[0] > AIR + 100))
+    return seen
+
+
+def is_cut_off(hu: Voxels, spacing: Sequence[float]) -> bool:
+    """Whether the body reaches the side of the field of view: the array's edge, or a cylinder.
 
     The top and bottom do not count, since every scan ends there.
     """
-    tissue = (mask & (hu > (AIR + tissue_level(hu)) / 2)).sum(0)
-    edge = tissue[[0, -1]].sum() * spacing[2] + tissue[:, [0, -1]].sum() * spacing[1]
-    if edge * spacing[0] >= _MIN_CUT_MM2:
+    coarse, size, _ = _coarse(hu, spacing)
+    tissue = _solid_body(coarse, size).sum(0)
+    edge = tissue[[0, -1]].sum() * size[2] + tissue[:, [0, -1]].sum() * size[1]
+    if edge * size[0] >= _MIN_CUT_MM2:
         return True
-    # Outside the field, a scan has one value in every slice. Inside, even air has noise.
-    seen = (hu.max(0) > hu.min(0)) | (tissue > 0)
-    points = np.argwhere(seen) * spacing[1:]
-    rim = np.argwhere(seen & ~ndimage.binary_erosion(seen)) * spacing[1:]
-    middle = (np.array(seen.shape) - 1) / 2 * spacing[1:]
+    seen = field_of_view(coarse)
+    points = np.argwhere(seen) * size[1:]
+    rim = np.argwhere(seen & ~ndimage.binary_erosion(seen)) * size[1:]
+    middle = (np.array(seen.shape) - 1) / 2 * size[1:]
     # A scan that was cropped afterwards no longer has the cylinder's axis in its middle.
     tightest = optimize.minimize(
         lambda centre: np.hypot(*(rim - centre).T).max(), rim.mean(0), method="Nelder-Mead"
     ).x
-    shell = max(*spacing[1:], 2.0)
+    shell = max(*size[1:], 2 * _WORKING_MM)
     for centre in (middle, tightest):
         distance = np.hypot(*(points - centre).T)
         outermost = distance > distance.max() - shell
-        if tissue[seen][outermost].sum() * np.prod(spacing) / shell >= _MIN_CUT_MM2:
+        if tissue[seen][outermost].sum() * np.prod(size) / shell >= _MIN_CUT_MM2:
             return True
     return False

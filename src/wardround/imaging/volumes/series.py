@@ -103,6 +103,8 @@ def _ct_header(path: Path) -> Dataset | None:
                 raise damaged
             if kind != uid.CTImageStorage or "LOCALIZER" in (header.get("ImageType") or ()):
                 return None
+            for keyword in ("SeriesInstanceUID", "FrameOfReferenceUID", "PatientID"):
+                header.get(keyword)  # values are parsed at their first use, which must be quiet
             for keyword, count in _GEOMETRY.items():
                 numbers = np.array(header.get(keyword), float)
                 if numbers.size != count or not np.isfinite(numbers).all():

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 import SimpleITK as sitk
@@ -29,12 +29,15 @@ from wardround.tasks.synthesize.pictures import chequered
 from wardround.tasks.synthesize.scans import (
     Reference,
     Scan,
+    likeness_of,
     read_reference,
     read_scan,
-    require_same_anatomy,
 )
 
 _CASES_ON_SHEET = 12
+# Another patient's CT reached at most half of the likeness that a site's true pairs had.
+_POOR_LIKENESS, _POOR_SHARE_OF_USUAL = 0.2, 0.7
+_POOR = "The CT fits poorly, so may be misaligned or another patient's. See the contact sheet"
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Case:
     shape: tuple[int, ...]
     spacing: tuple[float, ...]
     rigid: sitk.Transform | None
+    likeness: float
     remarks: tuple[str, ...]
     patient: str
     split: Split = "test"
@@ -78,6 +82,8 @@ class SynthesizeData:
         for case in self.cases:
             for remark in case.remarks:
                 names.setdefault(remark, []).append(case.files.name)
+        if poor := self._fitting_poorly():
+            names[_POOR] = [case.files.name for case in poor]
         return [f"{remark}: {some_of(listed)}." for remark, listed in names.items()]
 
     def of(self, split: Split) -> list[Case]:
@@ -109,8 +115,15 @@ class SynthesizeData:
             tiles=self._tiles(),
         )
 
+    def _fitting_poorly(self) -> list[Case]:
+        usual = median([case.likeness for case in self.cases] or [0])
+        enough = max(_POOR_LIKENESS, _POOR_SHARE_OF_USUAL * usual)
+        return [case for case in self.cases if case.likeness < enough]
+
     def _tiles(self) -> Iterator[Tile]:
-        for case in spread(self.cases, _CASES_ON_SHEET):
+        poor = self._fitting_poorly()[:_CASES_ON_SHEET]
+        others = [case for case in self.cases if case not in poor]
+        for case in poor + spread(others, _CASES_ON_SHEET - len(poor)):
             for picture in chequered(*case.read()):
                 caption = "Squares of cone-beam CT and CT in turn. The line is the mask"
                 yield Tile(picture, f"{case.files.name} ({case.split})\n{caption}")
@@ -169,12 +182,12 @@ def _read_case(files: CaseFiles, patient: str) -> Case:
         raise InputError(f"{files.cbct.parent} has no CT. Expected ct.mha, or a series in ct/.")
     scan = read_scan(files)
     reference = read_reference(files.ct, scan)
-    require_same_anatomy(scan, reference)
+    likeness = likeness_of(scan, reference)
     remarks = {
         "The body's mask was computed": files.mask is None,
         "Raw grey values were lowered by 1000": scan.was_raw,
         "The CT was registered rigidly": reference.rigid is not None,
-        "The field of view cuts off the body": is_cut_off(scan.hu, scan.mask, scan.spacing),
+        "The field of view cuts off the body": is_cut_off(scan.hu, scan.spacing),
     }
     return Case(
         files,
@@ -184,6 +197,7 @@ def _read_case(files: CaseFiles, patient: str) -> Case:
         scan.hu.shape,
         scan.spacing,
         reference.rigid,
+        likeness,
         tuple(remark for remark, holds in remarks.items() if holds),
         patient or scan.stored.tag("PatientID").casefold(),
     )

@@ -18,9 +18,9 @@ from wardround.tasks.synthesize.pictures import overview
 from wardround.tasks.synthesize.scans import (
     Reference,
     Scan,
+    likeness_of,
     read_reference,
     read_scan,
-    require_same_anatomy,
 )
 
 _RESEARCH_ONLY = "For research only. Not for patient care."
@@ -47,7 +47,7 @@ def predict_cases(
 def _predict(learner: SynthesisLearner, files: CaseFiles, out: Path, progress: Progress) -> Json:
     scan = read_scan(files)
     made = learner.synthesize(scan)
-    if cut_off := is_cut_off(scan.hu, scan.mask, scan.spacing):
+    if cut_off := is_cut_off(scan.hu, scan.spacing):
         progress.warn(_CUT_OFF)
     if scan.was_raw:
         progress.warn("Raw grey values were lowered by 1000.")
@@ -79,7 +79,7 @@ def _ct_for_picture(files: CaseFiles, scan: Scan, progress: Progress) -> Referen
         return None
     try:
         reference = read_reference(files.ct, scan)
-        require_same_anatomy(scan, reference)
+        likeness_of(scan, reference)
     except InputError as error:
         progress.warn(f"The picture has no CT. {error}")
         return None

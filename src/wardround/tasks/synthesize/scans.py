@@ -22,7 +22,8 @@ from wardround.imaging.volumes.geometry import (
 from wardround.imaging.volumes.hounsfield import to_hounsfield
 from wardround.tasks.synthesize.layout import CaseFiles
 
-_MIN_LIKENESS = 0.25
+# A real abdomen has 0.34 when aligned, and 0.14 when off by half a vertebra.
+_MIN_LIKENESS = 0.05
 _MIN_COVERED_SHARE = 0.25
 
 
@@ -96,13 +97,12 @@ def read_reference(
     # Files name no frame, so only a common grid shows that they share one.
     shares_frame = on_its_grid if "" in frames else len(frames) == 1
     if rigid is None and not shares_frame:
-        try:
-            rigid = registration.rigid_transform(scan.image, scan.mask, ct)
-        except RuntimeError as error:
-            raise _unlike(path, scan) from error
+        rigid = registration.rigid_transform(scan.image, scan.mask, ct)
+        if rigid is None:
+            raise _unlike(path, scan)
     transform = rigid
     if deformable:
-        start = rigid or sitk.Transform()
+        start = rigid or registration.rigid_transform(scan.image, scan.mask, ct) or sitk.Transform()
         transform = registration.deformable_transform(scan.image, scan.mask, ct, start)
     if transform is None and on_its_grid:
         return Reference(voxels_of(ct), scan.mask, None, stored)
@@ -110,15 +110,12 @@ def read_reference(
     return Reference(np.round(hu), scan.mask & covered, rigid, stored)
 
 
-def require_same_anatomy(scan: Scan, reference: Reference) -> None:
-    """A CT of another patient, or one that lies beside the scan, would teach nonsense."""
-    overlaps = reference.mask.sum() >= _MIN_COVERED_SHARE * scan.mask.sum()
-    if (
-        not overlaps
-        or registration.likeness(scan.hu, reference.hu, reference.mask, scan.spacing)
-        < _MIN_LIKENESS
-    ):
+def likeness_of(scan: Scan, reference: Reference) -> float:
+    """Raises for a CT that lies beside the scan or shows something else."""
+    likeness = registration.likeness(scan.image, reference.mask, reference.hu)
+    if likeness < _MIN_LIKENESS or reference.mask.sum() < _MIN_COVERED_SHARE * scan.mask.sum():
         raise _unlike(reference.stored.path, scan)
+    return likeness
 
 
 def _unlike(path: Path, scan: Scan) -> InputError:
