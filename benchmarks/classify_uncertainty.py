@@ -33,8 +33,8 @@ def validation_cases(study, folder):
         data = read_site(study.options, site, Progress())
         for index in data.indices("val"):
             case = data.cases[index]
-            shutil.copyfile(case.path, folder / case.path.name)
-            rows.append({"image": case.path.name, "report": case.report})
+            shutil.copyfile(case.scan.path, folder / case.scan.path.name)
+            rows.append({"image": case.scan.path.name, "report": case.report})
             values.append(data.values_of(study.options.labels)[index])
     write_table(folder / "cases.csv", ["image", "report"], rows)
     return np.array(values)

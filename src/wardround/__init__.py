@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from wardround.core.errors import InputError, WardroundError
 
 if TYPE_CHECKING:
+    from wardround.workflows.checking import check
     from wardround.workflows.joining import join
     from wardround.workflows.prediction import evaluate, predict
     from wardround.workflows.provisioning import fetch, provision
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "WardroundError",
+    "check",
     "demo",
     "evaluate",
     "fetch",
@@ -30,6 +32,7 @@ __all__ = [
 _MODULES = {
     "demo": "starting",
     "init": "starting",
+    "check": "checking",
     "train": "training",
     "predict": "prediction",
     "evaluate": "prediction",

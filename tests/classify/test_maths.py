@@ -19,9 +19,9 @@ from wardround.tasks.classify.attention_network import (
     EncoderLayer,
     SingleTokenAttention,
 )
-from wardround.tasks.classify.data import UNKNOWN
 from wardround.tasks.classify.features import Features
 from wardround.tasks.classify.image_encoder import ImageEncoder
+from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.metrics import (
     Tally,
     average_precision,

@@ -4,7 +4,8 @@ from PIL import Image
 
 from wardround import InputError
 from wardround.core.progress import Progress
-from wardround.tasks.classify.data import UNKNOWN, read_site
+from wardround.tasks.classify.data import read_site
+from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
 
 CLEAN = 'image,patient_id,report,Edema,Lung Lesion\na.png,007,"Big, wet.",1,0\nb.png,7,,-1,\n'

@@ -16,12 +16,13 @@ NAMES = "names: [thalami, palate]\n"
 
 
 def write(folder, files):
-    """A number stands for the image of that seed."""
+    """A number stands for the image of that seed, and a second one brightens it."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, int):
-            noise = np.random.default_rng(content).integers(0, 255, (32, 40), np.uint8)
-            Image.fromarray(noise).save(folder / name)
+        if not isinstance(content, str):
+            seed, brighter = content if isinstance(content, tuple) else (content, 0)
+            noise = np.random.default_rng(seed).integers(0, 250, (32, 40), np.uint8)
+            Image.fromarray(noise + brighter).save(folder / name)
         else:
             (folder / name).write_bytes(content.encode())
     return folder
@@ -114,8 +115,7 @@ def test_an_external_site_is_all_test(tmp_path):
 @pytest.mark.parametrize("source", ["table", "pattern", "likeness"])
 def test_frames_of_one_patient_share_a_split(tmp_path, source):
     frames = [(patient, frame) for patient in range(20) for frame in range(3)]
-    seeds = [p if source == "likeness" else 3 * p + f for p, f in frames]
-    files = {f"p{p:02}_{f}.png": seed for (p, f), seed in zip(frames, seeds, strict=True)}
+    files = {f"p{p:02}_{f}.png": (p, f) if source == "likeness" else 3 * p + f for p, f in frames}
     if source == "table":
         files["cases.csv"] = "image,patient_id\n" + "".join(f"{n},{n[1:3]}\n" for n in files)
     keys = {"patient_pattern": r"p(\d+)_"} if source == "pattern" else {}
@@ -149,7 +149,7 @@ def test_roboflows_parent_category_is_no_class(tmp_path):
 
 def test_files_without_a_partner_are_counted(tmp_path):
     notes = read(tmp_path, YOLO | {"images/c.png": 2, "labels/d.txt": ROW}).notes
-    assert "1 images have no label file" in notes[0]
+    assert "no label file, and count as showing no structure (1): images/c.png" in notes[0]
     assert "labels/d.txt" in notes[1]
 
 
@@ -175,7 +175,7 @@ def test_classes_are_matched_by_name():
         ({"labels/a.txt": "1 0.5 0.5 0.1"}, "expected 4 values"),
         ({"labels/a.txt": "palate 0.5 0.5 0.1 0.1"}, "expected numbers"),
         ({"images/b.png": "no picture"}, r"b\.png is cut short"),
-        ({"images/c.dcm": "x"}, r"c\.dcm is not PNG or JPEG"),
+        ({"images/c.dcm": "x"}, r"c\.dcm is cut short"),
         ({"images/a.jpg": 5}, "share the labels"),
         ({"data.yaml": "nc: 2"}, "needs a list of class names"),
         ({"data.yaml": "names: [a, A]"}, "twice"),
@@ -189,7 +189,11 @@ def test_classes_are_matched_by_name():
         ({"cases.csv": "image,subset\na,train\nb,test\n"}, "name it split"),
         ({"test.txt": "z.png"}, "line 1: 0 images match"),
         ({"train.txt": "a.png\nb.png", "test.txt": "b.png"}, "both train and test"),
-        ({"cases.xlsx": "x"}, r"Save it as cases\.csv"),
+        ({"cases.xlsx": "x"}, "not an XLSX workbook"),
+        ({"cases.xls": "x"}, r"Save it as cases\.xlsx"),
+        ({"images/c.wmv": "x"}, "Convert it"),
+        ({"images/c.bmp": 0}, r"c\.bmp \(\w+\) is a copy of images/a\.png"),
+        ({"labels/a/1.txt": ROW, "labels/c/1.txt": ROW, "images/c.png": 2}, "there is no frame 1"),
     ],
 )
 def test_yolo_faults_are_named(tmp_path, change, message):
@@ -202,7 +206,7 @@ def test_yolo_faults_are_named(tmp_path, change, message):
     [
         (coco("a.png", bbox=(0.1, 0.1, 0.5, 0.5)), "annotation 1: bbox holds fractions"),
         (coco("a.png", bbox=(50, 1, 5, 5)), "outside the image"),
-        (coco("a.png", bbox=(1, 1, 5)), r"at annotations\.0\.bbox"),
+        (coco("a.png", bbox=(1, 1, 5)), "annotation 1: bbox: List should have at least 4"),
         (coco("a.png", width=80), "labelled at 80 x 32"),
         (coco("z.png"), "no such file"),
         (coco("a.png", "a.png"), "listed twice"),

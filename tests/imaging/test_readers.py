@@ -3,13 +3,18 @@ import pytest
 from PIL import Image
 
 from wardround import InputError
-from wardround.imaging import images
-from wardround.imaging.images import NameIndex, list_files, read_image
+from wardround.imaging import recording
+from wardround.imaging.frames import FrameReader
+from wardround.imaging.images import NameIndex, list_files
 from wardround.imaging.lookalikes import first_lookalike, thumbnail
 from wardround.imaging.tables import read_table
 from wardround.tasks.detect.phantom import SCANNERS, draw_phantom
 
 GREY = np.arange(256, dtype=np.uint8).reshape(8, 32)
+
+
+def read_image(path):
+    return FrameReader().read(path)
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "P"])
@@ -32,7 +37,7 @@ def test_exif_rotation_is_applied(tmp_path):
 
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 100)
+    monkeypatch.setattr(recording, "MAX_PIXELS", 100)
     Image.fromarray(GREY).save(tmp_path / "a.png")
     with pytest.raises(InputError, match="limit of 100 pixels"):
         read_image(tmp_path / "a.png")
@@ -90,4 +95,5 @@ def test_lookalikes_are_grouped_and_other_scans_are_not():
     rng = np.random.default_rng(0)
     scans = [draw_phantom(rng, SCANNERS["north"])[0] for _ in range(8)]
     next_frame = scans[2].rotate(0, translate=(1, 1)).point(lambda grey: grey * 0.9)
-    assert first_lookalike([thumbnail(s) for s in [*scans, next_frame]]) == [*range(8), 2]
+    small = [thumbnail(scan) for scan in [*scans, next_frame]]
+    assert first_lookalike(9, small.__getitem__) == [*range(8), 2]

@@ -8,7 +8,8 @@ import typer
 import wardround
 from wardround.cli import deployment
 from wardround.cli.arguments import Device, Model, Precision, Results, Settings, messages_for_errors
-from wardround.cli.display import TerminalProgress, console, show_metrics
+from wardround.cli.checking import check
+from wardround.cli.display import TerminalProgress, console, show_best_frames, show_metrics
 from wardround.core.errors import raise_problems
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -55,8 +56,11 @@ def init(
     """Write a commented study file."""
     path = wardround.init(task, out)
     console().print(
-        f"Wrote {path}. Point its sites at your data, then run `wardround train` on it."
+        f"Wrote {path}. Point its sites at your data, then run `wardround check` on it."
     )
+
+
+app.command()(check)
 
 
 @app.command()
@@ -103,6 +107,7 @@ def predict(
         precision=precision,
         progress=TerminalProgress(),
     )
+    show_best_frames(done.best_frames)
     console().print(f"Inputs read: {done.inputs}. Results: {len(done.results)}, in {done.file}")
     raise_problems(done.problems)
 

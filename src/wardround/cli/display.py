@@ -14,6 +14,7 @@ from rich.table import Table
 from wardround.core.progress import Advance, Progress
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+_SHOWN_CLIPS = 10
 _MEAN = "mean of training sites"
 
 
@@ -87,6 +88,18 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     console().print(table)
     if any(figures[name] is None for figures in metrics["sites"].values() for name in names):
         console().print("A dash: undefined, or too few patients have what the figure is about.")
+
+
+def show_best_frames(best_frames: Sequence[Mapping[str, Any]]) -> None:
+    by_clip: dict[str, list[str]] = {}
+    for best in best_frames:
+        found = by_clip.setdefault(best["file"], [])
+        if best["frame"] is not None:
+            found.append(f"{best['label']} {best['frame']} ({best['score']:.2f})")
+    for clip, found in list(by_clip.items())[:_SHOWN_CLIPS]:
+        console().print(f"Best frames of {clip}: {', '.join(found) or 'nothing found'}")
+    if len(by_clip) > _SHOWN_CLIPS:
+        console().print("Those of the other clips are in best_frames.json.")
 
 
 def _cells(figures: Mapping[str, float | None], names: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 SHOWN_PROBLEMS = 20
 
@@ -40,6 +41,19 @@ class Problems(list[str]):
             yield
         except InputError as error:
             self.extend(error.problems)
+
+
+@dataclass
+class Remarks:
+    """What reading has found so far. A problem stops the work, and a note is only shown."""
+
+    problems: Problems = field(default_factory=Problems)
+    notes: list[str] = field(default_factory=list)
+
+    def count(self, names: Sequence[str], remark: str) -> None:
+        """Note the files that `remark` is true of, if there are any."""
+        if names:
+            self.notes.append(f"{remark} ({len(names)}): {some_of(names)}.")
 
 
 def raise_problems(problems: Sequence[str], usable: object = None) -> None:

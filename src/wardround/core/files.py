@@ -12,15 +12,33 @@ from wardround.core.errors import InputError
 MAX_TEXT_BYTES = 512 * 2**20
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def reading(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> Iterator[None]:
+    """Refuse a file past the limit, and name the file if the block cannot read it."""
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES // 2**20} MB.")
-        return path.read_text(encoding="utf-8-sig")
+        if path.stat().st_size > max_bytes:
+            raise InputError(f"{path} is larger than the limit of {max_bytes // 2**20:,} MB.")
+        yield
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_start(path: Path, count: int) -> bytes:
+    """Enough to tell what kind of file it is. Empty if it cannot be read."""
+    try:
+        if not path.is_file():  # opening a pipe would wait for ever
+            return b""
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError:
+        return b""
 
 
 def read_json(path: Path) -> Any:
@@ -28,6 +46,8 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path} is nested too deeply, or holds too long a number.") from error
 
 
 @contextmanager

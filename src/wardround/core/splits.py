@@ -1,7 +1,6 @@
 """Split cases by patient, keeping any split that the user gave."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Sequence
 
 from wardround.core.errors import raise_problems
@@ -21,32 +20,49 @@ SPLIT_WORDS: dict[str, Split] = {
 }
 
 
+def place_of(patient: str) -> float:
+    """A number from 0 to 1 that is as good as random, and always the same for one id."""
+    hashed = hashlib.sha256(patient.encode(errors="surrogateescape")).digest()
+    return int.from_bytes(hashed[:8]) / 2**64
+
+
 def split_of(patient: str) -> Split:
     """From the id alone: new patients, another seed or another site move nobody."""
-    place = (
-        int.from_bytes(hashlib.sha256(patient.encode(errors="surrogateescape")).digest()[:8])
-        / 2**64
-    )
+    place = place_of(patient)
     if place < TRAIN_SHARE:
         return "train"
     return "val" if place < TRAIN_SHARE + VALIDATION_SHARE else "test"
 
 
 def assign_splits(
-    names: Sequence[str], patients: Sequence[str], given: Sequence[Split | None]
+    names: Sequence[str],
+    patients: Sequence[str],
+    given: Sequence[Split | None],
+    problems: list[str] | None = None,
 ) -> list[Split]:
-    """A split for each case. Where one case of a patient was given a split, all follow it."""
-    seen: dict[str, dict[Split, str]] = defaultdict(dict)
+    """A split for each case. Where one case of a patient was given a split, all follow it.
+
+    A patient in two splits is added to `problems`, or without that list is raised.
+    """
+    first: dict[str, Split] = {}
+    torn: dict[str, dict[Split, str]] = {}
+    for patient, split in zip(patients, given, strict=True):
+        if split and first.setdefault(patient, split) != split:
+            torn[patient] = {}
     for name, patient, split in zip(names, patients, given, strict=True):
-        if split:
-            seen[patient].setdefault(split, name)
-    raise_problems(
-        [
-            f"The patient '{patient}' is in more than one split: "
-            + ", ".join(f"{name} in {split}" for split, name in splits.items())
-            + ". Keep each patient in one, or the scores flatter the model."
-            for patient, splits in seen.items()
-            if len(splits) > 1
-        ]
-    )
-    return [next(iter(seen[patient]), split_of(patient)) for patient in patients]
+        if split and patient in torn:
+            torn[patient].setdefault(split, name)
+    faults = [
+        f"The patient '{patient}' is in more than one split: "
+        + ", ".join(f"{name} in {split}" for split, name in splits.items())
+        + ". Keep each patient in one, or the scores flatter the model."
+        for patient, splits in torn.items()
+    ]
+    if problems is None:
+        raise_problems(faults)
+    else:
+        problems += faults
+    return [
+        split or first.get(patient) or split_of(patient)
+        for patient, split in zip(patients, given, strict=True)
+    ]

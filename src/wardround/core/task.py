@@ -59,6 +59,8 @@ class Predictions:
     inputs: int
     results: list[Json]
     problems: list[str]
+    #: For each clip and label: its "file", "label", and the best "frame" with its "score".
+    best_frames: list[Json] = field(default_factory=list)
 
 
 class Box(NamedTuple):

@@ -1,1 +1,1 @@
-"""Readers that all tasks share: images, tables, and which patient a file belongs to."""
+"""What all tasks share: readers, whose each file is, and the pictures and DICOM that we write."""

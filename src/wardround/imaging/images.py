@@ -1,44 +1,57 @@
-"""Find image files, and read each as the grey picture that a viewer would display."""
+"""Find the images and clips in a folder, and the one that a table or a label file means."""
 
-import io
 import os
+import posixpath
 import unicodedata
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageOps
+from wardround.core.errors import InputError, Remarks
+from wardround.core.files import read_start
 
-from wardround.core.errors import InputError
-
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg"}
+PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif"}
+DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi"}
 # Scans in these forms must be named, not passed over in silence.
-UNREAD_SUFFIXES = {
-    ".dcm",
-    ".dicom",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".webp",
-    ".gif",
-    ".mp4",
-    ".avi",
-    ".mov",
-}
-# Ends the name of each picture that we draw, so that none is ever taken for a scan.
-OVERLAY_SUFFIX = ".overlay.png"
-MAX_PIXELS = 64_000_000
-MAX_FILE_BYTES = 512 * 2**20
+UNREAD_SUFFIXES = {".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".heic", ".jp2"}
+# These end the names of what we write, so that none of it is ever taken for a scan.
+OVERLAY_SUFFIX, REPORT_SUFFIX = ".overlay.png", ".sr.dcm"
 
+_SCAN_SUFFIXES = PICTURE_SUFFIXES | DICOM_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES
+_TEXT_SUFFIXES = {".txt", ".csv", ".json", ".xml", ".yaml"}
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 
 
-def list_files(folder: Path) -> dict[str, Path]:
-    """Every file that is not hidden, by its name relative to the folder, in the names' order."""
+class Files(Mapping[str, Path]):
+    """Files by their names relative to a folder. Only the names are held: paths are large."""
+
+    def __init__(self, folder: Path, names: Iterable[str]) -> None:
+        self.folder = folder
+        self._names = sorted(names)
+
+    def __contains__(self, name: object) -> bool:
+        place = bisect_left(self._names, str(name))
+        return self._names[place : place + 1] == [name]
+
+    def __getitem__(self, name: str) -> Path:
+        if name not in self:
+            raise KeyError(name)
+        return self.folder / name
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def list_files(folder: Path) -> Files:
+    """Every file that is not hidden, in the order of their names."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    files = {}
+    files: list[str] = []
     ancestors: dict[Path, set[str]] = {folder: set()}
     for parent, children, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
         above, real = ancestors.pop(Path(parent)), os.path.realpath(parent)
@@ -46,29 +59,53 @@ def list_files(folder: Path) -> dict[str, Path]:
             children.clear()
             continue
         children[:] = [c for c in children if not c.startswith(".") and c not in _SYSTEM_FOLDERS]
-        ancestors |= {Path(parent, child): above | {real} for child in children}
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            files[path.relative_to(folder).as_posix()] = path
-    return dict(sorted(files.items()))
+        ancestors |= dict.fromkeys((Path(parent, child) for child in children), above | {real})
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        files += (prefix + name for name in names if not name.startswith("."))
+    return Files(folder, files)
 
 
 def _refuse_unreadable(error: OSError) -> None:
     raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
 
 
-def is_scan(name: str) -> bool:
-    is_picture = Path(name).suffix.lower() in IMAGE_SUFFIXES | UNREAD_SUFFIXES
-    return is_picture and not name.endswith(OVERLAY_SUFFIX)
+def suffix_of(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
 
 
-def list_scans(source: Path) -> dict[str, Path]:
-    """The images that a user means by a file or a folder."""
-    if source.is_file():
-        return {source.name: source}
-    scans = {name: path for name, path in list_files(source).items() if is_scan(name)}
+def without_suffix(name: str) -> str:
+    """A DICOM file is often named by its UID, whose last number is no suffix."""
+    return posixpath.splitext(name)[0] if suffix_of(name) in _SCAN_SUFFIXES else name
+
+
+def is_dicom(path: Path) -> bool:
+    start = read_start(path, 132)
+    # Old files lack the preamble, and begin with one of the first tags of group 8.
+    return start[128:] == b"DICM" or (start[:2] == b"\x08\x00" and start[3:4] == b"\x00")
+
+
+def find_scans(files: Files, remarks: Remarks) -> Files:
+    """The images and clips among the files. It is an error if there is none."""
+    scans: list[str] = []
+    others: list[str] = []
+    for name in files:
+        suffix = suffix_of(name)
+        if suffix in _TEXT_SUFFIXES or name.endswith((OVERLAY_SUFFIX, REPORT_SUFFIX)):
+            continue
+        if suffix in _SCAN_SUFFIXES and suffix not in DICOM_SUFFIXES:
+            scans.append(name)
+        elif posixpath.basename(name).upper() == "DICOMDIR":
+            continue
+        elif suffix in DICOM_SUFFIXES or is_dicom(files[name]):
+            from wardround.imaging.dicom import may_hold_image
+
+            (scans if may_hold_image(files[name]) else others).append(name)
+    remarks.count(others, "DICOM files that are not images, and are passed over")
     if not scans:
-        raise InputError(f"{source} holds no PNG or JPEG image.")
-    return scans
+        raise InputError(
+            f"{files.folder} holds no image or clip: no PNG, JPEG, TIFF, DICOM, MP4 or AVI file."
+        )
+    return Files(files.folder, scans)
 
 
 def plain_path(name: str) -> str:
@@ -80,77 +117,40 @@ def plain_path(name: str) -> str:
 class NameIndex:
     """Finds the file that a table means, by any tail of its path, with or without the extension."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._exact = dict.fromkeys(names)
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names if isinstance(names, Mapping) else dict.fromkeys(names)
 
     @cached_property
-    def _whole(self) -> dict[str, list[str]]:
-        whole: dict[str, list[str]] = {}
-        for name in self._exact:
-            whole.setdefault(plain_path(name), []).append(name)
-        return whole
-
-    @cached_property
-    def _tails(self) -> dict[str, list[str]]:
-        tails: dict[str, list[str]] = {}
-        for plain, names in self._whole.items():
-            for parts in (plain.split("/"), plain.rpartition(".")[0].split("/")):
-                for start in range(len(parts)):
-                    tails.setdefault("/".join(parts[start:]), []).extend(names)
-        return tails
+    def _backwards(self) -> list[tuple[str, str]]:
+        """Written backwards and sorted, the paths that end alike stand together."""
+        entries = []
+        for name in self._names:
+            plain = f"/{plain_path(name)}"
+            entries += [(spelling[::-1], name) for spelling in {plain, without_suffix(plain)}]
+        return sorted(entries)
 
     def matches(self, written: str) -> list[str]:
-        if written in self._exact:
+        if written in self._names:
             return [written]
         plain = plain_path(written)
-        if found := self._whole.get(plain) or self._tails.get(plain):
+        if found := self._named(plain) or self._ending_in(plain):
             return found
         # A longer path, from the machine where the table was made, ends in the file's whole name.
         parts = plain.split("/")
         endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
-        return next((self._whole[ending] for ending in endings if ending in self._whole), [])
+        return next(filter(None, map(self._named, endings)), [])
 
     def matches_loosely(self, written: str) -> list[str]:
         """A labelling tool's path may share only the file's own name with ours."""
         return self.matches(written) or self.matches(plain_path(written).rpartition("/")[2])
 
+    def _named(self, plain: str) -> list[str]:
+        return [name for name in self._between(plain, "\0") if plain_path(name) == plain]
 
-def read_file(path: Path) -> bytes:
-    if path.suffix.lower() in UNREAD_SUFFIXES:
-        raise InputError(f"{path} is not PNG or JPEG, the only forms that are read. Convert it.")
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB.")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    def _ending_in(self, plain: str) -> list[str]:
+        return self._between(plain, "\U0010ffff")
 
-
-def decode_image(content: bytes, path: Path) -> Image.Image:
-    """8-bit grey, turned as its EXIF tag asks. Sizes and boxes refer to this picture."""
-    too_large = InputError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels.")
-    try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=["PNG", "JPEG"])
-        if image.width * image.height > MAX_PIXELS:
-            raise too_large
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-    except Image.DecompressionBombError as error:
-        raise too_large from error
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"{path} is cut short, damaged, or not a PNG or JPEG image.") from error
-    if image.mode.startswith("I"):
-        # Pillow would clip at 255. Scanners fill 10 to 16 bits, so scale by the bits in use.
-        deep = np.asarray(image)
-        white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if deep.max() < 2**bits)
-        return Image.fromarray((deep * np.float32(255 / white)).round().astype(np.uint8))
-    image.info.clear()  # transparency is not part of a scan, and metadata must not reach overlays
-    grey = image.convert("L")
-    # Of 16-bit colour, Pillow keeps the upper 8 bits. A PNG gives its depth in byte 24.
-    if image.format == "PNG" and content[24] == 16 and np.asarray(grey).max() < 64:
-        raise InputError(f"{path} is 16-bit colour, and would be read too dark. Save it as grey.")
-    return grey
-
-
-def read_image(path: Path) -> Image.Image:
-    return decode_image(read_file(path), path)
+    def _between(self, plain: str, last_letter: str) -> list[str]:
+        key = f"/{plain}"[::-1]
+        start, end = (bisect_left(self._backwards, (k,)) for k in (key, key + last_letter))
+        return sorted(name for _, name in self._backwards[start:end])

@@ -41,7 +41,7 @@ def agree_on_names(wanted: Sequence[str] | None, by_site: Iterable[Sequence[str]
 
 def compare_names(of_model: Sequence[str], of_site: Sequence[str], progress: Progress) -> None:
     """Say what only one of them has, and refuse data that has nothing in common with the model."""
-    unknown, unlabelled = _lacking(of_site, of_model), _lacking(of_model, of_site)
+    unknown, unlabelled = lacking(of_site, of_model), lacking(of_model, of_site)
     if len(unknown) == len(of_site):
         raise InputError(f"The data labels none of these: {', '.join(of_model)}.")
     if unknown:
@@ -50,6 +50,6 @@ def compare_names(of_model: Sequence[str], of_site: Sequence[str], progress: Pro
         progress.warn(f"Not labelled here, so neither trained nor scored: {', '.join(unlabelled)}.")
 
 
-def _lacking(names: Sequence[str], others: Sequence[str]) -> list[str]:
+def lacking(names: Sequence[str], others: Sequence[str]) -> list[str]:
     there = set(map(plain_name, others))
     return [name for name in names if plain_name(name) not in there]

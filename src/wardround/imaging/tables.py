@@ -1,24 +1,50 @@
-"""CSV tables as spreadsheets save and open them. Every cell stays text, so `007` stays `007`."""
+"""Tables as spreadsheets save and open them. Every cell stays text, so `007` stays `007`."""
 
 import csv
-import io
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import gzip
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 from wardround.core.errors import InputError
-from wardround.core.files import read_text, replacing
+from wardround.core.files import MAX_TEXT_BYTES, reading, replacing
 from wardround.imaging.names import plain_name
 
+MAX_ROWS = 2_000_000
+MAX_TITLE_ROWS = 20
+TABLE_SUFFIXES = (".csv", ".csv.gz", ".xlsx")
+
+#: The number of a line, and its cells.
+Line = tuple[int, list[str]]
+
 _SEPARATORS = ",;\t|"
-_MAX_TITLE_ROWS = 20
 _DICOM_KEYWORDS = {"patientid": "patient_id"}
+_SHORT_CELL = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    path: Path
     line: int
-    cells: dict[str, str]
+    #: One list, which all rows of a table share.
+    columns: Sequence[str]
+    values: tuple[str, ...]
+
+    @property
+    def cells(self) -> dict[str, str]:
+        return dict(zip(self.columns, self.values, strict=True))
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+    def get(self, column: str) -> str:
+        """Empty if the table has no such column."""
+        return self.values[self.columns.index(column)] if column in self.columns else ""
 
 
 @dataclass(frozen=True)
@@ -30,43 +56,103 @@ class Table:
     rows: list[Row]
 
 
-def read_table(path: Path, key_columns: Collection[str]) -> Table:
-    """The header is the first row that has one of `key_columns`. Rows above it are titles."""
-    lines = io.StringIO(read_text(path)).readlines()
-    start, separator = _find_header(path, lines, key_columns)
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    rows = []
-    try:
-        headings = [cell.strip() for cell in next(reader)]
-        columns = [plain_name(_DICOM_KEYWORDS.get(cell.casefold(), cell)) for cell in headings]
-        if twice := [name for name in columns if name and columns.count(name) > 1]:
-            raise InputError(f"{path} has the column '{twice[0]}' twice. Keep one.")
-        for written in reader:
-            line, cells = start + reader.line_num, [cell.strip() for cell in written]
-            if any(cells[len(columns) :]):
-                raise InputError(
-                    f"{path}, line {line}: more cells than the header has. "
-                    f"Put quotes around text that holds a '{separator}'."
-                )
-            if any(cells):
-                padded = cells + [""] * len(columns)
-                rows.append(Row(line, dict(zip(columns, padded, strict=False))))
-    except csv.Error as error:
-        raise InputError(f"{path}, line {start + reader.line_num}: {error}.") from error
-    return Table(path, headings, columns, rows)
+class NoHeaderError(InputError):
+    """The file is not the kind of table that was asked for."""
 
 
-def _find_header(path: Path, lines: list[str], key_columns: Collection[str]) -> tuple[int, str]:
-    found = []
-    for number, line in enumerate(lines[:_MAX_TITLE_ROWS]):
-        for separator in _SEPARATORS:
-            cells = [plain_name(cell.strip().strip('"')) for cell in line.split(separator)]
-            if any(cell in key_columns for cell in cells):
-                found.append((number, separator))
-    if not found:
+def column_name(heading: str) -> str:
+    return plain_name(_DICOM_KEYWORDS.get(heading.casefold(), heading))
+
+
+def is_header(cells: Iterable[str], key_columns: Collection[str]) -> bool:
+    return any(column_name(cell.strip().strip('"')) in key_columns for cell in cells)
+
+
+def read_table(
+    path: Path, key_columns: Collection[str], problems: list[str] | None = None
+) -> Table:
+    headings, rows = open_table(path, key_columns, problems)
+    return Table(path, headings, [column_name(heading) for heading in headings], list(rows))
+
+
+def open_table(
+    path: Path, key_columns: Collection[str], problems: list[str] | None = None
+) -> tuple[list[str], Iterator[Row]]:
+    """The headings, and the rows one at a time. A faulty row goes to `problems`, or is raised.
+
+    The header is the first row that has one of `key_columns`. Rows above it are titles.
+    """
+    if path.suffix.lower() == ".xlsx":
+        from wardround.imaging.workbooks import workbook_lines
+
+        lines = workbook_lines(path, key_columns)
+    else:
+        lines = _csv_lines(path, key_columns)
+    if (header := next(lines, None)) is None:
         wanted = " or ".join(f"'{name}'" for name in key_columns)
-        raise InputError(f"{path} has no header row with a column {wanted}.")
-    return found[0]
+        raise NoHeaderError(f"{path} has no header row with a column {wanted}.")
+    headings = [cell.strip() for cell in header[1]]
+    columns = [column_name(heading) for heading in headings]
+    if twice := [name for name, count in Counter(columns).items() if name and count > 1]:
+        raise InputError(f"{path} has the column '{twice[0]}' twice. Keep one.")
+    return headings, _rows(path, columns, lines, problems)
+
+
+def _rows(
+    path: Path, columns: list[str], lines: Iterable[Line], problems: list[str] | None
+) -> Iterator[Row]:
+    for line, written in lines:
+        if line > MAX_ROWS:
+            raise InputError(f"{path} is past the limit of {MAX_ROWS:,} lines. Divide the site.")
+        # Short cells are the same few codes over and over, and can share their memory.
+        cells = [sys.intern(c) if len(c) <= _SHORT_CELL else c for c in map(str.strip, written)]
+        if any(cells[len(columns) :]):
+            fault = (
+                f"{path}, line {line}: more cells than the header's {len(columns)}. Give each "
+                "column a heading, and put quotes around text that holds the separator."
+            )
+            if problems is None:
+                raise InputError(fault)
+            problems.append(fault)
+        if any(cells):
+            padding = [""] * (len(columns) - len(cells))
+            yield Row(path, line, columns, (*cells[: len(columns)], *padding))
+
+
+def _csv_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
+    """From the header on. Nothing, if there is no header."""
+    lines = _text_lines(path)
+    for titles, first in enumerate(islice(lines, MAX_TITLE_ROWS)):
+        for separator in _SEPARATORS:
+            if is_header(first.split(separator), key_columns):
+                yield from _parsed(path, chain([first], lines), separator, titles)
+                return
+
+
+def _parsed(path: Path, lines: Iterable[str], separator: str, titles: int) -> Iterator[Line]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            yield titles + reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {titles + reader.line_num}: {error}. Look for a quotation mark that "
+            "is not closed, here or above."
+        ) from error
+
+
+def _text_lines(path: Path) -> Iterator[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        room = MAX_TEXT_BYTES
+        try:
+            while line := file.readline(room + 1):
+                if (room := room - len(line)) < 0:
+                    limit = MAX_TEXT_BYTES // 2**20
+                    raise InputError(f"{path} unpacks to more than the limit of {limit} MB.")
+                yield line
+        except (EOFError, zlib.error) as error:
+            raise InputError(f"{path} is cut short or damaged. Download it again.") from error
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, read_json, write_bytes, write_json
@@ -79,7 +79,9 @@ def load_model(folder: Path, runtime: Runtime) -> LoadedModel:
         options = task.options.model_validate(record.options)
         with seeded("unused initial weights"):
             learner = task.learner(options, record.plan, runtime)
-    except (ValidationError, KeyError) as error:
+        # The card reads all of the plan and calibration that prediction will need.
+        task.describe(options, record.plan, record.calibration)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{damaged}: model.json does not describe one.") from error
     try:
         tensors = safetensors.torch.load_file(folder / "model.safetensors")

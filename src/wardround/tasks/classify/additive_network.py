@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import SGD, Adam, Optimizer
 
-from wardround.tasks.classify.data import UNKNOWN
+from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.network import Network, Reading, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 

@@ -14,8 +14,8 @@ from wardround.core.runtime import Runtime
 from wardround.core.seeds import digest
 from wardround.core.task import Json
 from wardround.encoders.pretrained import find_pretrained
-from wardround.imaging.images import read_image
-from wardround.tasks.classify.data import Case
+from wardround.imaging.frames import FrameReader
+from wardround.tasks.classify.data import ReportedCase
 from wardround.tasks.classify.image_encoder import ImageEncoder, to_pixels
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.text_encoder import TextEncoder
@@ -37,6 +37,7 @@ class Encoders:
 
     def __init__(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> None:
         self._options, self._plan, self._runtime = options, plan, runtime
+        self._reader = FrameReader()
         shaping = options.model_dump(include={"image_size", "image_pooling"})
         self._image_method = method_key(plan["image_sha256"], shaping, str(runtime))
         self._text_method = method_key(
@@ -62,16 +63,24 @@ class Encoders:
                 self.image(images), self.text(written) if written else None, reports
             )
 
-    def features_of(self, cases: Sequence[Case], cache: Cache) -> Features:
+    def features_of(self, cases: Sequence[ReportedCase], cache: Cache) -> Features:
         reports = [case.report for case in cases]
         if self._options.train_encoders:
-            return self.encode(self._pixels(cases), reports)
+            side = self._options.image_size
+            pixels = _stacked([cache[self._pixels_key(case)] for case in cases], torch.uint8)
+            return self.encode(list(pixels.view(-1, side, side)), reports)
         image = _stacked([cache[self._image_key(case)] for case in cases])
         texts = [cache[self._text_key(case)] for case in cases if case.report]
         return self._assembled(image, _stacked(texts) if texts else None, reports)
 
-    def fill(self, cache: Cache, cases: Sequence[Case], progress: Progress) -> None:
+    def fill(self, cache: Cache, cases: Sequence[ReportedCase], progress: Progress) -> None:
         if self._options.train_encoders:
+            # Batches come in any order, in which a clip would be decoded again for each frame.
+            missing = {key: c for c in cases if (key := self._pixels_key(c)) not in cache}
+            with progress.bar("Preparing images", len(missing)) as advance:
+                for key, case in missing.items():
+                    cache.store({key: self._pixels([case])[0].numpy().tobytes()})
+                    advance(1)
             return
         images = {key: c for c in cases if (key := self._image_key(c)) not in cache}
         self._fill(
@@ -104,8 +113,8 @@ class Encoders:
     def _fill(
         self,
         cache: Cache,
-        missing: Mapping[str, Case],
-        encode: Callable[[list[Case]], Tensor],
+        missing: Mapping[str, ReportedCase],
+        encode: Callable[[list[ReportedCase]], Tensor],
         at_once: int,
         progress: Progress,
         what: str,
@@ -128,18 +137,22 @@ class Encoders:
             text[has_report] = written.to(text)
         return Features(image.to(text), text, has_report)
 
-    def _pixels(self, cases: Sequence[Case]) -> list[Tensor]:
-        return [to_pixels(read_image(case.path), self._options.image_size) for case in cases]
+    def _pixels(self, cases: Sequence[ReportedCase]) -> list[Tensor]:
+        images = (self._reader.read(case.scan.path, case.frame) for case in cases)
+        return [to_pixels(image, self._options.image_size) for image in images]
 
     def _placed(self, encoder: EncoderT) -> EncoderT:
         return encoder.requires_grad_(self._options.train_encoders).eval().to(self._runtime.device)
 
-    def _image_key(self, case: Case) -> str:
-        return self._image_method + case.sha256
+    def _pixels_key(self, case: ReportedCase) -> str:
+        return f"{self._image_key(case)}/pixels"
 
-    def _text_key(self, case: Case) -> str:
+    def _image_key(self, case: ReportedCase) -> str:
+        return self._image_method + case.content
+
+    def _text_key(self, case: ReportedCase) -> str:
         return self._text_method + digest(case.report)
 
 
-def _stacked(stored: Sequence[bytes]) -> Tensor:
-    return torch.frombuffer(bytearray().join(stored), dtype=torch.float16).view(len(stored), -1)
+def _stacked(stored: Sequence[bytes], kind: torch.dtype = torch.float16) -> Tensor:
+    return torch.frombuffer(bytearray().join(stored), dtype=kind).view(len(stored), -1)

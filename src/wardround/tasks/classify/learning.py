@@ -15,8 +15,9 @@ from wardround.core.work import LocalWork
 from wardround.imaging.names import compare_names
 from wardround.tasks.classify.additive_network import AdditiveNetwork
 from wardround.tasks.classify.attention_network import AttentionNetwork
-from wardround.tasks.classify.data import UNKNOWN, Case, ClassifyData
+from wardround.tasks.classify.data import ClassifyData, ReportedCase
 from wardround.tasks.classify.features import Encoders, Features
+from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.metrics import Tally
 from wardround.tasks.classify.network import Network, Reading
 from wardround.tasks.classify.options import ClassifyOptions
@@ -138,11 +139,11 @@ class ClassifyLearner:
             reading: Reading = self.network(features)
         return reading if self.knows_reports else replace(reading, imputed=None, variance=None)
 
-    def _batches(self, cases: Sequence[Case], prepared: Prepared) -> Iterator[Features]:
+    def _batches(self, cases: Sequence[ReportedCase], prepared: Prepared) -> Iterator[Features]:
         for start in range(0, len(cases), _SCORING_BATCH):
             yield self.encoders.features_of(cases[start : start + _SCORING_BATCH], prepared.cache)
 
-    def _training_cases(self, prepared: Prepared, min_patients: int) -> list[Case]:
+    def _training_cases(self, prepared: Prepared, min_patients: int) -> list[ReportedCase]:
         """An update of the text parts from a handful of reports would give those reports away."""
         cases = [case for case in prepared.data.cases if case.split == "train"]
         if 0 < _patients([case for case in cases if case.report]) < min_patients:
@@ -150,7 +151,7 @@ class ClassifyLearner:
         return cases
 
 
-def _without_lone_answers(values: Tensor, cases: Sequence[Case]) -> Tensor:
+def _without_lone_answers(values: Tensor, cases: Sequence[ReportedCase]) -> Tensor:
     """If one patient alone has a finding, a linear layer's update for it is their features."""
     values = values.clone()
     for column in values.T:
@@ -161,5 +162,5 @@ def _without_lone_answers(values: Tensor, cases: Sequence[Case]) -> Tensor:
     return values
 
 
-def _patients(cases: Sequence[Case]) -> int:
+def _patients(cases: Sequence[ReportedCase]) -> int:
     return len({case.patient for case in cases})

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from wardround.core.disclosure import reportable
 from wardround.core.task import Metrics, Scores
-from wardround.tasks.classify.data import UNKNOWN
+from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.network import Reading, masked_bce
 
 Array = NDArray[Any]

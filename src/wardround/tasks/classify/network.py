@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from wardround.tasks.classify.data import UNKNOWN
 from wardround.tasks.classify.features import Features
+from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.scaling import Scaling
 

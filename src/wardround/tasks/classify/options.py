@@ -1,8 +1,8 @@
 """The `[classify]` table, and the two recipes' defaults."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
@@ -12,7 +12,8 @@ from wardround.imaging.names import DistinctNames
 class ClassifyOptions(Section):
     labels: DistinctNames | None = None
     uncertain: Literal["unknown", "positive", "negative"] = "unknown"
-    blank: Literal["unknown", "negative"] = "unknown"
+    #: None is "unknown", unless the table's format says otherwise.
+    blank: Literal["unknown", "negative"] | None = None
     network: Literal["additive", "attention"] = "additive"
     missing_text: Literal["probabilistic", "deterministic", "mean", "zeros", "image-only"] = (
         "probabilistic"
@@ -30,13 +31,31 @@ class ClassifyOptions(Section):
     def reads_reports(self) -> bool:
         return self.missing_text != "image-only"
 
+    def encoders(self) -> list[str]:
+        return [self.image_encoder] + [self.text_encoder] * self.reads_reports
+
     @property
     def imputes(self) -> bool:
         return self.missing_text in ("probabilistic", "deterministic")
 
 
+class Part(Section):
+    number: int = Field(ge=1)
+    of: int = Field(ge=1, le=1000)
+    #: The lower, the more the parts differ in their findings. None makes them alike.
+    dirichlet: float | None = Field(None, ge=0.01)
+
+    @model_validator(mode="after")
+    def _within(self) -> Self:
+        if self.number > self.of:
+            raise ValueError(f"there is no part {self.number} of {self.of}")
+        return self
+
+
 class ClassifySite(Site):
     reports: bool = True
+    views: Literal["frontal", "all"] = "frontal"
+    part: Part | None = None
 
 
 class PredictOptions(Section):

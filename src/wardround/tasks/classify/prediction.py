@@ -1,29 +1,23 @@
-"""Classify new images, with their reports if a table gives any, and write predictions.csv."""
+"""Classify new images and clips, with any reports that a table gives, into predictions.csv."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
-from wardround.core.errors import InputError
-from wardround.core.files import make_folder
+from wardround.core.errors import Remarks
 from wardround.core.progress import Progress
 from wardround.core.task import Json, Predictions
-from wardround.imaging.images import list_files, list_scans, read_image
-from wardround.imaging.patients import IMAGE_COLUMNS, find_cases_table, image_cell, rows_by_image
-from wardround.imaging.tables import read_table, write_table
-from wardround.tasks.classify.data import notes_on_reports, report_of
+from wardround.imaging.cases_table import IMAGE_COLUMNS, find_cases_table, image_cell
+from wardround.imaging.images import find_scans, list_files
+from wardround.imaging.predicting import Frame, PredictionRun
+from wardround.imaging.tables import TABLE_SUFFIXES, Row, read_table, write_table
 from wardround.tasks.classify.features import IMAGES_AT_ONCE
 from wardround.tasks.classify.image_encoder import to_pixels
 from wardround.tasks.classify.learning import ClassifyLearner
+from wardround.tasks.classify.listing import listed_rows, notes_on_reports, report_of
 from wardround.tasks.classify.metrics import uncertainty_of
+from wardround.tasks.classify.public_sets import read_public_set
 
-OWN_COLUMNS = ("report_used", "uncertainty", "imputation_variance")
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    path: Path
-    report: str = ""
+OWN_COLUMNS = ("report_used", "uncertainty", "imputation_variance", "frame")
 
 
 def predict_files(
@@ -31,62 +25,74 @@ def predict_files(
 ) -> Predictions:
     if reports and not learner.knows_reports:
         progress.warn("This model was trained without reports, and reads none.")
-    inputs, problems = _inputs(source, progress, reports=reports and learner.knows_reports)
-    make_folder(out)
+    reports, remarks = reports and learner.knows_reports, Remarks()
+    files, rows = _inputs(source, remarks, reports=reports)
+    names = {name: image_cell(row) for name, row in rows.items()}
+    texts = {name: report_of(row) for name, row in rows.items() if reports}
+    by_file: dict[str, list[Json]] = {}
+
+    def classify(frames: Sequence[Frame]) -> list[list[Json]]:
+        findings = []
+        for frame, row in zip(frames, _classify(learner, frames, texts), strict=True):
+            named = {"image": names.get(frame.name, frame.name)}
+            by_file.setdefault(frame.name, []).append(named | row)
+            findings.append(
+                [{"frame": frame.number, "label": k, "score": row[k]} for k in learner.labels]
+            )
+        return findings
+
+    run = PredictionRun(learner.labels, out, remarks)
     results: list[Json] = []
-    with progress.bar("Classifying", len(inputs)) as advance:
-        for start in range(0, len(inputs), IMAGES_AT_ONCE):
-            batch = inputs[start : start + IMAGES_AT_ONCE]
-            results += _classify(learner, batch, problems)
-            advance(len(batch))
+    for outcome in run.outcomes(files, classify, IMAGES_AT_ONCE, progress):
+        results += by_file.pop(outcome.first.name)
+        if outcome.first.recording.header is not None:  # viewers may not show the report
+            run.write_overlays(outcome)
     learner.encoders.warn_of_cuts(progress)
-    write_table(out / "predictions.csv", ["image", *learner.labels, *OWN_COLUMNS], results)
-    return Predictions(out / "predictions.csv", len(results), results, problems)
+    file = out / "predictions.csv"
+    write_table(file, ["image", *learner.labels, *OWN_COLUMNS], results)
+    return Predictions(file, run.files_done, results, remarks.problems, run.best_frames)
 
 
-def _inputs(source: Path, progress: Progress, *, reports: bool) -> tuple[list[Input], list[str]]:
-    """A table's rows first, as it names them. Of a folder, then every other image."""
-    beside = list_files(source) if source.is_dir() else {}
-    listed = source if source.suffix.lower() == ".csv" else find_cases_table(beside)
-    files = list_scans(listed.parent if listed else source)
-    inputs: dict[str, Input] = {}
-    problems: list[str] = []
-    if listed:
-        table = read_table(listed, IMAGE_COLUMNS)
-        rows, problems = rows_by_image(table, list(files))
-        for note in notes_on_reports(table) if reports else ():
-            progress.warn(note)
-        for name, row in rows.items():
-            inputs[name] = Input(image_cell(row), files[name], report_of(row) if reports else "")
-    elif reports and (others := [n for n in beside if "/" not in n and n.lower().endswith(".csv")]):
-        progress.warn(f"{others[0]} is not read. If it holds reports, name it cases.csv.")
-    if source != listed:
-        inputs |= {name: Input(name, path) for name, path in files.items() if name not in inputs}
-    return list(inputs.values()), problems
+def _inputs(
+    source: Path, remarks: Remarks, *, reports: bool
+) -> tuple[dict[str, Path], dict[str, Row]]:
+    """A table's images first, in its order. Of a folder, then every other image."""
+    is_table = source.name.lower().endswith(TABLE_SUFFIXES) and not source.is_dir()
+    if not is_table and not source.is_dir():
+        return {source.name: source}, {}
+    files = list_files(source.parent if is_table else source)
+    images = find_scans(files, remarks)
+    listed = source if is_table else find_cases_table(files)
+    rows: dict[str, Row] = {}
+    if public := read_public_set(files, listed, None, remarks):
+        rows = listed_rows(public.table, images, remarks, public=True)
+    elif listed:
+        table = read_table(listed, IMAGE_COLUMNS, remarks.problems)
+        rows = listed_rows(table, images, remarks, public=False)
+        remarks.notes += notes_on_reports(table) if reports else []
+    elif reports:
+        tables = [n for n in files if "/" not in n and n.lower().endswith(TABLE_SUFFIXES)]
+        remarks.count(tables, "Tables whose reports are not read, unless named cases.csv")
+    return {name: images[name] for name in [*rows, *(() if is_table else images)]}, rows
 
 
-def _classify(learner: ClassifyLearner, batch: list[Input], problems: list[str]) -> list[Json]:
-    readable, pixels = [], []
-    for one in batch:
-        try:
-            pixels.append(to_pixels(read_image(one.path), learner.options.image_size))
-            readable.append(one)
-        except InputError as error:
-            problems.append(str(error))
-    if not readable:
-        return []
-    reading = learner.read(learner.encoders.encode(pixels, [one.report for one in readable]))
+def _classify(
+    learner: ClassifyLearner, frames: Sequence[Frame], texts: dict[str, str]
+) -> list[Json]:
+    pixels = [to_pixels(frame.seen, learner.options.image_size) for frame in frames]
+    reports = [texts.get(frame.name, "") for frame in frames]
+    reading = learner.read(learner.encoders.encode(pixels, reports))
     uncertainty = uncertainty_of(reading.logits, reading.strangeness).tolist()
     variance = None if reading.variance is None else reading.variance.mean(1).tolist()
     return [
         {
-            "image": one.name,
             **{label: round(p, 6) for label, p in zip(learner.labels, probabilities, strict=True)},
-            "report_used": bool(one.report),
+            "report_used": bool(report),
             "uncertainty": round(uncertainty[row], 6),
-            "imputation_variance": None if one.report or not variance else round(variance[row], 6),
+            "imputation_variance": None if report or not variance else round(variance[row], 6),
+            "frame": frames[row].number,
         }
-        for row, (one, probabilities) in enumerate(
-            zip(readable, reading.logits.sigmoid().tolist(), strict=True)
+        for row, (report, probabilities) in enumerate(
+            zip(reports, reading.logits.sigmoid().tolist(), strict=True)
         )
     ]

@@ -73,7 +73,7 @@ class ClassifyTask:
         return predict_files(learner, source, out, progress, reports=options.reports)
 
     def describe(self, options: ClassifyOptions, plan: Json, calibration: Json) -> str:
-        encoders = [options.image_encoder] + [options.text_encoder] * options.reads_reports
+        encoders = options.encoders()
         return (
             f"It gives a probability for each of: {', '.join(map(as_text, plan['labels']))}. "
             f"It needs {' and '.join(as_text(Path(name).name) for name in encoders)}, known by "

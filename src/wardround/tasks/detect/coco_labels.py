@@ -2,19 +2,20 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from wardround.core.errors import InputError, some_of
+from wardround.core.errors import InputError, Remarks, some_of
 from wardround.core.files import read_json, read_text
 from wardround.core.splits import SPLIT_WORDS
 from wardround.core.task import Box, Split
-from wardround.imaging.images import NameIndex
-from wardround.imaging.patients import Scan, split_in_path
-from wardround.tasks.detect.annotations import Annotations, check_class_names, clipped_box
+from wardround.imaging.images import Files, NameIndex
+from wardround.imaging.layout import split_in_path
+from wardround.imaging.scans import Scan
+from wardround.tasks.detect.annotations import Annotations, check_class_names, check_frame, seen_box
 
 
 class _Entry(BaseModel):
@@ -29,6 +30,7 @@ class _Image(_Entry):
     file_name: str
     width: float | None = None
     height: float | None = None
+    frame: int | None = Field(None, ge=0)
 
 
 class _Category(_Entry):
@@ -45,74 +47,77 @@ class _Annotation(_Entry):
 
 class CocoFile(_Entry):
     images: list[_Image]
-    annotations: list[_Annotation]
+    #: Each is checked when it is used, so that one fault hides no other.
+    annotations: list[dict[str, Any]]
     categories: list[_Category]
 
     def class_names(self) -> list[str]:
         """Without the empty parent that Roboflow lists as a category."""
-        used = {annotation.category_id for annotation in self.annotations}
+        used = {str(annotation.get("category_id")) for annotation in self.annotations}
         parents = {c.supercategory for c in self.categories if c.supercategory != c.name}
         return [c.name for c in self.categories if c.id in used or c.name not in parents]
 
 
-def find_coco(files: Mapping[str, Path]) -> dict[str, CocoFile]:
+def find_coco(files: Files) -> list[str]:
     """The JSON files, at the top or one folder down, that hold COCO labels."""
-    found = {}
-    for name, path in files.items():
-        if not name.lower().endswith(".json") or name.count("/") > 1:
-            continue
-        if '"annotations"' not in read_text(path):  # another program's file, whatever its state
-            continue
-        content: Any = read_json(path)
-        if isinstance(content, dict) and {"images", "annotations"} <= content.keys():
-            try:
-                found[name] = CocoFile.model_validate(content)
-            except ValidationError as error:
-                fault = error.errors()[0]
-                where = ".".join(map(str, fault["loc"]))
-                raise InputError(f"{path}, at {where}: {fault['msg']}.") from error
+    found = []
+    for name in files:
+        if name.lower().endswith(".json") and name.count("/") <= 1:
+            text = read_text(files[name])
+            # Without these it is another program's file, whatever its state.
+            if '"annotations"' in text and '"images"' in text:
+                found.append(name)
     return found
 
 
 def read_coco(
-    folder: Path, documents: Mapping[str, CocoFile], scans: Mapping[str, Scan]
+    files: Files,
+    documents: Sequence[str],
+    images: Files,
+    scans: Mapping[str, Scan],
+    remarks: Remarks,
 ) -> Annotations:
-    names = dict.fromkeys(
-        name for document in documents.values() for name in document.class_names()
-    )
-    found, index = Annotations(list(names)), NameIndex(scans)
-    check_class_names(found.classes, folder / next(iter(documents)))
-    for name, document in documents.items():
-        path = folder / name
-        for kind, entries in (("images", document.images), ("categories", document.categories)):
-            if len({entry.id for entry in entries}) < len(entries):
-                raise InputError(f"{path} gives two {kind} the same id.")
-        labels = {category.id: category.name for category in document.categories}
-        listed: dict[str, Scan | None] = dict.fromkeys(image.id for image in document.images)
-        for image in document.images:
-            try:
-                listed[image.id] = scan = _scan_of(image, name, scans, index)
-                if scan.name in found.boxes:
-                    raise ValueError("it is listed twice, here or in another JSON file")
-            except ValueError as error:
-                found.problems.append(f"{path}, image '{image.file_name}': {error}.")
-                continue
-            found.boxes[scan.name] = []
-            if split := _split_of_file(name):
-                found.splits[scan.name] = split
-        for number, annotation in enumerate(document.annotations, 1):
-            try:
-                if annotation.image_id not in listed:
-                    raise ValueError(f"no image has the id {annotation.image_id}")
-                if owner := listed[annotation.image_id]:
-                    found.boxes[owner.name].append(_box_of(annotation, labels, owner))
-            except ValueError as error:
-                found.problems.append(f"{path}, annotation {number}: {error}.")
-    if unlisted := [name for name in scans if name not in found.boxes]:
-        found.notes.append(
-            f"{len(unlisted)} images are in no JSON file, and are left out: {some_of(unlisted)}."
-        )
+    """`scans` are those of the images that could be read."""
+    found, index = Annotations([]), NameIndex(images)
+    for name in documents:
+        with remarks.problems.gathered():
+            document = _read_document(files[name])
+            classes = list(dict.fromkeys([*found.classes, *document.class_names()]))
+            check_class_names(classes, files[name])
+            found.classes = classes
+            frames: dict[str, tuple[Scan, int] | None] = {}
+            for image in document.images:
+                frames[image.id] = None
+                try:
+                    if scan := scans.get(_file_of(image, name, images, index)):
+                        frames[image.id] = scan, _list_frame(image, scan, name, found)
+                except ValueError as error:
+                    remarks.problems.append(f"{files[name]}, image '{image.file_name}': {error}.")
+            labels = {category.id: category.name for category in document.categories}
+            for number, written in enumerate(document.annotations, 1):
+                try:
+                    _add_box(_Annotation.model_validate(written), labels, frames, found)
+                except ValueError as error:
+                    fault = _faults(error)[0] if isinstance(error, ValidationError) else error
+                    remarks.problems.append(f"{files[name]}, annotation {number}: {fault}.")
+    bare = [s.name for s in scans.values() if not s.is_clip and (s.name, 0) not in found.boxes]
+    remarks.count(bare, "Images that are in no JSON file, and are left out")
     return found
+
+
+def _read_document(path: Path) -> CocoFile:
+    try:
+        document = CocoFile.model_validate(read_json(path))
+    except ValidationError as error:
+        raise InputError(*(f"{path}: {fault}." for fault in _faults(error))) from error
+    for kind, entries in (("images", document.images), ("categories", document.categories)):
+        if len({entry.id for entry in entries}) < len(entries):
+            raise InputError(f"{path} gives two {kind} the same id. Export it again.")
+    return document
+
+
+def _faults(error: ValidationError) -> list[str]:
+    return [f"{'.'.join(map(str, f['loc'])) or 'the file'}: {f['msg']}" for f in error.errors()]
 
 
 def _split_of_file(name: str) -> Split | None:
@@ -121,27 +126,55 @@ def _split_of_file(name: str) -> Split | None:
     return named.pop() if len(named) == 1 else split_in_path(name)
 
 
-def _scan_of(image: _Image, document: str, scans: Mapping[str, Scan], index: NameIndex) -> Scan:
+def _file_of(image: _Image, document: str, images: Files, index: NameIndex) -> str:
     beside = posixpath.normpath(posixpath.join(posixpath.dirname(document), image.file_name))
-    matches = [beside] if beside in scans else index.matches_loosely(image.file_name)
+    matches = [beside] if beside in images else index.matches_loosely(image.file_name)
     if len(matches) > 1:
         matches = [m for m in matches if split_in_path(m) == _split_of_file(document)] or matches
-    if len(matches) != 1:
-        raise ValueError(f"it could be {some_of(matches)}" if matches else "there is no such file")
-    scan = scans[matches[0]]
-    if (image.width or scan.width, image.height or scan.height) != (scan.width, scan.height):
+    if not matches:
+        raise ValueError("there is no such file; mend the name, or remove the entry")
+    if len(matches) > 1:
+        raise ValueError(f"it could be {some_of(matches)}; give its folder too")
+    return matches[0]
+
+
+def _list_frame(image: _Image, scan: Scan, document: str, found: Annotations) -> int:
+    width, height, frame = scan.shape.width, scan.shape.height, image.frame or 0
+    if (image.width or width, image.height or height) != (width, height):
         raise ValueError(
             f"it was labelled at {image.width or 0:g} x {image.height or 0:g} pixels, but is "
-            f"displayed at {scan.width} x {scan.height}; use the image that was labelled"
+            f"displayed at {width} x {height}; use the image that was labelled"
         )
-    return scan
+    if scan.is_clip and image.frame is None:
+        raise ValueError('it is a clip; give each entry a "frame", counting from 0')
+    check_frame(frame, scan.shape)
+    if (scan.name, frame) in found.boxes:
+        raise ValueError("it is listed twice, here or in another JSON file; keep one")
+    found.add(scan.name, frame)
+    split = _split_of_file(document)
+    if split and found.splits.setdefault(scan.name, split) != split:
+        raise ValueError(
+            f"the clip has frames in {found.splits[scan.name]} and in {split}; keep them in one"
+        )
+    return frame
 
 
-def _box_of(annotation: _Annotation, labels: Mapping[str, str], scan: Scan) -> Box:
+def _add_box(
+    annotation: _Annotation,
+    labels: Mapping[str, str],
+    frames: Mapping[str, tuple[Scan, int] | None],
+    found: Annotations,
+) -> None:
+    if annotation.image_id not in frames:
+        raise ValueError(f"no image has the id {annotation.image_id}; add it, or remove the box")
     if annotation.category_id not in labels:
-        raise ValueError(f"no category has the id {annotation.category_id}")
+        raise ValueError(f"no category has the id {annotation.category_id}; add it to categories")
     x, y, width, height = annotation.bbox
     if width > 0 and height > 0 and max(annotation.bbox) <= 1:
         raise ValueError("bbox holds fractions, where COCO has pixels: x, y, width, height")
-    x1, y1 = (x + width) / scan.width, (y + height) / scan.height
-    return clipped_box(labels[annotation.category_id], x / scan.width, y / scan.height, x1, y1)
+    if owner := frames[annotation.image_id]:  # otherwise the image's own fault has been named
+        scan, frame = owner
+        sides = (scan.shape.width, scan.shape.height) * 2
+        edges = zip((x, y, x + width, y + height), sides, strict=True)
+        box = Box(labels[annotation.category_id], *(edge / side for edge, side in edges))
+        found.add(scan.name, frame, [seen_box(box, scan.shape)])

@@ -1,51 +1,59 @@
 """One site's labelled scans, checked and split."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from wardround.core.errors import InputError, raise_problems, some_of, suggest
+from wardround.core.cache import Cache
+from wardround.core.errors import InputError, Remarks, raise_problems, some_of, suggest
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
-from wardround.core.task import Box, Json, Split
-from wardround.imaging.images import is_scan, list_files
-from wardround.imaging.names import plain_name
-from wardround.imaging.patients import (
-    Scan,
-    check_scans,
-    place_scans,
-    read_cases_table,
-    rows_by_image,
-)
-from wardround.tasks.detect.annotations import MAX_BOXES_IN_IMAGE, Annotations
+from wardround.core.task import Box, Json, Split, Survey, Tile
+from wardround.imaging.cases_table import read_cases_table, rows_by_image
+from wardround.imaging.drawing import spread
+from wardround.imaging.frames import FrameReader
+from wardround.imaging.images import Files, find_scans, list_files
+from wardround.imaging.names import lacking, plain_name
+from wardround.imaging.patients import place_scans
+from wardround.imaging.scans import Case, Scan, check_scans, contents_of, describe_scans
+from wardround.imaging.tables import Row
+from wardround.tasks.detect.annotations import Annotations, unpack_boxes
 from wardround.tasks.detect.coco_labels import find_coco, read_coco
 from wardround.tasks.detect.options import DetectOptions, DetectSite
 from wardround.tasks.detect.yolo_labels import label_files, read_yolo
 
 
-@dataclass(frozen=True)
-class Case:
-    scan: Scan
-    boxes: list[Box]
-    patient: str
-    split: Split
+@dataclass(frozen=True, slots=True)
+class BoxedCase(Case):
+    packed_boxes: bytes
+    #: What the packed boxes number their classes by. All cases of a site share the list.
+    class_names: Sequence[str]
+
+    @property
+    def boxes(self) -> list[Box]:
+        """As fractions of what the model sees."""
+        return unpack_boxes(self.packed_boxes, self.class_names)
 
 
 @dataclass(frozen=True)
 class DetectData:
-    cases: list[Case]
+    cases: list[BoxedCase]
     #: The classes that this site labels. Of any other, its images say nothing.
     classes: list[str]
+    #: Those that the study asks for, and this site does not label.
+    lacking: list[str]
     notes: list[str]
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(
-            self.classes, [(c.scan.sha256, c.boxes, c.patient, c.split) for c in self.cases]
-        )
+        running = digest(self.classes)
+        for case in self.cases:
+            running = digest(running, case.content, case.boxes, case.patient, case.split)
+        return running
 
-    def of(self, split: Split) -> list[Case]:
+    def of(self, split: Split) -> list[BoxedCase]:
         return [case for case in self.cases if case.split == split]
 
     def patients(self, split: Split) -> list[str]:
@@ -54,64 +62,101 @@ class DetectData:
     def summary(self, min_patients: int) -> Json:
         return {"classes": self.classes}
 
+    def survey(self) -> Survey:
+        return Survey(
+            labels=self.counts,
+            lacking=self.lacking,
+            facts=describe_scans(self.cases),
+            contents=contents_of(self.cases),
+            tiles=self._tiles(),
+        )
+
+    @cached_property
+    def counts(self) -> dict[str, Counter[Split]]:
+        """For each class, the cases that have a box of it."""
+        counts = {name: Counter[Split]() for name in self.classes}
+        for case in self.cases:
+            for label in {box.label for box in case.boxes}:
+                counts[label][case.split] += 1
+        return counts
+
+    def _tiles(self) -> Iterator[Tile]:
+        reader = FrameReader()
+        for case in spread(self.cases):
+            yield Tile(reader.read(case.scan.path, case.frame), case.caption, case.boxes)
+
 
 def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> DetectData:
-    files = list_files(site.data)
-    images = {name: path for name, path in files.items() if is_scan(name)}
-    if not images:
-        raise InputError(f"{site.data} holds no PNG or JPEG image.")
-    scans, problems = check_scans(images, progress)
-    raise_problems(problems)
-    found = _read_annotations(site, files, scans)
-    crowded = [name for name, boxes in found.boxes.items() if len(boxes) > MAX_BOXES_IN_IMAGE]
-    raise_problems(
-        found.problems + [f"{n} has more than {MAX_BOXES_IN_IMAGE} boxes." for n in crowded]
-    )
-    classes = _wanted_classes(options.classes, found, site.data)
-
-    labelled = [scan for scan in scans if scan.name in found.boxes]
-    table = read_cases_table(files)
-    rows, problems = rows_by_image(table, list(images)) if table else (None, [])
-    raise_problems(problems)
-    placements, notes = place_scans(labelled, site, rows, found.splits)
+    files, remarks = list_files(site.data), Remarks()
+    images = find_scans(files, remarks)
+    found, classes = Annotations([]), []
+    with Cache() as thumbnails:
+        scans = check_scans(images, thumbnails, remarks, progress)
+        with remarks.problems.gathered():
+            found = _read_annotations(site, files, images, scans, remarks)
+            classes = _wanted_classes(options.classes, found, site.data) if found.classes else []
+        if classes:  # without any, the faults in patients and splits are still wanted
+            scans = _labelled(scans, found, remarks)
+        rows = _rows(files, images, scans, remarks)
+        patients, splits = place_scans(scans, thumbnails, site, rows, found.splits, remarks)
+    found.keep_only(classes)
     cases = [
-        # Sorted, and each box once: neither the order of rows nor a doubled row means anything.
-        Case(
-            scan,
-            sorted({b for b in found.boxes[scan.name] if b.label in classes}),
-            at.patient,
-            at.split,
-        )
-        for scan, at in zip(labelled, placements, strict=True)
+        BoxedCase(scan, frame, patient, split, packed, found.classes)
+        for scan, patient, split in zip(scans, patients, splits, strict=True)
+        for frame in range(scan.shape.frames)
+        if (packed := found.boxes.pop((scan.name, frame), None)) is not None
     ]
-    return DetectData(cases, classes, found.notes + notes + _notes_on_absence(cases, classes))
-
-
-def _notes_on_absence(cases: Sequence[Case], classes: Sequence[str]) -> list[str]:
-    drawn = {box.label for case in cases for box in case.boxes}
-    if absent := [name for name in classes if name not in drawn]:
-        return [
+    data = DetectData(cases, classes, lacking(options.classes or (), classes), remarks.notes)
+    if absent := [name for name, counts in data.counts.items() if not counts]:
+        data.notes.append(
             f"No image has a box of {some_of(absent)}, which so counts as absent from all of them. "
             "If it was just not labelled here, take it out of the site's class names."
-        ]
-    return []
+        )
+    raise_problems(remarks.problems, usable=data if classes else None)
+    return data
 
 
 def _read_annotations(
-    site: DetectSite, files: Mapping[str, Path], scans: Sequence[Scan]
+    site: DetectSite, files: Files, images: Files, scans: Sequence[Scan], remarks: Remarks
 ) -> Annotations:
-    names = [scan.name for scan in scans]
-    documents = {} if site.labels == "yolo" else find_coco(files)
+    by_name = {scan.name: scan for scan in scans}
+    documents = [] if site.labels == "yolo" else find_coco(files)
     if site.labels == "coco" and not documents:
         raise InputError(f"{site.data} holds no COCO JSON file.")
     if not documents:
-        return read_yolo(site.data, files, names)
-    if site.labels is None and label_files(files, names):
+        return read_yolo(files, images, by_name, remarks)
+    if site.labels is None and any(label_files(files, images)):
         raise InputError(
-            f"{site.data} has both YOLO labels and {some_of(list(documents))}. Say which to read: "
+            f"{site.data} has both YOLO labels and {some_of(documents)}. Say which to read: "
             'labels = "yolo" or "coco" in the site\'s table, or --labels for evaluate.'
         )
-    return read_coco(site.data, documents, {scan.name: scan for scan in scans})
+    return read_coco(files, documents, images, by_name, remarks)
+
+
+def _labelled(scans: Sequence[Scan], found: Annotations, remarks: Remarks) -> list[Scan]:
+    """People label a few frames of a clip. The rest may well show the structure too."""
+    labelled, partly = [], []
+    for scan in scans:
+        count = sum((scan.name, frame) in found.boxes for frame in range(scan.shape.frames))
+        if count:
+            labelled.append(scan)
+        if scan.is_clip and count < scan.shape.frames:
+            partly.append(f"{scan.name} ({count} of {scan.shape.frames} labelled)")
+    remarks.count(partly, "Clips whose frames without labels are left out")
+    return labelled
+
+
+def _rows(files: Files, images: Files, scans: Sequence[Scan], remarks: Remarks) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
+    with remarks.problems.gathered():
+        if table := read_cases_table(files, remarks.problems):
+            rows, problems = rows_by_image(table, images)
+            remarks.problems += problems
+            if unlisted := [scan.name for scan in scans if scan.name not in rows]:
+                raise InputError(
+                    f"{table.path} has no row for {some_of(unlisted)}. List every image."
+                )
+    return rows
 
 
 def _wanted_classes(wanted: Sequence[str] | None, found: Annotations, folder: Path) -> list[str]:

@@ -19,7 +19,7 @@ from wardround.encoders.vit_weights import load_vit
 from wardround.imaging.names import compare_names, plain_name
 from wardround.tasks.detect.augmentation import Array, Change, common_canvas
 from wardround.tasks.detect.boxes import Found, Targets
-from wardround.tasks.detect.data import Case, DetectData
+from wardround.tasks.detect.data import BoxedCase, DetectData
 from wardround.tasks.detect.metrics import Truth, score_detections
 from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.options import DetectOptions
@@ -116,13 +116,15 @@ class DetectLearner:
         at_site = {plain_name(name) for name in data.classes}
         return [name in at_site for name in self._numbers]
 
-    def _boxes(self, case: Case) -> tuple[np.typing.NDArray[np.int64], Array]:
+    def _boxes(self, case: BoxedCase) -> tuple[np.typing.NDArray[np.int64], Array]:
         """Class numbers and corners, in an order that no site's spelling of the names changes."""
         numbered = ((self._numbers.get(plain_name(box.label)), *box[1:]) for box in case.boxes)
         rows = np.array(sorted(row for row in numbered if row[0] is not None), float).reshape(-1, 5)
         return rows[:, 0].astype(np.int64), rows[:, 1:]
 
-    def _augmented(self, cases: Sequence[Case], site: SiteViews, rng: np.random.Generator) -> Batch:
+    def _augmented(
+        self, cases: Sequence[BoxedCase], site: SiteViews, rng: np.random.Generator
+    ) -> Batch:
         views = [site.view(case) for case in cases]
         stride = self.model.head.side_multiple
         canvas = common_canvas(views, stride)

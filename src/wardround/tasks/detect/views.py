@@ -1,6 +1,6 @@
 """A site's images as the detector takes them, kept on disk so that memory stays flat."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import safetensors.torch
@@ -8,8 +8,9 @@ import torch
 
 from wardround.core.cache import Cache, method_key
 from wardround.core.progress import Progress
-from wardround.imaging.images import read_image
-from wardround.tasks.detect.data import Case, DetectData
+from wardround.imaging.frames import FrameReader
+from wardround.imaging.scans import Case
+from wardround.tasks.detect.data import DetectData
 from wardround.tasks.detect.model import Detector, View
 
 _OPTIONS_THAT_SHAPE_A_VIEW = {"image_size", "head", "encoder_size", "encoder_blocks", "tuning"}
@@ -21,6 +22,7 @@ class SiteViews:
     detector: Detector
     encoder_sha256: str
     cache: Cache
+    reader: FrameReader = field(default_factory=FrameReader)
 
     def fill_cache(self, progress: Progress) -> None:
         missing = [
@@ -33,7 +35,7 @@ class SiteViews:
 
     def view(self, case: Case) -> View:
         if case.split == "test":  # read only once, so never cached
-            return self.detector.view(read_image(case.scan.path))
+            return self.detector.view(self.reader.read(case.scan.path, case.frame))
         return View(**safetensors.torch.load(self.cache[self._key(case)]))
 
     @cached_property
@@ -42,11 +44,11 @@ class SiteViews:
         return method_key("detect", self.encoder_sha256, options, str(self.detector.runtime))
 
     def _key(self, case: Case) -> str:
-        return self._method + case.scan.sha256
+        return self._method + case.content
 
     @torch.no_grad()
     def _computed(self, case: Case) -> dict[str, torch.Tensor]:
-        pixels = self.detector.view(read_image(case.scan.path)).pixels
+        pixels = self.detector.view(self.reader.read(case.scan.path, case.frame)).pixels
         if not self.detector.options.caches_features:
             return {"pixels": pixels}
         # One image at a time: in a batch, the last bits would depend on its companions.

@@ -1,149 +1,110 @@
-"""Read YOLO labels: a text file for each image, and data.yaml or classes.txt for the names."""
+"""Read YOLO labels: a text file for each image, and a folder of them for each clip."""
 
 import math
-from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import yaml
-
-from wardround.core.errors import InputError, some_of
+from wardround.core.errors import InputError, Remarks
 from wardround.core.files import read_text
 from wardround.core.task import Box
-from wardround.imaging.images import plain_path
-from wardround.tasks.detect.annotations import Annotations, check_class_names, clipped_box
+from wardround.imaging.images import Files, plain_path, without_suffix
+from wardround.imaging.scans import Scan, Shape
+from wardround.tasks.detect.annotations import Annotations, check_frame, seen_box
+from wardround.tasks.detect.yolo_settings import NAME_LISTS, class_names, read_settings
 from wardround.tasks.detect.yolo_splits import listed_splits
 
 # Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
 _EDGE_TOLERANCE = 0.5
-_NAME_LISTS = ("classes.txt", "obj.names")
+_FRAME_FILE = re.compile(r"(.*)/(?:frame[_-]?)?(\d{1,9})\.txt")
 
 
-def label_files(files: Mapping[str, Path], images: Sequence[str]) -> dict[str, str]:
-    """For each image that has one, its label file: under `labels` for `images`, or beside it."""
+def label_files(files: Files, images: Iterable[str]) -> Iterator[tuple[str, int | None, str]]:
+    """Image, frame and label file: under `labels` for `images`, or beside it.
+
+    The frame is None for a file that is named after the whole image.
+    """
     texts = {plain_path(name): name for name in files if name.lower().endswith(".txt")}
-    found = {}
+    by_folder: dict[str, list[str]] = {}
+    for plain in filter(_FRAME_FILE.fullmatch, texts):
+        by_folder.setdefault(plain.rpartition("/")[0], []).append(plain)
     for image in images:
-        beside = str(PurePosixPath(plain_path(image)).with_suffix(".txt"))
+        beside = without_suffix(plain_path(image))
         before, images_folder, after = f"/{beside}".rpartition("/images/")
         apart = f"{before}/labels/{after}"[1:] if images_folder else f"labels/{beside}"
-        if name := texts.get(apart) or texts.get(beside):
-            found[image] = name
-    return found
+        if name := texts.get(f"{apart}.txt") or texts.get(f"{beside}.txt"):
+            yield image, None, name
+            continue
+        for plain in by_folder.get(apart) or by_folder.get(beside) or []:
+            yield image, int(_FRAME_FILE.sub(r"\2", plain)), texts[plain]
 
 
-def read_yolo(folder: Path, files: Mapping[str, Path], images: Sequence[str]) -> Annotations:
-    labels = label_files(files, images)
-    if not labels:
+def read_yolo(
+    files: Files, images: Files, scans: Mapping[str, Scan], remarks: Remarks
+) -> Annotations:
+    """`scans` are those of the images that could be read. The others' labels are checked too."""
+    if not any(label_files(files, images)):
         raise InputError(
-            f"{folder} has no labels. Expected labels/NAME.txt for each images/NAME.png (YOLO), "
-            "or a COCO JSON file."
+            f"{files.folder} has no labels. Expected labels/NAME.txt for each images/NAME.png and "
+            "labels/NAME/FRAME.txt for a clip (YOLO), or a COCO JSON file."
         )
-    source, settings = _read_settings(folder, files)
-    names = _class_names(source, settings.get("names"))
-    found = Annotations(list(names.values()), splits=listed_splits(settings, files, images))
-    for image in images:
-        found.boxes[image] = []
-        if image in labels:
-            found.boxes[image] = _read_boxes(
-                files[labels[image]], names, "kpt_shape" in settings, found.problems
-            )
-
+    settings: dict[str, Any] = {}
+    names: dict[int, str] = {}
+    with remarks.problems.gathered():
+        source, settings = read_settings(files.folder, files)
+        names = class_names(source, settings.get("names"))
+    splits = listed_splits(settings, files, images, remarks.problems)
+    found = Annotations(list(names.values()), splits=splits)
     owners: dict[str, str] = {}
-    for image, label in labels.items():
+    for image, frame, label in label_files(files, images):
         if owners.setdefault(label, image) != image:
-            found.problems.append(
+            remarks.problems.append(
                 f"{image} and {owners[label]} share the labels {label}. Rename one."
             )
-    if unlabelled := [image for image in images if image not in labels]:
-        found.notes.append(
-            f"{len(unlabelled)} images have no label file, and count as showing no structure: "
-            f"{some_of(unlabelled)}."
-        )
-    if orphans := [name for name in files if _is_label_file(name) and name not in owners]:
-        found.notes.append(f"{len(orphans)} label files have no image: {some_of(orphans)}.")
+        shape = scans[image].shape if image in scans else None
+        boxes = []
+        with remarks.problems.gathered():
+            for number, line in enumerate(read_text(files[label]).splitlines(), 1):
+                # Keypoints follow the box, and would look like a polygon.
+                words = line.split()[: 5 if "kpt_shape" in settings else None]
+                try:
+                    boxes += [seen_box(_parse_row(words, names), shape)] if words else []
+                except ValueError as error:
+                    remarks.problems.append(f"{files[label]}, line {number}: {error}.")
+        try:
+            _check_file_name(label, frame, shape)
+            if (image, frame) in found.boxes:
+                raise ValueError(f"another file labels frame {frame} too; keep one")
+            found.add(image, frame or 0, boxes if names else ())
+        except ValueError as error:
+            remarks.problems.append(f"{files[label]}: {error}.")
+
+    bare = [s.name for s in scans.values() if not s.is_clip and (s.name, 0) not in found.boxes]
+    for image in bare:
+        found.add(image, 0)
+    remarks.count(bare, "Images that have no label file, and count as showing no structure")
+    orphans = [name for name in files if name not in owners and _is_label_file(name)]
+    remarks.count(orphans, "Label files that have no image")
     return found
+
+
+def _check_file_name(label: str, frame: int | None, shape: Shape | None) -> None:
+    if shape and frame is None and shape.frames > 1:
+        raise ValueError(
+            f"its clip has {shape.frames} frames, and it does not say which is meant; "
+            f"name it {label[:-4]}/FRAME.txt, counting frames from 0"
+        )
+    if shape:
+        check_frame(frame or 0, shape)
 
 
 def _is_label_file(name: str) -> bool:
-    path = PurePosixPath(plain_path(name))
-    return "labels" in path.parts and path.suffix == ".txt" and path.name not in _NAME_LISTS
-
-
-def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        # All as text: plain YAML would read a class called `no` as False, and `01` as 1.
-        content = yaml.load(read_text(path), Loader=yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
-    entries = content.items() if isinstance(content, dict) else ()
-    return {key.casefold(): value for key, value in entries}
-
-
-def _read_settings(folder: Path, files: Mapping[str, Path]) -> tuple[Path, dict[str, Any]]:
-    described = {
-        path: settings
-        for name, path in files.items()
-        if "/" not in name and name.lower().endswith((".yaml", ".yml"))
-        if "names" in (settings := _read_yaml(path)) or path.stem.lower() == "data"
-    }
-    chosen = [path for path in described if path.stem.lower() == "data"] or list(described)
-    if len(chosen) > 1:
-        rivals = some_of([path.name for path in chosen])
-        raise InputError(f"{folder} holds {rivals}. Name the one to read data.yaml.")
-    if chosen:
-        return chosen[0], described[chosen[0]]
-    lists = {
-        path: read_text(path).strip().splitlines()
-        for name, path in files.items()
-        if PurePosixPath(name).name.lower() in _NAME_LISTS
-    }
-    if not lists:
-        raise InputError(
-            f"{folder} does not name its classes. Add data.yaml with a line such as "
-            "names: [thalami, midbrain], in the order of their numbers."
-        )
-    path, names = next(iter(lists.items()))
-    for other, other_names in lists.items():
-        if other_names != names:
-            raise InputError(f"{path} and {other} list different classes.")
-    return path, {"names": names}
-
-
-def _class_names(source: Path, written: Any) -> dict[int, str]:
-    if isinstance(written, list):
-        written = {str(number): name for number, name in enumerate(written)}
-    if not isinstance(written, dict) or not all(
-        number.isdecimal() and isinstance(name, str) for number, name in written.items()
-    ):
-        raise InputError(
-            f"{source} needs a list of class names, such as names: [thalami, midbrain]."
-        )
-    names = dict(sorted((int(number), name.strip()) for number, name in written.items()))
-    check_class_names(list(names.values()), source)
-    return names
-
-
-def _read_boxes(
-    path: Path, names: Mapping[int, str], has_keypoints: bool, problems: list[str]
-) -> list[Box]:
-    try:
-        lines = read_text(path).splitlines()
-    except InputError as error:
-        problems.append(str(error))
-        return []
-    boxes = []
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                # Keypoints follow the box, and would look like a polygon.
-                boxes.append(_parse_row(line.split()[: 5 if has_keypoints else None], names))
-            except ValueError as error:
-                problems.append(f"{path}, line {number}: {error}.")
-    return boxes
+    *folders, file = plain_path(name).split("/")
+    return "labels" in folders and file.endswith(".txt") and file not in NAME_LISTS
 
 
 def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
+    """Without names, whose lack is a problem of its own, all else is still checked."""
     try:
         # Spaces separate the values, so a comma can only be a decimal one.
         number, *values = (float(word.replace(",", ".")) for word in words)
@@ -151,7 +112,7 @@ def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
         raise ValueError(
             "expected numbers with spaces between them: class x y width height"
         ) from None
-    if number not in names:
+    if names and number not in names:
         raise ValueError(
             f"there is no class {number:g}; the numbers are {min(names)} to {max(names)}"
         )
@@ -163,9 +124,9 @@ def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
         raise ValueError(
             "expected fractions from 0 to 1; divide pixels by the image's width and height"
         )
-    label = names[int(number)]
+    label = names[int(number)] if names else ""
     if len(values) == 4:
         x, y, width, height = values
-        return clipped_box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        return Box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     xs, ys = values[0::2], values[1::2]
-    return clipped_box(label, min(xs), min(ys), max(xs), max(ys))
+    return Box(label, min(xs), min(ys), max(xs), max(ys))

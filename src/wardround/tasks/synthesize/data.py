@@ -15,11 +15,11 @@ from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.splits import assign_splits
 from wardround.core.task import Json, Split, Survey, Tile
+from wardround.imaging.cases_table import read_cases_table, rows_by_image
 from wardround.imaging.drawing import spread
 from wardround.imaging.images import list_files
-from wardround.imaging.patients import _stated_patient as stated_patient
-from wardround.imaging.patients import _stated_split as stated_split
-from wardround.imaging.patients import read_cases_table, rows_by_image, split_in_path
+from wardround.imaging.layout import split_in_path
+from wardround.imaging.patients import stated_patient, stated_split
 from wardround.imaging.tables import Row
 from wardround.imaging.volumes.body import is_cut_off
 from wardround.imaging.volumes.geometry import Voxels, upright, voxels_of
@@ -150,7 +150,7 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
         for files in wanted:
             with problems.gathered():
                 row = rows.get(files.place)
-                split = stated_split(row, site) or split_in_path(files.place)
+                split = stated_split(row) or split_in_path(files.place)
                 cases.append(_read_case(files, stated_patient(files.name, row, site)))
                 given.append(split)
             advance(1)

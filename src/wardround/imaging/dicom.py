@@ -1,0 +1,136 @@
+"""Open a DICOM image or cine loop: whose it is, where the scan lies, and how large a pixel is."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import pydicom
+from PIL import Image
+from pydicom import Dataset, uid
+from pydicom.filereader import read_file_meta_info
+from pydicom.pixels.utils import iter_pixels
+
+from wardround.core.errors import InputError
+from wardround.imaging.dicom_grey import to_grey
+from wardround.imaging.recording import Recording, Region, refuse_past_limits
+
+# Named, so that pixels do not depend on what else is installed. GDCM alone reads lossless JPEG.
+_DECODERS = {
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.JPEGExtended12Bit: "pillow",
+    uid.JPEGLossless: "gdcm",
+    uid.JPEGLosslessSV1: "gdcm",
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+    uid.RLELossless: "pydicom",
+}
+# Values of the US Region Calibration module (PS3.3, C.8.5.5).
+_TWO_DIMENSIONS, _TISSUE_OR_FLOW, _CENTIMETRES = 1, (1, 2), 3
+_CORNERS = ("MinX0", "MinY0", "MaxX1", "MaxY1")
+
+
+def may_hold_image(path: Path) -> bool:
+    """False for a report, a structure set and their like. A damaged file is named when read."""
+    try:
+        kind = read_file_meta_info(path).MediaStorageSOPClassUID
+        return bool("Image" in kind.name or not kind.keyword)
+    except Exception:
+        return True
+
+
+def open_dicom(path: Path) -> Recording:
+    with _naming(path):
+        header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        if not header.get("Rows") or not header.get("Columns"):
+            raise InputError(
+                f"{path} is cut short, or is not a DICOM image: it has no Rows (0028,0010) and "
+                "Columns (0028,0011). Export it again, or remove it."
+            )
+        refuse_past_limits(path, header.Columns, header.Rows, _frame_count(header))
+        # Where the id was emptied, the images of one examination are still one patient's.
+        patient = str(header.get("PatientID") or "").strip() or header.get("StudyInstanceUID")
+        areas = [
+            area
+            for area in header.get("SequenceOfUltrasoundRegions") or ()
+            if area.get("RegionSpatialFormat") == _TWO_DIMENSIONS
+            and area.get("RegionDataType", 1) in _TISSUE_OR_FLOW
+        ]
+        region = _region(areas, header.Columns, header.Rows)
+        stale = bool(areas) and region is None
+        spacing = None if stale else _spacing(areas, header)
+    decode = partial(_decode, path, header)
+    return Recording(path, decode, str(patient or ""), region, spacing, stale, header)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # pydicom and its decoders share no class of failure
+        reason = " ".join(str(error).split()).rstrip(".")[:200] or type(error).__name__
+        raise InputError(
+            f"{path} is cut short or damaged ({reason}). Export it again, or remove it."
+        ) from error
+
+
+def _frame_count(header: Dataset) -> int:
+    return int(header.get("NumberOfFrames") or 1)
+
+
+def _decode(path: Path, header: Dataset) -> Iterator[Image.Image]:
+    with _naming(path):
+        syntax = header.file_meta.get("TransferSyntaxUID")
+        source: Path | Dataset = path
+        if not syntax or header.preamble is None or syntax == uid.DeflatedExplicitVRLittleEndian:
+            # pydicom cannot read these a frame at a time.
+            source = pydicom.dcmread(path, force=True)
+            big_endian = header.original_encoding[1] is False
+            native = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
+            syntax = source.file_meta.TransferSyntaxUID = syntax or native
+        deep_lossy = syntax == uid.JPEGExtended12Bit and header.BitsStored > 8
+        if deep_lossy or syntax not in (*_DECODERS, *uid.UncompressedTransferSyntaxes):
+            raise InputError(
+                f"{path} is stored as {syntax.name} (0002,0010), which is not read. "
+                "Export it uncompressed, or as lossless JPEG."
+            )
+        count = 0
+        for stored in iter_pixels(source, decoding_plugin=_DECODERS.get(syntax, "")):
+            count += 1
+            yield to_grey(stored, header)
+        if count < _frame_count(header):
+            raise ValueError(f"it has {count} of its {_frame_count(header)} frames")
+
+
+def _region(areas: list[Dataset], width: int, height: int) -> Region | None:
+    """The bounds of the 2D areas, unless the picture was scaled after the header was written."""
+    corners = [[area.get(f"RegionLocation{name}") for name in _CORNERS] for area in areas]
+    if not corners or any(None in own for own in corners):
+        return None
+    lefts, tops, rights, bottoms = zip(*corners, strict=True)
+    left, top, right, bottom = max(min(lefts), 0), max(min(tops), 0), max(rights), max(bottoms)
+    # The last pixel is part of a region, though some scanners name the one after it.
+    fits = right <= width and bottom <= height
+    # A region that still ends at one edge shows that the picture was cut, and kept its scale.
+    was_cut = right in (width - 1, width) or bottom in (height - 1, height)
+    region = Region(left, top, min(right + 1, width), min(bottom + 1, height))
+    has_area = region.right > left + 1 and region.bottom > top + 1
+    return region if has_area and (fits or was_cut) else None
+
+
+def _spacing(areas: list[Dataset], header: Dataset) -> tuple[float, float] | None:
+    """Areas side by side may differ in depth, and then no one spacing is true."""
+    spacings: set[tuple[float, ...]] = {
+        tuple(10 * abs(area.get(f"PhysicalDelta{axis}") or 0) for axis in "XY")
+        for area in areas
+        if all(area.get(f"PhysicalUnits{axis}Direction") == _CENTIMETRES for axis in "XY")
+    }
+    if not spacings and "PixelSpacing" in header and header["PixelSpacing"].VM == 2:
+        spacings = {tuple(float(step or 0) for step in reversed(header.PixelSpacing))}
+    if len(spacings) != 1:
+        return None
+    across, down = spacings.pop()
+    return (across, down) if 0 < across < math.inf and 0 < down < math.inf else None

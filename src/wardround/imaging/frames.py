@@ -1,0 +1,52 @@
+"""The one way in to an image or a clip, whatever its format."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from PIL import Image
+
+from wardround.core.errors import InputError
+from wardround.imaging.images import DICOM_SUFFIXES, UNREAD_SUFFIXES, VIDEO_SUFFIXES, is_dicom
+from wardround.imaging.pictures import decode_picture
+from wardround.imaging.recording import Recording
+
+STALE_REGION = (
+    "DICOM files whose ultrasound region (0018,6011) does not fit their pixels, as after resizing, "
+    "so that the whole picture is used and no size is given in millimetres"
+)
+
+
+def open_recording(path: Path) -> Recording:
+    """The libraries for DICOM and video are imported only when a file needs them."""
+    suffix = path.suffix.lower()
+    if suffix in UNREAD_SUFFIXES:
+        raise InputError(f"{path} is in a format that is not read. Convert it to PNG or MP4.")
+    if suffix in DICOM_SUFFIXES or is_dicom(path):
+        from wardround.imaging.dicom import open_dicom
+
+        return open_dicom(path)
+    if suffix in VIDEO_SUFFIXES:
+        from wardround.imaging.video import decode_video
+
+        return Recording(path, partial(decode_video, path))
+    return Recording(path, partial(decode_picture, path))
+
+
+class FrameReader:
+    """Gives frames as a model sees them. Asked in order, it decodes each clip only once."""
+
+    def __init__(self) -> None:
+        self._path: Path | None = None
+        self._rest: Iterator[Image.Image] = iter(())
+        self._next = 0
+
+    def read(self, path: Path, frame: int = 0) -> Image.Image:
+        if path != self._path or frame < self._next:
+            recording = open_recording(path)
+            self._path, self._rest, self._next = path, map(recording.seen, recording.frames()), 0
+        skipped, self._next = frame - self._next, frame + 1
+        for image in islice(self._rest, skipped, None):
+            return image
+        raise InputError(f"{path} has changed since it was checked: it has no frame {frame}.")

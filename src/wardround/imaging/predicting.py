@@ -1,0 +1,149 @@
+"""Run a model over each frame of new images and clips, and write what goes with its results."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from PIL import Image
+
+from wardround.core.errors import InputError, Remarks
+from wardround.core.files import make_folder, write_json
+from wardround.core.progress import Advance, Progress
+from wardround.core.task import Box, Json
+from wardround.imaging.drawing import overlay
+from wardround.imaging.frames import STALE_REGION, open_recording
+from wardround.imaging.images import OVERLAY_SUFFIX, REPORT_SUFFIX
+from wardround.imaging.recording import Recording
+
+# A batch also ends at this many pixels, since its frames are held at full size for the overlays.
+_BATCH_PIXELS = 64_000_000
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    recording: Recording
+    number: int
+    image: Image.Image
+
+    @property
+    def seen(self) -> Image.Image:
+        return self.recording.seen(self.image)
+
+
+#: For each frame its results, which have a "frame", a "label" and a "score", and may have a "box".
+Model = Callable[[Sequence[Frame]], Sequence[list[Json]]]
+
+
+@dataclass
+class Outcome:
+    """The results of one file."""
+
+    first: Frame
+    by_frame: list[list[Json]] = field(default_factory=list)
+    #: For each label, its highest result and that frame. No other frame's pixels are held.
+    best: dict[str, tuple[Json, Frame]] = field(default_factory=dict)
+
+    def add(self, frame: Frame, results: list[Json]) -> None:
+        self.by_frame.append(results)
+        for result in results:
+            leader = self.best.get(result["label"])
+            if leader is None or result["score"] > leader[0]["score"]:
+                self.best[result["label"]] = (result, frame)
+
+
+class PredictionRun:
+    """One file that fails costs no other its results."""
+
+    def __init__(self, labels: Sequence[str], out: Path, remarks: Remarks) -> None:
+        self.best_frames: list[Json] = []
+        self.files_done = 0
+        self._labels, self._out, self._remarks = labels, make_folder(out), remarks
+        self._failed: set[str] = set()
+        self._remarked: dict[str, list[str]] = defaultdict(list)
+
+    def outcomes(
+        self, files: Mapping[str, Path], model: Model, batch_size: int, progress: Progress
+    ) -> Iterator[Outcome]:
+        """Of each file that was read to its end."""
+        with progress.bar("Predicting", len(files)) as advance:
+            batches = _batches(self._frames(files, advance), batch_size)
+            pairs = (pair for batch in batches for pair in zip(batch, model(batch), strict=True))
+            for name, own in groupby(pairs, key=lambda pair: pair[0].name):
+                outcome = None
+                for frame, results in own:
+                    outcome = outcome or Outcome(frame)
+                    outcome.add(frame, results)
+                if outcome and name not in self._failed:
+                    self._record(outcome)
+                    yield outcome
+        for remark, names in self._remarked.items():
+            self._remarks.count(names, remark)
+        for note in self._remarks.notes:
+            progress.warn(note)
+        write_json(self._out / "best_frames.json", self.best_frames)
+
+    def write_overlays(self, outcome: Outcome) -> None:
+        """Of a clip, only the best frames are drawn."""
+        frames = {frame.number: frame for _, frame in outcome.best.values()} or {0: outcome.first}
+        for number, frame in frames.items():
+            results = outcome.by_frame[number]
+            legend = [f"{result['score']:.2f}  {result['label']}" for result in results]
+            boxes = [_as_fractions(result, frame.image) for result in results if "box" in result]
+            which = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
+            path = self._out / "overlays" / f"{frame.name}{which}{OVERLAY_SUFFIX}"
+            make_folder(path.parent)
+            picture = overlay(frame.image, boxes, legend or ["nothing found"], self._labels)
+            picture.save(path, compress_level=1)
+
+    def _frames(self, files: Mapping[str, Path], advance: Advance) -> Iterator[Frame]:
+        for name, path in files.items():
+            try:
+                recording = open_recording(path)
+                for number, image in enumerate(recording.frames()):
+                    yield Frame(name, recording, number, image)
+            except InputError as error:
+                self._remarks.problems.append(str(error))
+                self._failed.add(name)
+            advance(1)
+
+    def _record(self, outcome: Outcome) -> None:
+        name, recording, reported = outcome.first.name, outcome.first.recording, outcome.by_frame[0]
+        self.files_done += 1
+        if len(outcome.by_frame) > 1:
+            reported = [result for result, _ in outcome.best.values()]
+            for label in self._labels:
+                best = outcome.best[label][0] if label in outcome.best else {}
+                self.best_frames.append(
+                    {"file": name, "label": label} | {k: best.get(k) for k in ("frame", "score")}
+                )
+        if recording.region_is_stale:
+            self._remarked[STALE_REGION].append(name)
+        if recording.header is not None:
+            from wardround.imaging.structured_report import write_report
+
+            path = self._out / "reports" / f"{name}{REPORT_SUFFIX}"
+            try:
+                write_report(path, recording.header, reported)
+            except InputError as reason:
+                remark = f"DICOM files that get no structured report, as they have {reason}"
+                self._remarked[remark].append(name)
+
+
+def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
+    batch: list[Frame] = []
+    for frame in frames:
+        batch.append(frame)
+        pixels = sum(held.image.width * held.image.height for held in batch)
+        if len(batch) == size or pixels >= _BATCH_PIXELS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _as_fractions(result: Json, image: Image.Image) -> Box:
+    edges = zip(result["box"], image.size * 2, strict=True)
+    return Box(result["label"], *(edge / side for edge, side in edges))

@@ -1,0 +1,85 @@
+"""An image or a clip in the one form that every reader gives, and the limits on its size."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from wardround.core.errors import InputError
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+MAX_PIXELS = 64_000_000
+MAX_FRAMES = 100_000
+
+
+class Region(NamedTuple):
+    """Pixels of the displayed image. As in a slice, the ends are not part of it."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A file whose header has been read. An image is a recording of one frame."""
+
+    path: Path
+    #: Decodes one frame at a time, each in 8-bit grey as a viewer would display it.
+    decode: Callable[[], Iterator[Image.Image]]
+    patient: str = ""
+    #: Where the scan lies among burned-in text, if the file says so.
+    region: Region | None = None
+    #: The width and height of a pixel in millimetres, if the file has a calibration.
+    spacing: tuple[float, float] | None = None
+    #: The file declares a region that is not in its pixels, so neither it nor its spacing is used.
+    region_is_stale: bool = False
+    header: "Dataset | None" = None
+
+    def frames(self) -> Iterator[Image.Image]:
+        """Whole frames, to which sizes and boxes refer."""
+        size = None
+        for count, frame in enumerate(self.decode(), 1):
+            refuse_past_limits(self.path, *frame.size, count)
+            if frame.size != (size := size or frame.size):
+                raise InputError(
+                    f"{self.path} has frames of different sizes. Save each as a file of its own."
+                )
+            yield frame
+        if size is None:
+            raise InputError(f"{self.path} holds no frame. Export it again.")
+
+    def seen(self, frame: Image.Image) -> Image.Image:
+        """What a model is given of a frame."""
+        return frame.crop(self.region) if self.region else frame
+
+
+def refuse_past_limits(path: Path, width: int, height: int, frames: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(
+            f"{path} is {width} x {height}, past the limit of {MAX_PIXELS:,} pixels. Scale it down."
+        )
+    if frames > MAX_FRAMES:
+        raise InputError(f"{path} is past the limit of {MAX_FRAMES:,} frames. Cut it into clips.")
+
+
+def to_eight_bits(values: NDArray[Any], *, inverted: bool = False) -> NDArray[np.uint8]:
+    """For values that come with no window. Scanners fill 10 to 16 bits: scale by those in use."""
+    low, high = float(values.min()), float(values.max())
+    if low < 0 or high >= 2**16 or (values.dtype.kind == "f" and high <= 1):
+        values = (values.astype(np.float64) - low) * (255 / (high - low or 1))
+    if inverted:
+        values = _white(values) - values.astype(np.float32)
+    return np.asarray((values * np.float32(255 / _white(values))).round(), np.uint8)
+
+
+def _white(values: NDArray[Any]) -> int:
+    high = round(float(values.max()))
+    return next((2**bits - 1 for bits in (8, 10, 12, 14) if high < 2**bits), 2**16 - 1)

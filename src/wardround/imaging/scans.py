@@ -1,0 +1,144 @@
+"""Read every image and clip of a site to its end, and keep only what describes it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import groupby
+from pathlib import Path
+
+import torch
+
+from wardround.core.cache import Cache
+from wardround.core.errors import InputError, Remarks
+from wardround.core.progress import Progress
+from wardround.core.task import Split
+from wardround.imaging.frames import STALE_REGION, open_recording
+from wardround.imaging.images import Files
+from wardround.imaging.layout import case_key
+from wardround.imaging.lookalikes import thumbnail
+from wardround.imaging.recording import Region
+
+_CHECKED_AT_ONCE = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    width: int
+    height: int
+    frames: int
+    region: Region | None
+    spacing: tuple[float, float] | None
+    region_is_stale: bool
+
+
+# Most of a site's scans have one of a few shapes, which they can then share.
+_shape = lru_cache(maxsize=1024)(Shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    folder: Path
+    name: str
+    shape: Shape
+    #: Of the pixels that a model sees, so that a copy in another format is still a copy.
+    sha256: str
+    #: From the DICOM header. Empty if there is none.
+    patient: str
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.name
+
+    @property
+    def is_clip(self) -> bool:
+        return self.shape.frames > 1
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """An image, or one frame of a clip."""
+
+    scan: Scan
+    frame: int
+    patient: str
+    split: Split
+
+    @property
+    def content(self) -> str:
+        """The same for equal pixels, and so a key for what is computed from them."""
+        return f"{self.scan.sha256}/{self.frame}"
+
+    @property
+    def caption(self) -> str:
+        frame = f", frame {self.frame}" if self.scan.is_clip else ""
+        return f"{self.scan.name}{frame} ({self.split})"
+
+
+def check_scans(
+    files: Files, thumbnails: Cache, remarks: Remarks, progress: Progress
+) -> list[Scan]:
+    """Those that can be read, in an order that no layout changes. Thumbnails are kept by hash."""
+    names = sorted(files, key=case_key)
+    scans = []
+    with (
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        progress.bar("Reading images", len(names)) as advance,
+    ):
+        for start in range(0, len(names), _CHECKED_AT_ONCE):
+            batch, small = names[start : start + _CHECKED_AT_ONCE], {}
+            for result in pool.map(partial(_check, files.folder), batch):
+                if isinstance(result, str):
+                    remarks.problems.append(result)
+                else:
+                    scan, small[scan.sha256] = result
+                    scans.append(scan)
+                advance(1)
+            thumbnails.store(small)
+    remarks.count([scan.name for scan in scans if scan.shape.region_is_stale], STALE_REGION)
+    return scans
+
+
+def _check(folder: Path, name: str) -> tuple[Scan, bytes] | str:
+    content, count = hashlib.sha256(), 0
+    try:
+        recording = open_recording(folder / name)
+        for frame in recording.frames():
+            seen = recording.seen(frame)
+            if not count:
+                small = thumbnail(seen)
+                content.update(str(seen.size).encode())
+            content.update(seen.tobytes())
+            count += 1
+    except InputError as error:
+        return str(error)
+    region, spacing = recording.region, recording.spacing
+    shape = _shape(*frame.size, count, region, spacing, recording.region_is_stale)
+    return Scan(folder, name, shape, content.hexdigest(), recording.patient), small
+
+
+def contents_of(cases: Iterable[Case]) -> Iterator[tuple[str, str, Split]]:
+    """The contents of a survey: each file once."""
+    for scan, own in groupby(cases, key=lambda case: case.scan):
+        yield scan.sha256, scan.name, next(own).split
+
+
+def describe_scans(cases: Iterable[Case]) -> dict[str, Counter[str]]:
+    """The facts of a survey."""
+    sizes, regions, spacings, lengths = (Counter[str]() for _ in range(4))
+    for shape, count in Counter(case.scan.shape for case in cases).items():
+        sizes[f"{shape.width} x {shape.height}"] += count
+        spacing, region = shape.spacing, shape.region
+        spacings[f"{spacing[0]:.3g} x {spacing[1]:.3g}" if spacing else "not stated"] += count
+        if region:
+            regions[f"{region.right - region.left} x {region.bottom - region.top}"] += count
+        if shape.frames > 1:
+            lengths[f"{shape.frames} frames"] += count
+    return {
+        "Size in pixels": sizes,
+        "Cut to an ultrasound region of": regions,
+        "Spacing in mm": spacings,
+        "From a clip of": lengths,
+    }

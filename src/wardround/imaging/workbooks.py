@@ -1,0 +1,66 @@
+"""An XLSX workbook's cells, as the text that the spreadsheet shows."""
+
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from itertools import dropwhile, islice
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+
+from wardround.core.errors import InputError, some_of
+from wardround.core.files import MAX_TEXT_BYTES, reading
+from wardround.imaging.tables import MAX_TITLE_ROWS, Line, is_header
+
+# A spreadsheet keeps 15 digits of a number, and writes longer ones with an exponent.
+_EXACT_BELOW = 10**15
+
+
+def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
+    """From the header on, of the one sheet that has it. Nothing, if none has."""
+    with reading(path):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if sum(part.file_size for part in archive.infolist()) > MAX_TEXT_BYTES:
+                    limit = MAX_TEXT_BYTES // 2**20
+                    raise InputError(f"{path} unpacks to more than the limit of {limit} MB.")
+            with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+                for sheet in _sheets_with_header(book, path, key_columns):
+                    yield from dropwhile(lambda x: not is_header(x[1], key_columns), _lines(sheet))
+        except (InputError, OSError):
+            raise
+        except Exception as error:  # openpyxl's failures share no class
+            raise InputError(
+                f"{path} is damaged, has a password, or is not an XLSX workbook. Save it again."
+            ) from error
+
+
+def _sheets_with_header(book: Any, path: Path, key_columns: Collection[str]) -> list[Any]:
+    sheets = [
+        sheet
+        for sheet in book.worksheets
+        if any(is_header(cells, key_columns) for _, cells in islice(_lines(sheet), MAX_TITLE_ROWS))
+    ]
+    if len(sheets) > 1:
+        titles = some_of([sheet.title for sheet in sheets])
+        raise InputError(f"{path} has cases on the sheets {titles}. Put them on one.")
+    return sheets
+
+
+def _lines(sheet: Any) -> Iterator[Line]:
+    sheet.reset_dimensions()  # some programs state a wrong size, which would cut off rows
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        yield number, [_text(cell) for cell in cells]
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if type(value) not in (int, float):
+        return "" if value is None else str(value)
+    if abs(value) >= _EXACT_BELOW:
+        return f"{value:.14E}"
+    if value != int(value):
+        return str(value)
+    # The format 000 shows 7 as 007.
+    return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
