@@ -4,11 +4,13 @@ import os
 import shutil
 from unittest.mock import Mock
 
+import highdicom as hd
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from scan_files import write_dicom
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
@@ -243,3 +245,32 @@ def test_demo_and_init(tmp_path, tiny_encoder, tiny_text_encoder):
     assert done.predictions.inputs == 60
     with pytest.raises(wardround.InputError, match="first-hospital is not a folder"):
         wardround.train(wardround.init("classify", tmp_path), tmp_path / "run")
+
+
+def test_dicom_and_clips_are_their_png_twins(classify_run, chest_study, tmp_path):
+    scans = [np.asarray(Image.open(p)) for p in sorted(chest_study.parent.glob("unseen/*/*"))[:3]]
+    write_dicom(tmp_path / "in/clip.dcm", np.stack(scans))
+    write_dicom(tmp_path / "in/inverted", 255 - scans[1], "MONOCHROME1")
+    Image.fromarray(scans[1]).save(tmp_path / "in/plain.png")
+    done = wardround.predict(classify_run.model, tmp_path / "in", tmp_path, precision="fp32")
+    *clip, inverted, plain = ([row[label] for label in LABELS] for row in done.results)
+    assert [row["frame"] for row in rows_of(done.file)] == ["0", "1", "2", "0", "0"]
+    assert clip[1] == pytest.approx(plain, abs=1e-4)
+    assert inverted == pytest.approx(plain, abs=1e-4)
+    assert [best["frame"] for best in done.best_frames] == np.argmax(clip, 0).tolist()
+    report = hd.sr.srread(tmp_path / "reports/inverted.sr.dcm").content
+    assert {
+        group.finding_type.meaning: group.get_measurements()[0].value
+        for group in report.get_image_measurement_groups()
+    } == dict(zip(LABELS, inverted, strict=True))
+    assert (tmp_path / "overlays/inverted.overlay.png").exists()
+
+
+def test_long_reports_are_cut_and_counted(classify_run, chest_study, tmp_path, caplog):
+    (tmp_path / "in").mkdir()
+    shutil.copy(chest_study.parent / "unseen/images/phantom-000.png", tmp_path / "in/a.png")
+    (tmp_path / "in/cases.csv").write_text(f"image,report\na,{'nodule ' * 900}")
+    assert wardround.predict(classify_run.model, tmp_path / "in", tmp_path).results[0][
+        "report_used"
+    ]
+    assert "1 texts were longer" in caplog.text

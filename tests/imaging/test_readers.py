@@ -1,9 +1,13 @@
+import gzip
+
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.sparse.csgraph import connected_components
+from scipy.stats import zscore
 
 from wardround import InputError
-from wardround.imaging import recording
+from wardround.imaging import recording, tables
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import NameIndex, list_files
 from wardround.imaging.lookalikes import first_lookalike, thumbnail
@@ -23,10 +27,11 @@ def test_any_mode_of_a_grey_scan_is_its_grey_twin(tmp_path, mode):
     np.testing.assert_array_equal(read_image(tmp_path / "a.PNG"), GREY)
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.tiff"])
 @pytest.mark.parametrize("bits", [8, 12, 16])
-def test_deep_images_keep_their_contrast(tmp_path, bits):
-    Image.fromarray((GREY / 255 * (2**bits - 1)).round().astype(np.uint16)).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), GREY)
+def test_deep_images_keep_their_contrast(tmp_path, bits, name):
+    Image.fromarray((GREY / 255 * (2**bits - 1)).round().astype(np.uint16)).save(tmp_path / name)
+    np.testing.assert_array_equal(read_image(tmp_path / name), GREY)
 
 
 def test_exif_rotation_is_applied(tmp_path):
@@ -97,3 +102,41 @@ def test_lookalikes_are_grouped_and_other_scans_are_not():
     next_frame = scans[2].rotate(0, translate=(1, 1)).point(lambda grey: grey * 0.9)
     small = [thumbnail(scan) for scan in [*scans, next_frame]]
     assert first_lookalike(9, small.__getitem__) == [*range(8), 2]
+
+
+def test_the_search_for_lookalikes_equals_comparing_all_pairs():
+    rng = np.random.default_rng(0)
+    scenes = rng.normal(128, 30, (700, 576))
+    noisy = scenes[rng.integers(0, 700, 1300)] + rng.normal(size=(1300, 576)) * rng.uniform(
+        4, 10, (1300, 1)
+    )
+    small = noisy.clip(0, 255).astype(np.uint8)
+    scaled = zscore(small.astype(float), 1)
+    alike = np.corrcoef(small) >= 0.95
+    alike[alike] = [np.abs(scaled[a] - scaled[b]).max() <= 1.5 for a, b in np.argwhere(alike)]
+    groups = connected_components(alike)[1].tolist()
+    assert 700 < max(groups) < 1200
+    found = first_lookalike(1300, lambda index: small[index].tobytes())
+    assert found == [groups.index(group) for group in groups]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_an_image_that_is_cut_short_is_named(tmp_path, name):
+    Image.fromarray(np.tile(GREY, (9, 1))).save(path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match=f"{name} is cut short"):
+        read_image(path)
+
+
+def test_a_deep_tiff_in_which_white_is_zero(tmp_path):
+    deep = (4095 - GREY / 255 * 4095).round().astype(np.uint16)
+    Image.fromarray(deep).save(tmp_path / "a.tif", tiffinfo={262: 0})
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), GREY)
+
+
+def test_tables_past_a_limit_are_refused(tmp_path, monkeypatch):
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"image\n" + b"a\n" * 500))
+    for limit, message in (("MAX_ROWS", "100 lines"), ("MAX_TEXT_BYTES", "unpacks to more")):
+        with monkeypatch.context() as patch, pytest.raises(InputError, match=message):
+            patch.setattr(tables, limit, 100)
+            read_table(tmp_path / "a.csv.gz", ["image"])

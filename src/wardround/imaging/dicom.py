@@ -17,7 +17,7 @@ from wardround.imaging.dicom_grey import to_grey
 from wardround.imaging.recording import Recording, Region, refuse_past_limits
 
 # Named, so that pixels do not depend on what else is installed. GDCM alone reads lossless JPEG.
-_DECODERS = {
+DECODERS = {
     uid.JPEGBaseline8Bit: "pillow",
     uid.JPEGExtended12Bit: "pillow",
     uid.JPEGLossless: "gdcm",
@@ -42,12 +42,14 @@ def may_hold_image(path: Path) -> bool:
 
 def open_dicom(path: Path) -> Recording:
     with _naming(path):
-        header = pydicom.dcmread(path, stop_before_pixels=True, force=True)
-        if not header.get("Rows") or not header.get("Columns"):
+        # This skips over the pixels to their end. A decoder can take minutes on half a frame.
+        header = pydicom.dcmread(path, defer_size="256 KB", force=True)
+        if "PixelData" not in header:
             raise InputError(
-                f"{path} is cut short, or is not a DICOM image: it has no Rows (0028,0010) and "
-                "Columns (0028,0011). Export it again, or remove it."
+                f"{path} is cut short, or is not a DICOM image: it has no whole Pixel Data "
+                "(7FE0,0010). Export it again, or remove it."
             )
+        del header.PixelData
         refuse_past_limits(path, header.Columns, header.Rows, _frame_count(header))
         # Where the id was emptied, the images of one examination are still one patient's.
         patient = str(header.get("PatientID") or "").strip() or header.get("StudyInstanceUID")
@@ -92,13 +94,13 @@ def _decode(path: Path, header: Dataset) -> Iterator[Image.Image]:
             native = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
             syntax = source.file_meta.TransferSyntaxUID = syntax or native
         deep_lossy = syntax == uid.JPEGExtended12Bit and header.BitsStored > 8
-        if deep_lossy or syntax not in (*_DECODERS, *uid.UncompressedTransferSyntaxes):
+        if deep_lossy or syntax not in (*DECODERS, *uid.UncompressedTransferSyntaxes):
             raise InputError(
                 f"{path} is stored as {syntax.name} (0002,0010), which is not read. "
                 "Export it uncompressed, or as lossless JPEG."
             )
         count = 0
-        for stored in iter_pixels(source, decoding_plugin=_DECODERS.get(syntax, "")):
+        for stored in iter_pixels(source, decoding_plugin=DECODERS.get(syntax, "")):
             count += 1
             yield to_grey(stored, header)
         if count < _frame_count(header):

@@ -5,7 +5,7 @@ import math
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -54,9 +54,11 @@ def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str
     classes = list(dict.fromkeys([*classes, *drawn]))
     font = ImageFont.load_default(_LETTER)
     width = _TILE_SIDE + _GAP
-    height = max(tile.picture.height for tile in shown) + _CAPTION_LINES * _LINE + _GAP
-    top = _GAP + math.ceil(len(drawn) / _COLUMNS) * _LINE + _GAP
-    size = (_GAP + _COLUMNS * width, top + math.ceil(len(shown) / _COLUMNS) * height)
+    lines = max(len(_wrapped(tile.caption)) for tile in shown)
+    rows = [shown[start : start + _COLUMNS] for start in range(0, len(shown), _COLUMNS)]
+    heights = (max(tile.picture.height for tile in row) + lines * _LINE + 2 * _GAP for row in rows)
+    tops = list(accumulate(heights, initial=math.ceil(len(drawn) / _COLUMNS) * _LINE + 2 * _GAP))
+    size = (_GAP + _COLUMNS * width, tops[-1])
     sheet = Image.new("RGB", size, _BACKGROUND)
     draw = ImageDraw.Draw(sheet)
     for number, label in enumerate(sorted(drawn, key=classes.index)):
@@ -65,7 +67,7 @@ def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str
         draw.text(place, _printable(label)[:_CAPTION_LETTERS], _colour(label, classes), font)
     for number, tile in enumerate(shown):
         row, column = divmod(number, _COLUMNS)
-        left, upper = _GAP + column * width, top + row * height
+        left, upper = _GAP + column * width, tops[row]
         sheet.paste(_with_boxes(tile.picture, tile.boxes, classes, 1), (left, upper))
         caption = "\n".join(_wrapped(tile.caption))
         draw.text((left, upper + tile.picture.height + 2), caption, "silver", font)

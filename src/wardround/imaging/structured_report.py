@@ -63,6 +63,9 @@ def _completed(header: Dataset) -> Dataset:
     image.decode()  # so that names survive the change to UTF-8
     for keyword in _MAY_BE_EMPTY:
         setattr(image, keyword, image.get(keyword) or None)
+    # Old scanners write 1997.04.24 and 14:04:38, which the standard no longer allows.
+    for keyword, mark in (("StudyDate", "."), ("PatientBirthDate", "."), ("StudyTime", ":")):
+        setattr(image, keyword, str(image.get(keyword) or "").replace(mark, "") or None)
     return image
 
 

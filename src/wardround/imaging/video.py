@@ -21,9 +21,9 @@ def decode_video(path: Path) -> Iterator[Image.Image]:
             if not container.streams.video:
                 raise InputError(f"{path} holds no video. Remove it.")
             stream = container.streams.video[0]
-            if stream.codec_context is None:
+            if stream.cctx is None:
                 raise InputError(f"{path} has a codec that is not read. Export it as H.264.")
-            refuse_past_limits(path, stream.width, stream.height, stream.frames)
+            refuse_past_limits(path, stream.cctx.width, stream.cctx.height, stream.frames)
             last_tick = 0
             for packet in container.demux(stream):
                 if packet.is_corrupt:

@@ -2,15 +2,16 @@
 
 import difflib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import cast
 
 from wardround.core.cache import Cache
-from wardround.core.errors import InputError, raise_problems, some_of, suggest
+from wardround.core.errors import InputError, Remarks, raise_problems, some_of, suggest
 from wardround.core.progress import Progress
+from wardround.core.seeds import digest
 from wardround.core.study import Study
 from wardround.core.task import SPLITS, SiteData, Split, Survey, Surveyed, Task
 from wardround.imaging.names import lacking, plain_name
@@ -69,9 +70,9 @@ def check_sites(
     for name in names or ():
         if name not in study.sites:
             raise InputError(f"The study has no site '{name}'. {suggest(name, study.sites)}")
-    with Cache() as contents:
+    with Cache() as seen:
         checks = [
-            _check_site(name, study, task, contents, progress.about(name), use)
+            _check_site(name, study, task, seen, progress.about(name), use)
             for name in dict.fromkeys(names or study.sites)
         ]
     # One site alone cannot know what the others label.
@@ -81,7 +82,7 @@ def check_sites(
 
 
 def _check_site(
-    name: str, study: Study, task: Task, contents: Cache, progress: Progress, use: Use
+    name: str, study: Study, task: Task, seen: Cache, progress: Progress, use: Use
 ) -> SiteCheck:
     check = SiteCheck(name, study.sites[name].role == "train")
     try:
@@ -95,7 +96,7 @@ def _check_site(
     check.labels, check.lacking, check.facts = survey.labels, survey.lacking, survey.facts
     check.notes += data.notes
     _count(check, data, study.privacy.min_patients)
-    _find_copies(check, survey, contents)
+    _compare_cases(check, data, survey, seen)
     use(check, data, survey)
     return check
 
@@ -120,26 +121,39 @@ def _count(check: SiteCheck, data: SiteData, minimum: int) -> None:
         )
 
 
-def _find_copies(check: SiteCheck, survey: Survey, contents: Cache) -> None:
-    """Among the sites read before. What one site trains on, another must not be scored on."""
-    harmless, own = [], iter(survey.contents)
-    while batch := list(islice(own, _COMPARED_AT_ONCE)):
-        for content, name, split in batch:
-            if content in contents:
-                site, other, its_split = json.loads(contents[content])
-                if site != check.name and its_split != split:
-                    check.problems.append(
-                        f"{name} ({split}) is a copy of {other} ({its_split}) at the site "
-                        f"'{site}'. Remove one."
-                    )
-                elif site != check.name:
-                    harmless.append(f"{name} ({site})")
-        contents.store({key: json.dumps([check.name, *rest]).encode() for key, *rest in batch})
-    if harmless:
-        check.notes.append(
-            f"Cases that another site has too, in the same split ({len(harmless)}): "
-            f"{some_of(harmless)}."
-        )
+def _compare_cases(check: SiteCheck, data: SiteData, survey: Survey, seen: Cache) -> None:
+    """What one site trains on, another must not be scored on."""
+    remarks, harmless = Remarks(), []
+    for (name, split), (site, other, its_split) in _met_before(check.name, survey.contents, seen):
+        if its_split == split:
+            harmless.append(f"{name} ({site})")
+        else:
+            check.problems.append(
+                f"{name} ({split}) is a copy of {other} ({its_split}) at the site '{site}'. "
+                "Remove one."
+            )
+    remarks.count(harmless, "Cases that another site has too, in the same split")
+    # Only a note: hospitals number their patients independently.
+    ids = ((f"id/{p}", p, split) for split in check.cases for p in sorted({*data.patients(split)}))
+    shared = [
+        f"{patient} ({split}; {its_split} at {site})"
+        for (patient, split), (site, _, its_split) in _met_before(check.name, ids, seen)
+        if its_split != split
+    ]
+    remarks.count(shared, "Patients who may leak, as another site has their id in another split")
+    check.notes += remarks.notes
+
+
+def _met_before(
+    site: str, entries: Iterable[tuple[str, str, Split]], seen: Cache
+) -> Iterator[tuple[tuple[str, Split], list[str]]]:
+    """Each name and split whose key an earlier site had, with that site, name and split."""
+    keyed = ((digest(key), name, split) for key, name, split in entries)
+    while batch := list(islice(keyed, _COMPARED_AT_ONCE)):
+        for key, name, split in batch:
+            if key in seen and (earlier := json.loads(seen[key]))[0] != site:
+                yield (name, split), earlier
+        seen.store({key: json.dumps([site, *rest]).encode() for key, *rest in batch})
 
 
 def _compare_classes(checks: Sequence[SiteCheck]) -> None:

@@ -1,0 +1,71 @@
+"""Time and memory of `wardround check` on one site of growing size.
+
+Each scan is a simulated JPEG: a random blend and crop of two from a folder of real ones, or of two
+phantoms. It has eight boxes and no patient id, so that the search for lookalikes runs too.
+Targets: 200 scans a second on two cores, and ten times the data in ten times the time and no more
+memory.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from wardround.tasks.detect.phantom import SCANNERS, draw_phantom
+
+SIZE, BOXES = (448, 320), 8
+
+
+def write_site(folder, originals, count):
+    rng = np.random.default_rng(count)
+    for part in ("images", "labels"):
+        (folder / part).mkdir(parents=True)
+    (folder / "data.yaml").write_text(f"names: {[f'class {n}' for n in range(BOXES)]}")
+    for number in range(count):
+        first, second = (originals[n] for n in rng.choice(len(originals), 2, replace=False))
+        crop = (*rng.uniform(0, 60, 2), *(SIZE - rng.uniform(0, 60, 2)))
+        scan = Image.blend(first, second, rng.uniform(0.2, 0.8)).resize(SIZE, box=crop)
+        scan.save(folder / f"images/scan-{number:06}.jpg", quality=90)
+        rows = (
+            f"{n} {' '.join(f'{v:.6f}' for v in rng.uniform(0.1, 0.6, 4))}" for n in range(BOXES)
+        )
+        (folder / f"labels/scan-{number:06}.txt").write_text("\n".join(rows))
+
+
+def measure(folder, count):
+    study = folder / f"{count}.toml"
+    study.write_text(f'task = "detect"\nsites.one.data = "{count}"\n')
+    command = [sys.executable, "-m", "wardround", "check", study, "--out", folder / "out"]
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds, processor = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    assert status == 0
+    print(
+        f"{count:7} scans: {seconds:6.1f} s with start-up ({count / seconds:.0f} a second), "
+        f"{processor:.1f} s of processor time, {usage.ru_maxrss / 1024:.0f} MB at most",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scans", type=Path, help="a folder of real JPEG scans to blend")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[2000, 20000])
+    arguments = parser.parse_args()
+    rng = np.random.default_rng(0)
+    if arguments.scans:
+        originals = map(Image.open, sorted(arguments.scans.rglob("*.jpg"))[::3])
+    else:
+        originals = (draw_phantom(rng, SCANNERS["north"])[0] for _ in range(200))
+    originals = [original.convert("L").resize(SIZE) for original in originals]
+    with tempfile.TemporaryDirectory() as name:
+        for size in arguments.sizes:
+            write_site(Path(name, str(size)), originals, size)
+            measure(Path(name), size)
