@@ -38,7 +38,7 @@ def cost_of_a_batch(folder):
     write_site(folder / "batch", 32, seed=1, reports=False)
     task, options = ClassifyTask(), ClassifyOptions()
     data = task.read_site(options, ClassifySite(data=folder / "batch"), Progress())
-    encoders = Encoders(options, task.plan(options, {"": data.summary()}), choose_runtime())
+    encoders = Encoders(options, task.plan(options, {"": data.summary(1)}), choose_runtime())
     for _ in range(2):  # the first loads the encoder
         with Cache() as cache:
             started = time.perf_counter()

@@ -7,15 +7,14 @@ also reads and augments. The contenders take turns, and each one's median is sho
 import argparse
 import contextlib
 import json
-import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
 from PIL import Image
+from timing import race
 from transformers import AutoModel
 
 from wardround.core.cache import Cache
@@ -29,7 +28,7 @@ from wardround.tasks.detect.phantom import Scanner, write_site
 from wardround.tasks.detect.task import DetectTask
 from wardround.tasks.detect.yolo_head import YoloHead
 
-STEPS, BATCH, TURNS, IMAGES = 3, 8, 3, 40
+STEPS, BATCH, IMAGES = 3, 8, 40
 TARGET_ON_BF16 = 3.0
 
 
@@ -92,7 +91,7 @@ def stock_prediction(shape, device, images, out):
 def ours(recipe, changes, folder, runtime):
     task, options = DetectTask(), DetectOptions(**RECIPES[recipe]["detect"] | changes)
     data = task.read_site(options, DetectSite(data=folder / "site"), Progress())
-    plan = task.plan(options, {"site": data.summary()})
+    plan = task.plan(options, {"site": data.summary(1)})
     trainer, predictor = (task.learner(options, plan, runtime) for _ in range(2))
     prepared, optimisers = trainer.prepare(data, Cache(folder), Progress()), trainer.optimisers()
     predictor.model.eval()
@@ -112,17 +111,6 @@ def ours(recipe, changes, folder, runtime):
         ).inputs
 
     return train, predict, tuple(prepared.view(data.cases[0]).pixels.shape[1:])
-
-
-def race(title, contenders):
-    speeds = {name: [] for name in contenders}
-    for _ in range(1 + TURNS):
-        for name, run in contenders.items():
-            started = time.perf_counter()
-            speeds[name].append(run() / (time.perf_counter() - started))
-    medians = {name: statistics.median(turns[1:]) for name, turns in speeds.items()}
-    for name, speed in medians.items():
-        print(f"{title}, {name}: {speed:.1f} images/s, {speed / medians['stock']:.2f} times stock")
 
 
 def main():

@@ -74,9 +74,9 @@ class LocalWork:
         parameters = [p for o in optimisers for group in o.param_groups for p in group["params"]]
         for parameter in parameters:
             if parameter.grad is not None and parameter in self.anchors:
-                # The gradient of mu/2 * |w - anchor|^2, without a graph for it.
-                drift = parameter.detach() - self.anchors[parameter]
-                parameter.grad.add_(drift, alpha=self.federation.mu)
+                # The gradient of mu/2 * |w - anchor|^2, without a graph or a copy for it.
+                parameter.grad.add_(parameter.detach(), alpha=self.federation.mu)
+                parameter.grad.sub_(self.anchors[parameter], alpha=self.federation.mu)
         if max_norm is not None:
             nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
         # Over the study, a rate rises for 5%, stays level, and falls from 40% on.

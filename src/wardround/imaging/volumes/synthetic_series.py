@@ -111,7 +111,7 @@ def _set_slice(image: Dataset, number: int, source: Dataset) -> None:
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     image.pop("SourceImageSequence", None)
-    if source.get("SOPInstanceUID"):
+    if uid.UID(source.get("SOPInstanceUID") or "").is_valid:  # some anonymisers' are not
         reference = Dataset()
         reference.ReferencedSOPClassUID = uid.CTImageStorage
         reference.ReferencedSOPInstanceUID = source.SOPInstanceUID

@@ -34,7 +34,8 @@ class Batch:
     cbct: Tensor
     ct: Tensor
     mask: Tensor
-    generated: Tensor | None = None
+    #: The discriminator's logits for the generated CT, which both steps use.
+    verdict: Tensor | None = None
 
 
 class Pix2PixLearner(SynthesisLearner):
@@ -46,7 +47,7 @@ class Pix2PixLearner(SynthesisLearner):
         self._discriminator = Discriminator(options.width)
         self.model = nn.ModuleDict(
             {"generator": self._generator, "discriminator": self._discriminator}
-        ).to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ).to(runtime.device)
         self.parts: dict[str, Sharing] = {"generator": "shared", "discriminator": "local"}
 
     def optimisers(self) -> dict[str, Optimizer]:
@@ -71,22 +72,26 @@ class Pix2PixLearner(SynthesisLearner):
             planes = [torch.from_numpy(prepared.slices.read(n)[:, 0]) for n in examples]
             padded = torch.stack([self._padded(plane) for plane in planes])
             batch = _augmented(padded.to(self._runtime.device).float(), work.rng)
-            self._discriminator.requires_grad_(False)
             work.step([optimisers["generator"]], self._generator_loss, batch)
-            self._discriminator.requires_grad_(True)
             work.step([optimisers["discriminator"]], self._adversary_loss, batch, reported=False)
         return Trained({"generator": work.examples})
 
     def _generator_loss(self, batch: Batch) -> Tensor:
         generated: Tensor = self._generator(batch.cbct) * batch.mask + batch.mask - 1
-        batch.generated = generated.detach()
         error = (generated - batch.ct).abs().mul(batch.mask).sum() / batch.mask.sum().clamp(min=1)
-        return self._discriminator.loss(batch.cbct, generated, as_real=True) + _L1_WEIGHT * error
+        # Cut from the generator's graph, so that one pass of the discriminator serves both steps.
+        shown = generated.detach().requires_grad_()
+        batch.verdict = self._discriminator(batch.cbct, shown)
+        assert batch.verdict is not None
+        unconvincing = _cross_entropy(batch.verdict, real=True)
+        (slope,) = torch.autograd.grad(unconvincing, shown, retain_graph=True)
+        through_generator = ((generated - generated.detach()) * slope).sum()  # 0, with that slope
+        return unconvincing.detach() + through_generator + _L1_WEIGHT * error
 
     def _adversary_loss(self, batch: Batch) -> Tensor:
-        assert batch.generated is not None
-        real = self._discriminator.loss(batch.cbct, batch.ct, as_real=True)
-        return (real + self._discriminator.loss(batch.cbct, batch.generated, as_real=False)) / 2
+        assert batch.verdict is not None
+        on_real = _cross_entropy(self._discriminator(batch.cbct, batch.ct), real=True)
+        return (on_real + _cross_entropy(batch.verdict, real=False)) / 2
 
     def synthesize(self, scan: Scan) -> Synthetic:
         box, shape = self._crop_and_shape(scan)
@@ -120,6 +125,10 @@ class Pix2PixLearner(SynthesisLearner):
         return functional.pad(
             planes, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
         )
+
+
+def _cross_entropy(logits: Tensor, *, real: bool) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, torch.full_like(logits, real))
 
 
 def _augmented(planes: Tensor, rng: np.random.Generator) -> Batch:

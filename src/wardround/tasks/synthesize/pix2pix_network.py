@@ -7,24 +7,51 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _DROPOUT_BLOCKS = 3
+# These have 8 by 8 pixels at most, where a convolution kernel spends its time reordering weights.
+_INNER_BLOCKS = 3
+
+
+class _InnerConv(nn.Conv2d):
+    """The same convolution, as one matrix product."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        windows = functional.unfold(features, 4, padding=1, stride=2).mT
+        pixels = functional.linear(windows.contiguous(), self.weight.flatten(1), self.bias)
+        return torch.unflatten(pixels.mT, 2, [side // 2 for side in features.shape[2:]])
+
+
+class _InnerTransposedConv(nn.ConvTranspose2d):
+    """The same convolution, as one matrix product."""
+
+    def forward(self, features: Tensor, output_size: list[int] | None = None) -> Tensor:
+        windows = features.flatten(2).mT.contiguous() @ self.weight.flatten(1)
+        size = (2 * features.shape[2], 2 * features.shape[3])
+        pixels = functional.fold(windows.mT, size, 4, padding=1, stride=2)
+        return pixels.contiguous(memory_format=torch.channels_last)
 
 
 def _initialised(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
     nn.init.normal_(layer.weight, std=0.02)
+    if not isinstance(layer, _InnerConv | _InnerTransposedConv):
+        layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
     return layer
 
 
-def _down(inputs: int, outputs: int, *, normalised: bool, stride: int = 2) -> nn.Sequential:
+def _down(
+    inputs: int, outputs: int, *, normalised: bool, inner: bool = False, stride: int = 2
+) -> nn.Sequential:
+    kind = _InnerConv if inner else nn.Conv2d
     return nn.Sequential(
-        _initialised(nn.Conv2d(inputs, outputs, 4, stride, 1, bias=not normalised)),
+        _initialised(kind(inputs, outputs, 4, stride, 1, bias=not normalised)),
         nn.BatchNorm2d(outputs) if normalised else nn.Identity(),
         nn.LeakyReLU(0.2, inplace=True),
     )
 
 
-def _up(inputs: int, outputs: int, *, dropout: bool) -> nn.Sequential:
+def _up(inputs: int, outputs: int, *, dropout: bool, inner: bool) -> nn.Sequential:
+    kind = _InnerTransposedConv if inner else nn.ConvTranspose2d
     return nn.Sequential(
-        _initialised(nn.ConvTranspose2d(inputs, outputs, 4, 2, 1, bias=False)),
+        _initialised(kind(inputs, outputs, 4, 2, 1, bias=False)),
         nn.BatchNorm2d(outputs),
         nn.Dropout(0.5) if dropout else nn.Identity(),
         nn.ReLU(inplace=True),
@@ -34,16 +61,16 @@ def _up(inputs: int, outputs: int, *, dropout: bool) -> nn.Sequential:
 class Generator(nn.Module):
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
-        widths = [width * min(2**level, 8) for level in range(size.bit_length() - 1)]
+        depth = size.bit_length() - 1
+        widths = [width * min(2**level, 8) for level in range(depth)]
         self.down = nn.ModuleList(
             # The innermost block has one pixel, which a batch of one could not normalise.
-            _down(inputs, outputs, normalised=0 < level < len(widths) - 1)
-            for level, (inputs, outputs) in enumerate(pairwise([1, *widths]))
+            _down(a, b, normalised=0 < level < depth - 1, inner=level >= depth - _INNER_BLOCKS)
+            for level, (a, b) in enumerate(pairwise([1, *widths]))
         )
-        back = widths[::-1]
         self.up = nn.ModuleList(
-            _up(inputs * (2 if level else 1), outputs, dropout=level < _DROPOUT_BLOCKS)
-            for level, (inputs, outputs) in enumerate(pairwise(back))
+            _up(2 * a if n else a, b, dropout=n < _DROPOUT_BLOCKS, inner=n < _INNER_BLOCKS)
+            for n, (a, b) in enumerate(pairwise(widths[::-1]))
         )
         self.out = _initialised(nn.ConvTranspose2d(2 * width, 1, 4, 2, 1))
 
@@ -71,7 +98,8 @@ class Discriminator(nn.Module):
             _initialised(nn.Conv2d(8 * width, 1, 4, 1, 1)),
         )
 
-    def loss(self, cbct: Tensor, ct: Tensor, *, as_real: bool) -> Tensor:
+    def forward(self, cbct: Tensor, ct: Tensor) -> Tensor:
+        """The logit, for each patch, that the CT is real."""
         pair = torch.cat([cbct, ct], 1).contiguous(memory_format=torch.channels_last)
-        logits = self.blocks(pair).float()
-        return functional.binary_cross_entropy_with_logits(logits, torch.full_like(logits, as_real))
+        logits: Tensor = self.blocks(pair).float()
+        return logits

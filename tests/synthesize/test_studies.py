@@ -1,0 +1,173 @@
+import csv
+import json
+
+import numpy as np
+import pydicom
+import pytest
+import safetensors.torch
+import SimpleITK as sitk
+from ct_files import (
+    array,
+    assert_same_grid,
+    head,
+    image_of,
+    moved,
+    read_series_with_itk,
+    save,
+    save_series,
+)
+from scipy import ndimage
+
+import wardround
+from wardround.core.progress import Progress
+
+SHAPE = (24, 40, 40)
+
+
+def predicted(run, image, folder):
+    wardround.predict(run.model, save(folder / "case", cbct=image), folder / "out")
+    return sitk.ReadImage(folder / "out/case/sct.mha")
+
+
+def test_the_default_recipe_corrects_an_unseen_scanner(head_run):
+    unseen = head_run.metrics["sites"]["unseen"]
+    assert unseen["mae"] < unseen["mae_cbct"] / 3
+    assert unseen["wepl_mm"] < unseen["wepl_mm_cbct"] / 3
+    assert unseen["psnr"] > unseen["psnr_cbct"] and unseen["ssim"] > unseen["ssim_cbct"]
+    assert unseen["uncertainty/error_in_fifth_5"] > 2 * unseen["uncertainty/error_in_fifth_1"]
+
+
+def test_the_paper_recipe_learns_and_keeps_only_its_generator(pix2pix_run):
+    north = pix2pix_run.metrics["sites"]["north"]
+    assert north["mae"] < 0.8 * north["mae_cbct"]
+    tensors = safetensors.torch.load_file(pix2pix_run.model / "model.safetensors")
+    assert {name.partition(".")[0] for name in tensors} == {"generator"}
+
+
+def test_scores_by_case_stay_in_the_sites_folder(head_run):
+    with (head_run.site("unseen") / "scores-by-case.csv").open() as file:
+        errors = [float(row["mae"]) for row in csv.DictReader(file)]
+    assert len(errors) == 2
+    assert np.mean(errors) == pytest.approx(head_run.metrics["sites"]["unseen"]["mae"])
+    for path in head_run.folder.rglob("*"):
+        if path.is_file() and "sites" not in path.relative_to(head_run.folder).parts:
+            assert b"unseen-00" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("run", ["head_run", "pix2pix_run"])
+def test_predict_and_evaluate_agree_with_the_run(run, request, head_study, tmp_path):
+    run, data = request.getfixturevalue(run), head_study.parent / "unseen"
+    scores = wardround.evaluate(run.model, data, tmp_path / "scores")
+    assert scores["mean"] == pytest.approx(run.metrics["sites"]["unseen"])
+
+    cbct, ct = head(7, SHAPE)
+    case = save(tmp_path / "data/case", cbct=cbct, ct=ct, mask=ct > -900)
+    wardround.predict(run.model, case / "cbct.mha", tmp_path / "out")
+    error = array(tmp_path / "out/case/sct.mha") - array(ct)
+    scores = wardround.evaluate(run.model, case, tmp_path / "scores")
+    assert scores["mean"]["mae"] == pytest.approx(np.abs(error[array(ct) > -900]).mean())
+
+
+@pytest.mark.parametrize("run", ["head_run", "pix2pix_run"])
+@pytest.mark.parametrize("code", ["RAS", "SRP", "LPI"])
+def test_any_orientation_gives_the_same_anatomy_on_its_own_grid(run, request, code, tmp_path):
+    run, cbct = request.getfixturevalue(run), head(7, (24, 36, 44))[0]
+    stored = moved(sitk.DICOMOrient(cbct, code), (0.02, 0.01, 0.03), (5, 6, 7))[0]
+    made = predicted(run, stored, tmp_path / "turned")
+    assert_same_grid(made, stored)
+    plain = predicted(run, cbct, tmp_path / "plain")
+    np.testing.assert_array_equal(array(sitk.DICOMOrient(made, "LPS")), array(plain))
+
+
+def test_raw_values_give_the_same_result(head_run, tmp_path):
+    cbct = sitk.Clamp(head(7, SHAPE)[0], lowerBound=-1000, upperBound=5000)
+    raw, plain = (predicted(head_run, cbct + n, tmp_path / str(n)) for n in (1000, 0))
+    np.testing.assert_array_equal(array(raw), array(plain))
+
+
+def test_dense_bone_is_not_clipped(head_run, tmp_path):
+    ct = head(7, (64, 128, 128))[1]
+    teeth = array(ct) > 1700
+    assert array(predicted(head_run, ct, tmp_path))[teeth].mean() > 1700
+
+
+def test_a_fine_scan_keeps_its_detail(head_run, tmp_path):
+    cbct, ct = head(7, (64, 128, 128))
+    brain = ndimage.binary_erosion(array(ct) == 30, iterations=4)
+    stripes = np.where(brain, np.arange(128) % 2 * 200 - 100, 0)
+    made = array(predicted(head_run, image_of(array(cbct) + stripes, cbct.GetSpacing()), tmp_path))
+    assert np.corrcoef(made[brain], stripes[brain])[0, 1] > 0.85
+    body = array(ct) > -500
+    assert np.abs(made - array(ct))[body].mean() < 0.6 * np.abs(array(cbct - ct))[body].mean()
+
+
+def test_dicom_to_dicom(head_run, tmp_path):
+    cbct = moved(head(7, (24, 36, 44))[0], (0, 0.00174533, 0), (0.123456789, 0, 0))[0]
+    tags = {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Müller^Test", "PatientSex": "U"}
+    sources = save_series(tmp_path / "case/cbct", cbct, Manufacturer="Varian", **tags)
+    identifiers = set()
+    for _ in range(2):
+        wardround.predict(head_run.model, tmp_path / "case/cbct", tmp_path / "out")
+        written = [pydicom.dcmread(path) for path in sorted((tmp_path / "out").rglob("*.dcm"))]
+        identifiers |= {one.SOPInstanceUID for one in written}
+        identifiers |= {one.SeriesInstanceUID for one in written}
+    assert len(written) == 24 and len(identifiers) == 2 * 25
+
+    series = read_series_with_itk(tmp_path / "out/case/sct")
+    assert_same_grid(series, read_series_with_itk(tmp_path / "case/cbct"))
+    np.testing.assert_array_equal(array(series), array(tmp_path / "out/case/sct.mha"))
+    for one, source in zip(written, map(pydicom.dcmread, sources), strict=True):
+        for kept in ("PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID"):
+            assert one[kept].value == source[kept].value
+        assert one.ImagePositionPatient == source.ImagePositionPatient
+        assert (one.PatientPosition, one.PatientSex, one.SyntheticData) == ("HFS", "", "YES")
+        assert one.ImageType[:2] == ["DERIVED", "SECONDARY"] and one.Manufacturer == "wardround"
+        assert one.SOPClassUID == one.file_meta.MediaStorageSOPClassUID == source.SOPClassUID
+        assert one.SOPInstanceUID == one.file_meta.MediaStorageSOPInstanceUID
+        decimals = (e.value if e.VM > 1 else [e.value] for e in one if e.VR == "DS")
+        assert all(len(str(value)) <= 16 for values in decimals for value in values)
+
+
+def test_a_batch_with_a_bad_case_a_cut_one_and_equal_names(head_run, tmp_path):
+    cbct, ct = head(7, SHAPE)
+    save(tmp_path / "in/a/day1", cbct=cbct, ct=ct)
+    save(tmp_path / "in/b/day1", cbct=cbct[15:])
+    save(tmp_path / "in", ".nii.gz", loose=cbct)
+    save_series(tmp_path / "in/series", cbct)
+    (tmp_path / "in/broken").mkdir()
+    (tmp_path / "in/broken/cbct.mha").write_text("x")
+    for _ in range(2):  # the results of the first are no input to the second
+        done = wardround.predict(head_run.model, tmp_path / "in", tmp_path / "in/out")
+        assert len(done.problems) == 1 and "broken" in done.problems[0]
+        flags = {row["case"]: row["cut_off"] for row in json.loads(done.file.read_text())}
+        assert flags == {"a/day1": False, "b/day1": True, "loose": False, "series": False}
+    for name in flags:
+        for file in ("sct.mha", "uncertainty.mha", "overview.png"):
+            assert (tmp_path / "in/out" / name / file).is_file()
+
+
+def test_deformable_scoring_forgives_a_shifted_ct(head_run, tmp_path):
+    cbct, ct = head(7, SHAPE)
+    save(tmp_path / "data/case", cbct=cbct, ct=sitk.CyclicShift(ct, (1, 0, 0)))
+    plain, registered = (
+        wardround.evaluate(head_run.model, tmp_path / "data", tmp_path / "out", deformable=choice)
+        for choice in (False, True)
+    )
+    assert registered["mean"]["mae"] < 0.6 * plain["mean"]["mae"]
+
+
+class StopAfterARound(Progress):
+    def say(self, text):
+        if text.startswith("Round 1 "):
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("recipe", [{}, {"recipe": "paper", "synthesize.image_size": 32}])
+def test_a_resumed_run_equals_an_unbroken_one(head_study, tmp_path, recipe):
+    short = {"federation.rounds": 2, "federation.local_steps": 2, "federation.validate_every": 1}
+    with pytest.raises(KeyboardInterrupt):
+        wardround.train(
+            head_study, tmp_path / "a", overrides=short | recipe, progress=StopAfterARound()
+        )
+    runs = [wardround.train(head_study, tmp_path / n, overrides=short | recipe) for n in "ab"]
+    assert len({(run.model / "model.safetensors").read_bytes() for run in runs}) == 1
