@@ -39,7 +39,7 @@ class SynthesizeSite(Site):
 
 
 RECIPES: dict[str, Json] = {
-    "default": {"federation": {"rounds": 200, "local_steps": 15, "validate_every": 25}},
+    "default": {"federation": {"rounds": 120, "local_steps": 15, "validate_every": 20}},
     "paper": {
         "federation": {
             "rounds": 20,
