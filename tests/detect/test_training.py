@@ -22,10 +22,11 @@ def test_the_default_recipe_learns_an_unseen_scanner(detect_run):
 
 
 def test_the_paper_recipe_learns(phantom_study, tmp_path):
+    # Fewer rounds end on the steep part of the curve, where the seed decides the score.
     run = wardround.train(
-        phantom_study, tmp_path / "run", overrides=["recipe=paper", "federation.rounds=4"]
+        phantom_study, tmp_path / "run", overrides=["recipe=paper", "federation.rounds=8"]
     )
-    assert run.metrics["mean"]["map50"] > 0.4
+    assert run.metrics["mean"]["map50"] > 0.6
 
 
 @pytest.mark.parametrize(("tuning", "millions"), [("lora", 2.9), ("full", 24.4), ("frozen", 2.3)])
