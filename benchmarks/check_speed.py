@@ -1,7 +1,8 @@
 """Time and memory of `wardround check` on one site of growing size.
 
 Each scan is a simulated JPEG: a random blend and crop of two from a folder of real ones, or of two
-phantoms. It has eight boxes and no patient id, so that the search for lookalikes runs too.
+phantoms. It has eight boxes, or eight labels and a report of 300 characters. It has no patient id,
+so that the search for lookalikes runs too.
 Targets: 200 scans a second on two cores, and ten times the data in ten times the time and no more
 memory.
 """
@@ -27,6 +28,7 @@ def write_site(folder, originals, count):
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True)
     (folder / "data.yaml").write_text(f"names: {[f'class {n}' for n in range(BOXES)]}")
+    table = [",".join(["image", "report", *(f"class {n}" for n in range(BOXES))])]
     for number in range(count):
         first, second = (originals[n] for n in rng.choice(len(originals), 2, replace=False))
         crop = (*rng.uniform(0, 60, 2), *(SIZE - rng.uniform(0, 60, 2)))
@@ -36,11 +38,14 @@ def write_site(folder, originals, count):
             f"{n} {' '.join(f'{v:.6f}' for v in rng.uniform(0.1, 0.6, 4))}" for n in range(BOXES)
         )
         (folder / f"labels/scan-{number:06}.txt").write_text("\n".join(rows))
+        cells = [f"images/scan-{number:06}.jpg", rng.bytes(150).hex(), *rng.integers(0, 2, BOXES)]
+        table.append(",".join(map(str, cells)))
+    return "\n".join(table)
 
 
-def measure(folder, count):
+def measure(folder, count, task):
     study = folder / f"{count}.toml"
-    study.write_text(f'task = "detect"\nsites.one.data = "{count}"\n')
+    study.write_text(f'task = "{task}"\nsites.one.data = "{count}"\n')
     command = [sys.executable, "-m", "wardround", "check", study, "--out", folder / "out"]
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
@@ -48,7 +53,7 @@ def measure(folder, count):
     seconds, processor = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
     assert status == 0
     print(
-        f"{count:7} scans: {seconds:6.1f} s with start-up ({count / seconds:.0f} a second), "
+        f"{task:8} {count:7} scans: {seconds:6.1f} s with start-up ({count / seconds:.0f}/s), "
         f"{processor:.1f} s of processor time, {usage.ru_maxrss / 1024:.0f} MB at most",
         flush=True,
     )
@@ -67,5 +72,7 @@ if __name__ == "__main__":
     originals = [original.convert("L").resize(SIZE) for original in originals]
     with tempfile.TemporaryDirectory() as name:
         for size in arguments.sizes:
-            write_site(Path(name, str(size)), originals, size)
-            measure(Path(name), size)
+            table = write_site(Path(name, str(size)), originals, size)
+            measure(Path(name), size, "detect")
+            Path(name, str(size), "cases.csv").write_text(table)
+            measure(Path(name), size, "classify")

@@ -216,3 +216,19 @@ def test_yolo_faults_are_named(tmp_path, change, message):
 def test_coco_faults_are_named(tmp_path, labels, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, {"a.png": 0, "labels.json": labels})
+
+
+def test_a_slip_in_a_splits_path_puts_no_test_case_into_training(tmp_path):
+    files = {"fit/a.png": 0, "fit/a.txt": ROW, "held/b.png": 1}
+    with pytest.raises(InputError, match=r"'test: hold', where .* no split to held/b\.png"):
+        read(tmp_path, files | {"data.yaml": f"{NAMES}train: fit\ntest: hold"})
+    data = read(tmp_path, {"data.yaml": f"{NAMES}train: fit\nval: ../valid/images\ntest: held"})
+    assert [case.split for case in data.cases] == ["train", "test"]
+    assert any("'val: ../valid/images'" in note for note in data.notes)
+
+
+def test_accents_match_however_they_are_stored(tmp_path):
+    whole, parted = "r\N{LATIN SMALL LETTER E WITH ACUTE}", "re\N{COMBINING ACUTE ACCENT}"
+    assert agree_on_names(None, [[whole], [parted]]) == [whole]
+    data = read(tmp_path, YOLO | {"cases.csv": f"image,patient_id\na,{whole}\nb,{parted}"})
+    assert {case.patient for case in data.cases} == {whole}

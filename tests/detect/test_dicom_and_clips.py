@@ -169,6 +169,15 @@ def test_only_the_region_is_used_and_sizes_are_in_millimetres(predicted):
         assert "box_width_mm" not in before
 
 
+def test_an_overlay_shows_no_text_from_outside_the_region(predicted):
+    plain, still = (
+        np.asarray(Image.open(predicted.file.parent / f"overlays/{name}.overlay.png"))
+        for name in ("plain.png", "still")
+    )
+    assert not still[:58, :200].any()
+    np.testing.assert_array_equal(still[60:-10, 30:40], plain[:, :10])
+
+
 @pytest.mark.parametrize("name", ["cine.dcm", "video.mp4"])
 def test_a_clips_results_keep_their_frame_and_the_best_is_named(predicted, name):
     out = predicted.file.parent

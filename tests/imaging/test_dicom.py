@@ -122,10 +122,11 @@ def test_images_are_found_among_what_lies_beside_them(tmp_path):
         (tmp_path / name).write_bytes(b"litter")
     shutil.copy(REAL / "dicomdirtests/DICOMDIR", tmp_path)
     shutil.copy(REAL / "test-SR.dcm", tmp_path)
+    shutil.copy(REAL / "rtstruct.dcm", tmp_path)  # has no preamble
     remarks = Remarks()
     assert list(find_scans(list_files(tmp_path), remarks)) == ["1.2.840.77", "IM0001", "x.DCM"]
     assert remarks.notes == [
-        "DICOM files that are not images, and are passed over (1): test-SR.dcm."
+        "DICOM files that are not images, and are passed over (2): rtstruct.dcm, test-SR.dcm."
     ]
 
 

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.stats import zscore
 
 from wardround import InputError
-from wardround.imaging import recording, tables
+from wardround.imaging import lookalikes, recording, tables
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import NameIndex, list_files
 from wardround.imaging.lookalikes import first_lookalike, thumbnail
@@ -104,7 +104,10 @@ def test_lookalikes_are_grouped_and_other_scans_are_not():
     assert first_lookalike(9, small.__getitem__) == [*range(8), 2]
 
 
-def test_the_search_for_lookalikes_equals_comparing_all_pairs():
+@pytest.mark.parametrize("limit", [2000, 1000], ids=["all pairs", "trees"])
+def test_the_search_for_lookalikes_equals_comparing_all_pairs(monkeypatch, limit):
+    monkeypatch.setattr(lookalikes, "_ALL_PAIRS_UP_TO", limit)
+    monkeypatch.setattr(lookalikes, "_LEAF", 200)
     rng = np.random.default_rng(0)
     scenes = rng.normal(128, 30, (700, 576))
     noisy = scenes[rng.integers(0, 700, 1300)] + rng.normal(size=(1300, 576)) * rng.uniform(

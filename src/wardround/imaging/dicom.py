@@ -9,7 +9,7 @@ from pathlib import Path
 import pydicom
 from PIL import Image
 from pydicom import Dataset, uid
-from pydicom.filereader import read_file_meta_info
+from pydicom.filereader import read_partial
 from pydicom.pixels.utils import iter_pixels
 
 from wardround.core.errors import InputError
@@ -28,13 +28,17 @@ DECODERS = {
 }
 # Values of the US Region Calibration module (PS3.3, C.8.5.5).
 _TWO_DIMENSIONS, _TISSUE_OR_FLOW, _CENTIMETRES = 1, (1, 2), 3
+_SOP_CLASS_UID = 0x0008_0016
 _CORNERS = ("MinX0", "MinY0", "MaxX1", "MaxY1")
 
 
 def may_hold_image(path: Path) -> bool:
     """False for a report, a structure set and their like. A damaged file is named when read."""
     try:
-        kind = read_file_meta_info(path).MediaStorageSOPClassUID
+        # Old files have no file meta information, so the data set itself is asked.
+        with path.open("rb") as file:
+            header = read_partial(file, lambda tag, *_: tag > _SOP_CLASS_UID, force=True)
+        kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
         return bool("Image" in kind.name or not kind.keyword)
     except Exception:
         return True

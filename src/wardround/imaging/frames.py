@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from wardround.core.errors import InputError
-from wardround.imaging.images import DICOM_SUFFIXES, UNREAD_SUFFIXES, VIDEO_SUFFIXES, is_dicom
+from wardround.imaging.images import UNREAD_SUFFIXES, VIDEO_SUFFIXES, is_dicom
 from wardround.imaging.pictures import decode_picture
 from wardround.imaging.recording import Recording
 
@@ -23,7 +23,7 @@ def open_recording(path: Path) -> Recording:
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES:
         raise InputError(f"{path} is in a format that is not read. Convert it to PNG or MP4.")
-    if suffix in DICOM_SUFFIXES or is_dicom(path):
+    if is_dicom(path):
         from wardround.imaging.dicom import open_dicom
 
         return open_dicom(path)

@@ -79,6 +79,11 @@ def without_suffix(name: str) -> str:
 
 
 def is_dicom(path: Path) -> bool:
+    """Whether a file is meant as DICOM, whatever its state. An export's index does not count."""
+    if path.name.upper() == "DICOMDIR":
+        return False
+    if path.suffix.lower() in DICOM_SUFFIXES:
+        return True
     start = read_start(path, 132)
     # Old files lack the preamble, and begin with one of the first tags of group 8.
     return start[128:] == b"DICM" or (start[:2] == b"\x08\x00" and start[3:4] == b"\x00")
@@ -94,9 +99,7 @@ def find_scans(files: Files, remarks: Remarks) -> Files:
             continue
         if suffix in _SCAN_SUFFIXES and suffix not in DICOM_SUFFIXES:
             scans.append(name)
-        elif posixpath.basename(name).upper() == "DICOMDIR":
-            continue
-        elif suffix in DICOM_SUFFIXES or is_dicom(files[name]):
+        elif is_dicom(files[name]):
             from wardround.imaging.dicom import may_hold_image
 
             (scans if may_hold_image(files[name]) else others).append(name)

@@ -16,6 +16,9 @@ _MIN_CORRELATION = 0.95
 # Screens with one layout correlate well, so no patch may differ by more than this many deviations.
 _MAX_LOCAL_DIFFERENCE = 1.5
 _BLOCK, _SKETCH = 512, 47
+# Up to this many frames, comparing all pairs is less work than searching the trees.
+_ALL_PAIRS_UP_TO = 50_000
+_TREES, _LEAF = 16, 1024
 
 
 def thumbnail(image: Image.Image) -> bytes:
@@ -38,6 +41,7 @@ def first_lookalike(count: int, thumbnail_of: Callable[[int], bytes]) -> list[in
         rows, columns = rows[possible.any(1)], columns[possible.any(0)]
         these, those = load(rows), load(columns)
         correlated = these @ those.T >= _MIN_CORRELATION * _SIDE**2
+        correlated &= _firsts(earlier, rows)[:, None] != _firsts(earlier, columns)
         for row in np.flatnonzero(correlated.any(1)):
             others = np.flatnonzero(correlated[row])
             alike = np.abs(those[others] - these[row]).max(1) <= _MAX_LOCAL_DIFFERENCE
@@ -58,7 +62,7 @@ def _firsts(earlier: Indices, members: Indices) -> Indices:
 def _candidates(
     count: int, load: Callable[[Iterable[int]], Vectors]
 ) -> Iterator[tuple[Indices, Indices, NDArray[np.bool_]]]:
-    """Blocks of pairs, with those that may correlate well. None that does is missed.
+    """Blocks of pairs, with those that may correlate well.
 
     A frame's sketch is its main components and the length of the rest. The product of two sketches
     is never below that of their frames, and takes a twelfth of the work and memory.
@@ -74,11 +78,35 @@ def _candidates(
         rest = np.linalg.norm(frames - main @ axes.T, axis=1)
         sketches[start : start + _BLOCK] = np.c_[main, rest]
     threshold = _MIN_CORRELATION - 1e-3  # room for rounding
-    # Sorted by the second component, since frames differ most in it: the first is what all share.
-    order = np.argsort(sketches[:, 1])
-    blocks = [order[start : start + _BLOCK] for start in range(0, count, _BLOCK)]
-    for rows, columns in combinations_with_replacement(blocks, 2):
-        if sketches[columns[0], 1] - sketches[rows[-1], 1] <= np.sqrt(2 - 2 * threshold):
+    for members in _neighbourhoods(sketches):
+        blocks = [members[start : start + _LEAF] for start in range(0, len(members), _LEAF)]
+        for rows, columns in combinations_with_replacement(blocks, 2):
             possible = sketches[rows] @ sketches[columns].T >= threshold
+            if rows is columns:
+                np.fill_diagonal(possible, False)
             if possible.any():
                 yield rows, columns, possible
+
+
+def _neighbourhoods(sketches: Vectors) -> Iterator[Indices]:
+    """All frames at once or, of many, the leaves of random projection trees.
+
+    A tree halves the frames along random lines, which seldom parts two that are alike. A pair is
+    missed only if every tree parts it, and the work grows as n log n.
+    """
+    everyone = np.arange(len(sketches))
+    if len(everyone) <= _ALL_PAIRS_UP_TO:
+        yield everyone
+        return
+    rng = np.random.default_rng(0)
+    waiting = [everyone] * _TREES
+    while waiting:
+        members = waiting.pop()
+        if len(members) <= _LEAF:
+            yield members
+            continue
+        # A line through two of the frames follows the ways in which they differ most.
+        one, other = sketches[rng.choice(members, 2, replace=False)]
+        parts = np.array_split(members, len(members) // _LEAF)
+        places = np.concatenate([sketches[part] @ (one - other) for part in parts])
+        waiting += np.array_split(members[np.argsort(places)], 2)

@@ -1,6 +1,7 @@
 """Names of classes, labels and columns, which each site spells a little differently."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
@@ -11,8 +12,8 @@ from wardround.core.progress import Progress
 
 
 def plain_name(name: str) -> str:
-    """`Patient ID`, `patient-id` and `patient_id` are one name."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    """`Patient ID`, `patient-id` and `patient_id` are one name, however accents are stored."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name.strip().casefold()))
 
 
 def _distinct(names: list[str]) -> list[str]:

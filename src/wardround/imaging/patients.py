@@ -1,6 +1,7 @@
 """Whose each image or clip is, and so which split it belongs to."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from wardround.core.cache import Cache
@@ -56,7 +57,8 @@ def stated_patient(name: str, row: Row | None, site: Site, in_header: str = "") 
                 f"patient_pattern '{site.patient_pattern}' finds no id in {name}. "
                 "Mend the pattern, or rename the file."
             )
-    return (patient or in_header).casefold()  # P01 and p01 kept together can leak nothing
+    # P01 and p01 kept together can leak nothing. macOS stores accents apart from their letters.
+    return unicodedata.normalize("NFC", (patient or in_header).casefold())
 
 
 def stated_split(row: Row | None) -> Split | None:
@@ -85,9 +87,10 @@ def _guess_patients(
         if split != group_split.get(group):
             crossing.append(scan.name)
     kind = "images and clips" if any(scan.is_clip for scan in scans) else "images"
+    subject = f"{len(scans)} {kind} have" if len(scans) > 1 else f"{scans[0].name} has"
     remarks.notes.append(
-        f"{len(scans)} {kind} have no patient id, so each counts as a patient. If a patient has "
-        "several, give ids in cases.csv or with patient_pattern."
+        f"{subject} no patient id, so each file counts as a patient. If a patient has several, "
+        "give ids in cases.csv or with patient_pattern."
     )
     joined = [scans[index].name for index, group in enumerate(groups) if group != index]
     remarks.count(joined, "Images that nearly equal another, and count as the same patient")

@@ -32,6 +32,13 @@ class Frame:
     def seen(self) -> Image.Image:
         return self.recording.seen(self.image)
 
+    @property
+    def masked(self) -> Image.Image:
+        """At full size, but black outside the ultrasound region, where the name is burned in."""
+        picture = Image.new("L", self.image.size)
+        picture.paste(self.seen, self.recording.region)
+        return picture
+
 
 #: For each frame its results, which have a "frame", a "label" and a "score", and may have a "box".
 Model = Callable[[Sequence[Frame]], Sequence[list[Json]]]
@@ -95,7 +102,7 @@ class PredictionRun:
             which = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
             path = self._out / "overlays" / f"{frame.name}{which}{OVERLAY_SUFFIX}"
             make_folder(path.parent)
-            picture = overlay(frame.image, boxes, legend or ["nothing found"], self._labels)
+            picture = overlay(frame.masked, boxes, legend or ["nothing found"], self._labels)
             picture.save(path, compress_level=1)
 
     def _frames(self, files: Mapping[str, Path], advance: Advance) -> Iterator[Frame]:

@@ -12,12 +12,11 @@ import SimpleITK as sitk
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.errors import BytesLengthException
-from pydicom.misc import is_dicom
 from pydicom.pixels.processing import apply_modality_lut
 from pydicom.pixels.utils import pixel_array
 
 from wardround.core.errors import InputError, some_of
-from wardround.imaging.images import list_files
+from wardround.imaging.images import is_dicom, list_files
 from wardround.imaging.volumes.geometry import check_grid
 from wardround.imaging.volumes.hounsfield import NO_DATA
 
@@ -44,24 +43,17 @@ _DAMAGE = (
 )
 
 
-def is_slice(path: Path) -> bool:
-    """Whether a file is meant as DICOM. Some exports have no suffix, and some no preamble."""
-    if path.name.upper() == "DICOMDIR":
-        return False
-    return path.suffix.lower() in (".dcm", ".ima") or is_dicom(path)
-
-
 def is_ct_slice(path: Path) -> bool:
     """Not a structure set, plan, dose or scout view. A damaged file counts, so that it is named."""
     try:
-        return is_slice(path) and _ct_header(path) is not None
+        return is_dicom(path) and _ct_header(path) is not None
     except (InputError, OSError):
         return True
 
 
 def read_series(folder: Path) -> tuple[sitk.Image, list[Dataset]]:
     """Rescaled values, with the slices sorted along their normal, and each slice's header."""
-    found = (_ct_header(path) for path in list_files(folder).values() if is_slice(path))
+    found = (_ct_header(path) for path in list_files(folder).values() if is_dicom(path))
     headers = [header for header in found if header is not None]
     if not headers:
         raise InputError(f"{folder} holds no CT slice in DICOM.")

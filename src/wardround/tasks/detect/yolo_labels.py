@@ -53,7 +53,7 @@ def read_yolo(
     with remarks.problems.gathered():
         source, settings = read_settings(files.folder, files)
         names = class_names(source, settings.get("names"))
-    splits = listed_splits(settings, files, images, remarks.problems)
+    splits = listed_splits(settings, files, images, remarks)
     found = Annotations(list(names.values()), splits=splits)
     owners: dict[str, str] = {}
     for image, frame, label in label_files(files, images):

@@ -5,17 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wardround.core.errors import Problems, some_of
+from wardround.core.errors import Problems, Remarks, some_of
 from wardround.core.files import read_text
 from wardround.core.splits import SPLIT_WORDS
 from wardround.core.task import Split
 from wardround.imaging.images import Files, NameIndex, plain_path
+from wardround.imaging.layout import split_in_path
 
 
 def listed_splits(
-    settings: Mapping[str, Any], files: Files, images: Files, problems: Problems
+    settings: Mapping[str, Any], files: Files, images: Files, remarks: Remarks
 ) -> dict[str, Split]:
-    index = NameIndex(images)
+    index, problems = NameIndex(images), remarks.problems
     at_top = {plain_path(name) for name in files if "/" not in name}
     # Beside an image called test.png, test.txt holds its boxes.
     lists = {
@@ -25,12 +26,24 @@ def listed_splits(
     }
     places = lists | dict(settings)
     members: dict[Split, set[str]] = {}
+    empty: list[str] = []
     for word, split in SPLIT_WORDS.items():
         written = places.get(word) or []
         for place in written if isinstance(written, list) else [written]:
             with problems.gathered():
                 if found := _images_at(str(place), files, images, index, problems):
                     members.setdefault(split, set()).update(found)
+                elif word in settings and place not in ("null", "~"):
+                    empty.append(f"'{word}: {place}'")
+    # Exports name splits that they lack. With images left over, though, it may be a slip, which
+    # would put test cases into training.
+    if members and empty and (left := _without_split(images, members)):
+        problems.append(
+            f"{files.folder}: the YAML file has {some_of(empty)}, where there is no image, and "
+            f"gives no split to {some_of(left)}. Mend the path, or remove the line."
+        )
+    else:
+        remarks.count(empty, "Splits in the YAML file that hold no image, and are passed over")
 
     # `train: images` with `val: images` is how people say that they made no split.
     if repeats := [s for s in members if s != "train" and members[s] == members.get("train")]:
@@ -45,6 +58,11 @@ def listed_splits(
             )
         splits |= dict.fromkeys(names, split)
     return splits
+
+
+def _without_split(images: Files, members: Mapping[Split, set[str]]) -> list[str]:
+    listed = set().union(*members.values())
+    return [name for name in images if name not in listed and not split_in_path(name)]
 
 
 def _images_at(
