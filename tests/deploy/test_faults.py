@@ -81,6 +81,19 @@ def test_a_slow_site_is_waited_for_and_shown(toy, expected, slow_b, monkeypatch)
     assert all(site.result().finished for site in sites)
 
 
+def test_a_site_may_mend_its_data_while_it_waits_for_the_others(toy):
+    coordinator, a = toy.serve(), toy.join("a")
+    while '"sent"' not in _read(toy.folder / "at-a/sites/a/traffic.jsonl"):
+        assert a.thread.is_alive()
+    toy.stop(a)
+    rows = json.loads((toy.folder / "a/rows.json").read_text())
+    (toy.folder / "a/rows.json").write_text(json.dumps(rows | {"train": rows["train"][2:]}))
+    for site in "abc":
+        toy.join(site)
+    run = coordinator.result()
+    assert outcome(run) == outcome(wardround.train(toy.study, toy.folder / "trained"))
+
+
 def test_a_reply_to_a_request_that_was_replaced_is_not_taken(toy):
     coordinator = hub.Hub(read_kit(toy.kits["coordinator"]), {"a": {}}, lambda: None, Progress())
     with coordinator, line.Line(read_kit(toy.kits["a"]), lambda _: None, Progress()) as site:

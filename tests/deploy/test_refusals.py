@@ -5,14 +5,18 @@ import json
 import shutil
 import socket
 import ssl
+from dataclasses import replace
 
 import pytest
 
 import wardround
 from wardround.core.progress import Progress
 from wardround.core.study_file import read_study
-from wardround.engines.flare import kits
+from wardround.encoders.pretrained import find_pretrained
+from wardround.engines.errors import UnreachableError
+from wardround.engines.flare import kits, line
 from wardround.engines.flare.hub import Hub
+from wardround.federation.coordinator import Coordinator
 from wardround.federation.messages import Message
 from wardround.workflows.terms import terms_of
 
@@ -58,6 +62,26 @@ def test_missing_and_different_encoders_are_named(deploy, phantom_study, tiny_en
     assert coordinator.shows("the weights of the encoder tiny")
 
 
+def test_a_fetched_copy_stands_in_for_a_folder_that_only_the_coordinator_has(
+    phantom_study, tiny_encoder, tmp_path, monkeypatch
+):
+    at_coordinator = terms_of(read_study(phantom_study), "north")
+    monkeypatch.setenv("WARDROUND_ENCODERS", str(tiny_encoder.parent))
+    at_site = read_study(phantom_study, ["detect.encoder=models/tiny"])
+    assert terms_of(at_site, "north") == at_coordinator
+
+
+def test_a_hub_that_never_answers_is_given_up_on(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", address)
+        settings = {"ENDPOINT": address, "HF_HUB_OFFLINE": False, "HF_HUB_ETAG_TIMEOUT": 0.1}
+        for name, value in settings.items():
+            monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+        with pytest.raises(wardround.InputError, match=r"Timeout.*wardround fetch"):
+            find_pretrained("example/absent")
+
+
 @pytest.mark.parametrize(
     ("role", "body", "message"),
     [
@@ -76,6 +100,40 @@ def test_work_outside_the_study_is_refused_and_logged(toy, role, body, message):
         assert hub.receive() is None
     (logged,) = (toy.folder / "at-a/sites/a/traffic.jsonl").read_text().splitlines()
     assert json.loads(logged)["received"] == body
+
+
+def test_a_plan_that_changes_in_the_middle_is_refused(toy, monkeypatch):
+    honest = Coordinator.run_round
+
+    def run_round(self, state, update_format):
+        if state.round == 1:
+            self.plan = replace(self.plan, content={"classes": ["other"]})
+        return honest(self, state, update_format)
+
+    monkeypatch.setattr(Coordinator, "run_round", run_round)
+    toy.serve(), toy.join("b"), toy.join("c")
+    with pytest.raises(wardround.InputError, match="changes the plan's classes"):
+        toy.join("a").result()
+
+
+def test_join_finds_what_train_finds_in_the_data_before_it_connects(toy):
+    (toy.folder / "a/rows.json").write_text(json.dumps({"train": [[1, 2, 3]]}))
+    with pytest.raises(wardround.InputError, match="only one patient") as trained:
+        wardround.train(toy.study, toy.folder / "trained")
+    with pytest.raises(wardround.InputError) as joined:
+        toy.join("a").result()
+    assert str(joined.value) == str(trained.value)
+
+
+def test_a_kit_speaks_only_for_its_own_site(toy, monkeypatch):
+    monkeypatch.setattr(line, "SILENCE_SECONDS", 1)
+    mixed = replace(kits.read_kit(toy.kits["b"]), folder=toy.kits["a"])
+    with hub_of(toy) as hub, line.Line(mixed, lambda _: None, Progress()) as site:
+        hub.send("b", b"for b")
+        site.patience_seconds = 0
+        with pytest.raises(UnreachableError):
+            site.next_request()
+        assert hub.work_done("b") is None
 
 
 def test_a_kit_of_another_study_or_none_cannot_join(toy, tmp_path):
@@ -99,7 +157,7 @@ def test_a_kit_of_another_study_or_none_cannot_join(toy, tmp_path):
 
     assert is_hung_up_on(None)
     assert is_hung_up_on(other / "identity.pem")
-    assert not any("is connected" in line for line in coordinator.lines)
+    assert not any("is connected" in shown for shown in coordinator.lines)
     with socket.create_connection(("127.0.0.1", toy.port)):  # a silent caller blocks nobody
         toy.join("a")
         assert coordinator.shows("a is connected")

@@ -35,8 +35,8 @@ def _folder_if_there(name: str, info: ValidationInfo) -> str:
 
 
 def _maybe_without_path(name: str, info: SerializationInfo) -> str:
-    # The plan holds the encoder's hash, so its folder may move.
-    return Path(name).name if info.context and Path(name).is_absolute() else name
+    # The plan holds the encoder's hash, so each machine may keep its copy where it likes.
+    return Path(name).name if info.context else name
 
 
 def _regular_expression(pattern: str) -> str:

@@ -122,6 +122,8 @@ def _from_hub(name: str, reads_text: bool) -> Path:
             return weights.parent
         # Otherwise a request tells the hub about this machine's software.
         huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+        # The download has no time limit, and would hang behind a firewall that drops traffic.
+        huggingface_hub.model_info(name, timeout=huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
         huggingface_hub.snapshot_download(name, allow_patterns=list(_SMALL_FILES))
         # The weights come last, so that having them means having the rest.
         return Path(huggingface_hub.hf_hub_download(name, "model.safetensors")).parent

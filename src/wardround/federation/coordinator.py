@@ -79,7 +79,11 @@ class Coordinator:
         return Plan(self._task.plan(self._study.options, summaries), cases)
 
     def prepare(self) -> None:
-        self._ask(self._study.sites, Question("preparation", {"ask": "prepare"}, Ready))
+        """A site may mend its data while it is waited for, so the plan is made until it holds."""
+        prepared = None
+        while self.plan != prepared:
+            self._ask(self._study.sites, Question("preparation", {"ask": "prepare"}, Ready))
+            prepared, self.plan = self.plan, self._make_plan()
 
     def totals(self) -> Tensors:
         """The training sites' sums, added up."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, WardroundError
 from wardround.core.progress import Progress
+from wardround.core.study import differences
 from wardround.core.task import Json, SiteData
 from wardround.federation.coordinator import Candidate, Plan
 from wardround.federation.learners import Learners
@@ -78,6 +79,12 @@ class JoinedSite(SiteHandler):
                 f"The coordinator is refused: it asks for round {body['round']!r}, and this "
                 f"site's study has {rounds}."
             )
+        if (agreed := self._writer.plan) and "plan" in body:
+            for key, was, now in differences(agreed.content, body["plan"]):
+                raise InputError(
+                    f"The coordinator is refused: it changes the plan's {key} from {was!r} to "
+                    f"{now!r} in the middle of the run."
+                )
 
     def _announce(self, number: int) -> None:
         self._progress.say(f"Round {number} of {self._study.federation.rounds}")

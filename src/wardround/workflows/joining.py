@@ -99,7 +99,7 @@ def _take_part(
 ) -> None:
     task = find_task(study.task)
     learners = Learners(study, task, choose_runtime(study.compute.device, study.compute.precision))
-    data = read_sites(replace(study, sites={name: study.sites[name]}), task, progress)[name]
+    data = read_sites(study, task, progress, [name])[name]
     with Cache(features) as cache:
         site = JoinedSite(name, data, cache, learners, writer, _Relayed(progress, line))
         _answer_requests(name, line, site.handle, writer)

@@ -71,6 +71,8 @@ def fetch(
 ) -> list[Path]:
     """Copy the study's pretrained encoders into `out`, for machines without internet."""
     names = read_study(Path(study), overrides, deployed=True).options.encoders()
+    if len({Path(name).name for name in names}) < len(set(names)):
+        raise InputError(f"{' and '.join(names)} would share a folder. Rename a copy of one.")
     return [find_pretrained(name).copy_to(Path(out)) for name in names]
 
 

@@ -92,11 +92,12 @@ def conduct(
     progress: Progress,
 ) -> None:
     """The coordinator's whole study, whichever engine reaches the sites."""
+    if writer.plan is None:
+        learners.for_plan(coordinator.plan.content)  # a fault in the options is no site's
+        coordinator.prepare()
     plan = coordinator.plan.content
     learner = learners.for_plan(plan).learner
     update_format = UpdateFormat.of(learner, study.federation.compression)
-    if writer.plan is None:
-        coordinator.prepare()
     writer.begin(coordinator.plan, learners.runtime, progress)
     if state := writer.checkpoints.load():
         progress.say(f"Continuing after round {state.round}.")
