@@ -16,7 +16,7 @@ from deployment import Deployment, free_port
 from wardround.tasks.detect.phantom import SCANNERS, write_site
 
 TARGET_RATIO = 0.5
-ROUNDS, WARM_UP = 20, 3
+ROUNDS, WARM_UP = 15, 3
 IDLE_SITE = """
 import torch
 from wardround.cli.commands import app

@@ -34,7 +34,7 @@ class Idle(Executor):
 
 
 def round_starts(folder, port, rounds, waits):
-    """For each of `waits`, when the rounds began. A wait is FLARE's polling, or None for its own."""
+    """For each of `waits`, when the rounds began. A wait is FLARE's polling; None is its own."""
     kits = _provision(folder, port)
     processes = [_start(kits / "localhost", "server")]
     processes += [_start(kits / site, "client", f"uid={site}") for site in SITES]
