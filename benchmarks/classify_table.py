@@ -13,20 +13,11 @@ from pathlib import Path
 
 import wardround
 from wardround.core.study_file import read_study
+from wardround.tasks.classify.options import ABLATIONS
 
-METHODS = {
-    "Image only": ("image-only", "cases"),
-    "Zeros": ("zeros", "cases"),
-    "Mean text feature": ("mean", "cases"),
-    "FIN + FedAvg": ("deterministic", "cases"),
-    "P-FIN + FedAvg": ("probabilistic", "cases"),
-    "P-FIN + equal confidences": ("probabilistic", "equal-confidence"),
-    "P-FIN + Fed-UQ-Avg": ("probabilistic", "uncertainty"),
+ROWS = {name: {"recipe": "paper"} | keys for name, keys in ABLATIONS.items()} | {
+    "Default recipe": {}
 }
-ROWS = {
-    name: {"recipe": "paper", "classify.missing_text": text, "federation.weighting": weighting}
-    for name, (text, weighting) in METHODS.items()
-} | {"Default recipe": {}}
 SITES_WITH_REPORTS = (2, 4, 6)
 
 

@@ -23,8 +23,8 @@ from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
 from wardround.federation.site import SiteHandler
+from wardround.workflows.conducting import conduct
 from wardround.workflows.run_folder import open_run
-from wardround.workflows.training import conduct
 
 TARGET_SECONDS = 0.1
 ROUNDS = 30

@@ -4,10 +4,12 @@ import json
 from dataclasses import dataclass
 
 import torch
+from PIL import Image
 from torch import nn
 
+from wardround.core.figures import Measure
 from wardround.core.study import Section, Site
-from wardround.core.task import Scores, Trained
+from wardround.core.task import Scores, Tile, Trained
 
 
 class ToyOptions(Section):
@@ -66,15 +68,35 @@ class ToyLearner:
         return Trained({"line": work.examples})
 
     def score(self, data, split, calibration, min_patients):
-        error = float(self.loss(torch.tensor(data.rows[split])))
-        return Scores({"error": error}, merit=-error)
+        rows = torch.tensor(data.rows[split])
+        error = float(self.loss(rows))
+        review = ToyReview([float(self.loss(row[None])) for row in rows])
+        return Scores({"error": error}, merit=-error, review=review)
+
+
+@dataclass
+class ToyReview:
+    by_case: list
+
+    def resample(self, counts):
+        return {"error": counts @ self.by_case / counts.sum(1)}
+
+    def plots(self):
+        return []
+
+    def errors(self):
+        return self.by_case
+
+    def draw(self, index):
+        return Tile(Image.new("L", (4, 4)), f"Row {index}")
 
 
 class ToyTask:
     options = ToyOptions
     site_options = Site
     predict_options = Section
-    metrics = ("error",)
+    metrics = {"error": Measure("Error", lower_is_better=True, judged=True)}  # noqa: RUF012
+    ablations = {"Adam": {"toy.adam": True}, "SGD": {"toy.adam": False}}  # noqa: RUF012
 
     @property
     def recipes(self):
@@ -83,6 +105,9 @@ class ToyTask:
 
     def read_site(self, options, site, progress):
         return ToyData(json.loads((site.data / "rows.json").read_text()))
+
+    def pool(self, sites):
+        return ToyData({s: [r for site in sites for r in site.rows[s]] for s in ("train", "val")})
 
     def plan(self, options, summaries):
         return {}

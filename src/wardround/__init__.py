@@ -7,9 +7,11 @@ from wardround.core.errors import InputError, WardroundError
 
 if TYPE_CHECKING:
     from wardround.workflows.checking import check
+    from wardround.workflows.comparing import compare
     from wardround.workflows.joining import join
     from wardround.workflows.prediction import evaluate, predict
     from wardround.workflows.provisioning import fetch, provision
+    from wardround.workflows.reporting import write_report
     from wardround.workflows.serving import serve
     from wardround.workflows.starting import demo, init
     from wardround.workflows.training import train
@@ -18,6 +20,7 @@ __all__ = [
     "InputError",
     "WardroundError",
     "check",
+    "compare",
     "demo",
     "evaluate",
     "fetch",
@@ -27,6 +30,7 @@ __all__ = [
     "provision",
     "serve",
     "train",
+    "write_report",
 ]
 
 _MODULES = {
@@ -34,6 +38,8 @@ _MODULES = {
     "init": "starting",
     "check": "checking",
     "train": "training",
+    "compare": "comparing",
+    "write_report": "reporting",
     "predict": "prediction",
     "evaluate": "prediction",
     "provision": "provisioning",

@@ -9,6 +9,7 @@ import wardround
 from wardround.cli import deployment
 from wardround.cli.arguments import Device, Model, Precision, Results, Settings, messages_for_errors
 from wardround.cli.checking import check
+from wardround.cli.comparing import compare, report
 from wardround.cli.display import TerminalProgress, console, show_best_frames, show_metrics
 from wardround.core.errors import raise_problems
 
@@ -45,6 +46,7 @@ def demo(
         show_metrics(done.run.metrics)
         console().print(f"Study: {done.study}\nModel: {done.run.model}")
         console().print(f"Predictions and pictures: {done.predictions.file.parent}")
+    console().print(f"\nThe report is {out / 'report.html'}")
 
 
 @app.command()
@@ -79,6 +81,11 @@ def train(
     )
     show_metrics(run.metrics)
     console().print(f"These are scores on test data. The model is in {run.model}")
+    console().print(f"The report is {run.report}")
+
+
+app.command()(compare)
+app.command()(report)
 
 
 @app.command()

@@ -67,6 +67,7 @@ def serve(
     run = wardround.serve(study, kit, out, overrides=settings or (), progress=TerminalProgress())
     show_metrics(run.metrics)
     console().print(f"These are scores on test data. The model is in {run.model}")
+    console().print(f"The report is {run.report}")
 
 
 @messages_for_errors()

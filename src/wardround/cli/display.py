@@ -90,6 +90,16 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         console().print("A dash: undefined, or too few patients have what the figure is about.")
 
 
+def show_arms(arms: Mapping[str, Any], metrics: Sequence[str], sites: Mapping[str, Any]) -> None:
+    external = [name for name, site in sites.items() if site["role"] == "external"]
+    for metric in metrics:
+        table = Table(metric, _MEAN, *external, box=box.SIMPLE_HEAD)
+        for arm, scores in arms.items():
+            places = [scores["mean"], *(scores["sites"][site] for site in external)]
+            table.add_row(arm, *(_cells(place, [metric])[0] for place in places))
+        console().print(table)
+
+
 def show_best_frames(best_frames: Sequence[Mapping[str, Any]]) -> None:
     by_clip: dict[str, list[str]] = {}
     for best in best_frames:

@@ -31,3 +31,13 @@ class Progress:
 
     def warn(self, text: str) -> None:
         _log.warning("%s%s", self.prefix, text)
+
+
+class Silent(Progress):
+    """For work that is repeated, of which all has been said."""
+
+    def say(self, text: str) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        pass

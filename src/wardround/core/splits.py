@@ -8,6 +8,8 @@ from wardround.core.task import Split
 
 TRAIN_SHARE, VALIDATION_SHARE = 0.70, 0.15
 
+#: Ends the name of a patient whom no id stands behind.
+GUESSED = " (no id)"
 SPLIT_WORDS: dict[str, Split] = {
     "train": "train",
     "training": "train",

@@ -135,6 +135,8 @@ class Study:
     compute: Compute
     options: Section
     sites: dict[str, Site]
+    #: An earlier model's folder. Only the coordinator reads it.
+    start_from: Path | None = None
 
     @property
     def training_sites(self) -> list[str]:
@@ -146,6 +148,7 @@ class Study:
             "task": self.task,
             "recipe": self.recipe,
             "seed": self.seed,
+            "start_from": self.start_from is not None,
             "federation": self.federation.model_dump(),
             "privacy": self.privacy.model_dump(),
             self.task: self.options.model_dump(mode="json", context="without paths"),

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from pydantic import Field, ValidationError
 
 from wardround.core.errors import InputError, raise_problems, suggest
 from wardround.core.files import read_text
-from wardround.core.study import Compute, Federation, Privacy, Section, Study
+from wardround.core.study import Compute, Federation, Privacy, Section, Study, StudyPath
 from wardround.core.task import find_task, task_names
 
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -25,13 +26,14 @@ class _TopLevel(Section):
     task: str
     recipe: str = "default"
     seed: int = 0
+    start_from: StudyPath | None = None
     federation: dict[str, Any] = Field(default_factory=dict)
     privacy: dict[str, Any] = Field(default_factory=dict)
     compute: dict[str, Any] = Field(default_factory=dict)
     sites: dict[str, Any]
 
 
-def read_study(path: Path, overrides: Overrides = (), *, deployed: bool = False) -> Study:
+def read_study(path: Path, *overrides: Overrides, deployed: bool = False) -> Study:
     """When `deployed`, each site gives its own data folder, so the file's are not looked at."""
     try:
         content = tomllib.loads(read_text(path))
@@ -40,7 +42,7 @@ def read_study(path: Path, overrides: Overrides = (), *, deployed: bool = False)
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and a path with "
             "backslashes needs single ones."
         ) from error
-    for override in _as_tables(overrides):
+    for override in chain.from_iterable(map(_as_tables, overrides)):
         content = _merge(content, override)
     if deployed and isinstance(content.get("sites"), dict):
         tables = [name for name, table in content["sites"].items() if isinstance(table, dict)]
@@ -89,6 +91,8 @@ def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(under)
     if _MEASURES_OF_WORK & over.keys():  # naming one of them replaces the other
         merged = {key: value for key, value in merged.items() if key not in _MEASURES_OF_WORK}
+    if over.get("algorithm") == "fedavg":
+        merged.pop("mu", None)
     for key, value in over.items():
         both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = _merge(merged[key], value) if both_tables else value
@@ -120,6 +124,7 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
         task=name,
         recipe=top.recipe,
         seed=top.seed,
+        start_from=top.start_from,
         federation=parse(Federation, tables.get("federation", {}), "federation"),
         privacy=parse(Privacy, tables.get("privacy", {}), "privacy"),
         compute=parse(Compute, tables.get("compute", {}), "compute"),

@@ -13,6 +13,8 @@ from torch.optim import Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, suggest
+from wardround.core.figures import Measure, Plot
+from wardround.core.intervals import Array
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Section, Site
@@ -25,12 +27,27 @@ Metrics = dict[str, float | None]
 Split = Literal["train", "val", "test"]
 Sharing = Literal["frozen", "shared", "local"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
-SCORES_BY_CASE = "scores-by-case.csv"
+
+
+class Review(Protocol):
+    """A closer look at test scores. Cases are in the order of `SiteData.patients`."""
+
+    def resample(self, counts: Array) -> Mapping[str, Array]:
+        """Each judged metric in each draw. `counts` has a row for a draw, a column for a case."""
+
+    def plots(self) -> Sequence[Plot]:
+        """They leave the site, if the split has any score that does."""
+
+    def errors(self) -> Sequence[float]:
+        """How badly the model did on each case, or NaN."""
+
+    def draw(self, index: int) -> "Tile":
+        """A case and the model's answer, for the site's own page."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """How a model did on one split. All but `by_case` leaves the site."""
+    """How a model did on one split. All but `by_case` and `review` leaves the site."""
 
     metrics: Metrics
     #: Higher is better. The round with the best mean over sites becomes the model.
@@ -39,6 +56,8 @@ class Scores:
     evidence: Json = field(default_factory=dict)
     #: A row for each case, for the site's own operator.
     by_case: Sequence[Json] = ()
+    #: Without one, reports have no intervals, plots or pictures.
+    review: Review | None = None
 
 
 @dataclass(frozen=True)
@@ -168,8 +187,12 @@ class Task(Protocol):
         """Defaults in the shape of a study file."""
 
     @property
-    def metrics(self) -> Sequence[str]:
+    def metrics(self) -> Mapping[str, Measure]:
         """The headline metrics, the main one first."""
+
+    @property
+    def ablations(self) -> Mapping[str, Json]:
+        """Variants for `compare`, each as the dotted keys that it changes in a study."""
 
     @property
     def study_template(self) -> str:
@@ -180,6 +203,9 @@ class Task(Protocol):
 
         Gather the faults in a `Problems`, and raise them together.
         """
+
+    def pool(self, sites: Sequence[Any]) -> SiteData:
+        """All sites' training and validation cases as one site's, for `compare`."""
 
     def plan(self, options: Any, summaries: Mapping[str, Json]) -> Json:
         """Fix what all sites must agree on, from the training sites' summaries."""

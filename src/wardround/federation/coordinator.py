@@ -132,8 +132,8 @@ class Coordinator:
             record["missing"] = missing
         return State(number, model, best), record
 
-    def test(self, chosen: Candidate) -> Json:
-        """The content of metrics.json."""
+    def test(self, chosen: Candidate) -> tuple[Json, Json]:
+        """The content of metrics.json, and of details.json."""
         ask = {"ask": "test", "calibration": chosen.calibration}
         question = Question("the final test", ask, ScoreReport, chosen.model)
         answers = self._ask(self._study.sites, question)
@@ -144,7 +144,8 @@ class Coordinator:
             for site in self._study.sites
         }
         metrics = metrics_by_site(self._task, scores, self._study.training_sites)
-        return metrics | {"missing": answers.missing} if answers.missing else metrics
+        details = {s: r.details.model_dump() for s, r in answers.replies.items() if r.details}
+        return metrics | {"missing": answers.missing} if answers.missing else metrics, details
 
     def hand_over(
         self, sites: Iterable[str], chosen: Candidate, metrics: Json, note: Callable[[str], None]

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import safetensors.torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
 
+from wardround.core.figures import Plot
 from wardround.core.files import replacing
 from wardround.core.parts import Tensors
 from wardround.core.task import Json
@@ -86,7 +87,19 @@ class TrainingReport(Reply):
     uncertainty: float | None = Field(None, ge=0)
 
 
+class Details(Reply):
+    """What a report shows of a site's test, beside its scores."""
+
+    patients: int = Field(ge=1, le=MAX_CASES)
+    #: Whether some of them are only cases without an id.
+    cases_as_patients: bool
+    #: Of each judged metric, from resampling the patients.
+    variances: dict[str, NonNegativeFloat | None]
+    plots: list[Plot]
+
+
 class ScoreReport(Reply):
     metrics: dict[str, float | None]
     merit: float | None
     evidence: dict[str, Any]
+    details: Details | None = None

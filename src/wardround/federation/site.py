@@ -3,7 +3,7 @@
 import datetime
 import math
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,19 @@ from torch.optim import Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError
+from wardround.core.intervals import bootstrap, variance_of
 from wardround.core.parts import Tensors, all_finite, assign, group, snapshot, tensors_of, under
 from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
+from wardround.core.splits import GUESSED
 from wardround.core.study import Study
-from wardround.core.task import SCORES_BY_CASE, Json, Scores, SiteData, Split
+from wardround.core.task import Json, Scores, SiteData, Split
 from wardround.core.work import LocalWork
 from wardround.federation.learners import Learners
-from wardround.federation.messages import Description, Message, ScoreReport, TrainingReport
+from wardround.federation.messages import Description, Details, Message, ScoreReport, TrainingReport
 from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState
 from wardround.federation.updates import UpdateFormat
-from wardround.imaging.tables import write_table
 
 
 class SiteHandler:
@@ -42,6 +43,8 @@ class SiteHandler:
         self.log_file = folder / "log.txt"
         #: The last failure, for the site's own operator.
         self.error: Exception | None = None
+        #: Is shown the test's scores and each case's patient, which stay at the site.
+        self.on_test: Callable[[Scores, Sequence[str]], None] = lambda scores, patients: None
         self._cache = cache
         self._study = study
         self._data = data
@@ -157,18 +160,27 @@ class SiteHandler:
         return reply
 
     def _score(self, split: Split, calibration: Json) -> bytes:
-        scores = Scores({})
-        if self._may_report(split):
+        report, patients = (
+            ScoreReport(metrics={}, merit=None, evidence={}),
+            self._data.patients(split),
+        )
+        # However few the test patients, the site's own operator gets to see their results.
+        if self._may_report(split) or (split == "test" and patients):
             self._load_model(self._state.read().tensors)
             self._learner.model.eval()
             minimum = self._study.privacy.min_patients
             with torch.no_grad(), seeded(self._study.seed, self.name, split):
                 scores = self._learner.score(self._prepared, split, calibration, minimum)
-        if split == "test" and scores.by_case:
-            write_table(
-                self.log_file.with_name(SCORES_BY_CASE), [*scores.by_case[0]], scores.by_case
-            )
-        report = ScoreReport(metrics=scores.metrics, merit=scores.merit, evidence=scores.evidence)
+                if split == "test":
+                    self.on_test(scores, patients)
+            if self._may_report(split):
+                details = _details(scores, patients) if split == "test" else None
+                report = ScoreReport(
+                    metrics=scores.metrics,
+                    merit=scores.merit,
+                    evidence=scores.evidence,
+                    details=details,
+                )
         return Message(report.model_dump()).encode()
 
     def _count(self, exact: int) -> int:
@@ -204,6 +216,23 @@ class SiteHandler:
     def _log(self, text: str) -> None:
         with self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as log:
             print(datetime.datetime.now().isoformat(timespec="seconds"), text, file=log)
+
+
+def _details(scores: Scores, patients: Sequence[str]) -> Details | None:
+    if scores.review is None or all(value is None for value in scores.metrics.values()):
+        return None
+    count = len(set(patients))
+    variances = {
+        name: variance_of(draws, count)
+        for name, draws in bootstrap(scores.review.resample, patients).items()
+        if scores.metrics.get(name) is not None
+    }
+    return Details(
+        patients=count,
+        cases_as_patients=any(patient.endswith(GUESSED) for patient in patients),
+        variances=variances,
+        plots=list(scores.review.plots()),
+    )
 
 
 def _state_of(optimisers: Mapping[str, Optimizer]) -> Tensors:

@@ -36,9 +36,9 @@ def overlay(
     font = ImageFont.load_default(letter)
     size = (image.width + letter * _LEGEND_WIDTH_IN_LETTERS, image.height)
     picture = Image.new("RGB", size, _BACKGROUND)
-    picture.paste(_with_boxes(image, boxes, classes, max(1, letter // 10)))
+    picture.paste(with_boxes(image, boxes, classes, max(1, letter // 10)))
     draw = ImageDraw.Draw(picture)
-    colours = [_colour(box.label, classes) for box in boxes]
+    colours = [colour_of(box.label, classes) for box in boxes]
     for row, line in enumerate(legend):
         place = (image.width + letter // 2, letter // 2 + row * letter * 1.4)
         draw.text(place, _printable(line), colours[row] if row < len(boxes) else "silver", font)
@@ -64,11 +64,11 @@ def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str
     for number, label in enumerate(sorted(drawn, key=classes.index)):
         row, column = divmod(number, _COLUMNS)
         place = (_GAP + column * width, _GAP + row * _LINE)
-        draw.text(place, _printable(label)[:_CAPTION_LETTERS], _colour(label, classes), font)
+        draw.text(place, _printable(label)[:_CAPTION_LETTERS], colour_of(label, classes), font)
     for number, tile in enumerate(shown):
         row, column = divmod(number, _COLUMNS)
         left, upper = _GAP + column * width, tops[row]
-        sheet.paste(_with_boxes(tile.picture, tile.boxes, classes, 1), (left, upper))
+        sheet.paste(with_boxes(tile.picture, tile.boxes, classes, 1), (left, upper))
         caption = "\n".join(_wrapped(tile.caption))
         draw.text((left, upper + tile.picture.height + 2), caption, "silver", font)
     sheet.save(path, compress_level=1)
@@ -96,18 +96,18 @@ def _printable(text: str) -> str:
     return "".join(letters).encode("ascii", "replace").decode()
 
 
-def _with_boxes(
+def with_boxes(
     image: Image.Image, boxes: Sequence[Box], classes: Sequence[str], stroke: int
 ) -> Image.Image:
     picture = image.convert("RGB")
     draw = ImageDraw.Draw(picture)
     for box in boxes:
         corners = [edge * side for edge, side in zip(box[1:], image.size * 2, strict=True)]
-        draw.rectangle(corners, outline=_colour(box.label, classes), width=stroke)
+        draw.rectangle(corners, outline=colour_of(box.label, classes), width=stroke)
     return picture
 
 
-def _colour(label: str, classes: Sequence[str]) -> tuple[int, ...]:
+def colour_of(label: str, classes: Sequence[str]) -> tuple[int, ...]:
     # Neighbours in the list are often neighbours in the body, so they get distant hues.
     number, half = classes.index(label), (len(classes) + 1) // 2
     hue = (number // 2 + half * (number % 2)) / len(classes)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, Remarks
-from wardround.core.splits import SPLIT_WORDS, assign_splits
+from wardround.core.splits import GUESSED, SPLIT_WORDS, assign_splits
 from wardround.core.study import Site
 from wardround.core.task import Split
 from wardround.imaging.layout import case_key, split_in_path, without_layout
@@ -41,6 +41,8 @@ def place_scans(
             patients[index] = patient
     assigned = assign_splits(names, patients, given, remarks.problems)
     _refuse_copies(scans, assigned, remarks)
+    for index in unknown:
+        patients[index] += GUESSED
     return patients, assigned
 
 

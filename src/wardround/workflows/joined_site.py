@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import json
+from functools import partial
 from pathlib import Path
 
 from wardround.core.cache import Cache
@@ -15,6 +16,7 @@ from wardround.federation.learners import Learners
 from wardround.federation.link import GlobalModel
 from wardround.federation.messages import Message, header_of
 from wardround.federation.site import SiteHandler
+from wardround.report.site_page import write_site_page
 from wardround.workflows.model_folder import save_model
 from wardround.workflows.run_folder import RunWriter
 
@@ -38,6 +40,7 @@ class JoinedSite(SiteHandler):
         super().__init__(
             name, learners.study, data, folder, cache, writer.saver, learners, progress
         )
+        self.on_test = partial(write_site_page, folder, name, learners.task)
         self._writer = writer
         self._begun = False
 

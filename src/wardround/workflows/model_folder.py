@@ -1,5 +1,6 @@
 """A trained model on disk: its tensors, what they mean, and its card."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, read_json, write_bytes, write_json
-from wardround.core.parts import assign, find_mismatch, sha256_of, tensors_of
+from wardround.core.parts import Tensors, assign, find_mismatch, sha256_of, tensors_of
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import seeded
 from wardround.core.study import Section, Study
@@ -63,7 +64,7 @@ def save_model(
     write_json(folder / "model.json", record.model_dump())
 
 
-def load_model(folder: Path, runtime: Runtime) -> LoadedModel:
+def read_model(folder: Path) -> tuple[ModelRecord, Tensors]:
     if not (folder / "model.json").is_file():
         nested = (folder / "model" / "model.json").is_file()
         cure = f"Give {folder / 'model'}." if nested else "Give the model folder of a finished run."
@@ -72,26 +73,43 @@ def load_model(folder: Path, runtime: Runtime) -> LoadedModel:
     stored_format = content.get("format") if isinstance(content, dict) else None
     if isinstance(stored_format, int) and stored_format > MODEL_FORMAT:
         raise InputError(f"{folder} was made by a later wardround. Upgrade to open it.")
-    damaged = f"{folder} is damaged, or is not a wardround model"
     try:
         record = ModelRecord.model_validate(content)
-        task = find_task(record.task)
+    except ValueError as error:
+        raise _damaged(folder, "model.json does not describe one") from error
+    try:
+        return record, safetensors.torch.load_file(folder / "model.safetensors")
+    except (OSError, safetensors.SafetensorError) as error:
+        raise _damaged(folder, "model.safetensors cannot be read") from error
+
+
+def load_model(folder: Path, runtime: Runtime) -> LoadedModel:
+    record, tensors = read_model(folder)
+    task = find_task(record.task)
+    try:
         options = task.options.model_validate(record.options)
         with seeded("unused initial weights"):
             learner = task.learner(options, record.plan, runtime)
         # The card reads all of the plan and calibration that prediction will need.
         task.describe(options, record.plan, record.calibration)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{damaged}: model.json does not describe one.") from error
-    try:
-        tensors = safetensors.torch.load_file(folder / "model.safetensors")
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"{damaged}: model.safetensors cannot be read.") from error
+        raise _damaged(folder, "model.json does not describe one") from error
     live = tensors_of(learner, "shared")
     if fault := find_mismatch(tensors, live):
-        raise InputError(f"{damaged}: {fault}.")
-    if sha256_of(tensors) != record.sha256:
-        raise InputError(f"{damaged}: its tensors are not the ones that model.json names.")
+        raise _damaged(folder, fault)
+    require_intact(folder, record, tensors)
     assign(live, tensors)
     learner.model.eval()
     return LoadedModel(task, options, learner, record.calibration)
+
+
+def require_intact(folder: Path, record: ModelRecord, tensors: Tensors) -> None:
+    # NumPy, which hashes them, lacks some of the types that a foreign file may hold.
+    with suppress(TypeError):
+        if sha256_of(tensors) == record.sha256:
+            return
+    raise _damaged(folder, "its tensors are not the ones that model.json names")
+
+
+def _damaged(folder: Path, reason: str) -> InputError:
+    return InputError(f"{folder} is damaged, or is not a wardround model: {reason}.")

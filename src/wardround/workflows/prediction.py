@@ -13,8 +13,8 @@ from wardround.core.progress import Progress
 from wardround.core.runtime import DeviceChoice, PrecisionChoice, Runtime, choose_runtime
 from wardround.core.study import Compute
 from wardround.core.study_file import parse_section
-from wardround.core.task import SCORES_BY_CASE, SPLITS, Json, Predictions, Split, metrics_by_site
-from wardround.imaging.tables import write_table
+from wardround.core.task import SPLITS, Json, Predictions, Split, metrics_by_site
+from wardround.report.site_page import write_site_page
 from wardround.workflows.model_folder import load_model
 from wardround.workflows.run_folder import is_run, refuse_inside
 
@@ -81,10 +81,10 @@ def evaluate(
         prepared = loaded.learner.prepare(cases, cache, progress)
         # Nothing leaves this machine, so no figure is withheld.
         scores = loaded.learner.score(prepared, split or "test", loaded.calibration, min_patients=1)
+        patients = cases.patients(split or "test")
+        write_site_page(make_folder(out), folder.name, loaded.task, scores, patients)
     metrics = metrics_by_site(loaded.task, {folder.name: scores.metrics}, [folder.name])
-    write_json(make_folder(out) / "metrics.json", metrics)
-    if scores.by_case:
-        write_table(out / SCORES_BY_CASE, [*scores.by_case[0]], scores.by_case)
+    write_json(out / "metrics.json", metrics)
     return metrics
 
 

@@ -3,7 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -26,13 +26,17 @@ _LOCK = ".wardround-lock"
 
 @dataclass(frozen=True)
 class Run:
-    """A run's files. It is finished once metrics.json, the last to be written, exists."""
+    """A run's files. It is finished once metrics.json exists."""
 
     folder: Path
 
     @property
     def model(self) -> Path:
         return self.folder / "model"
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
 
     @property
     def metrics(self) -> Json:
@@ -62,7 +66,7 @@ class RunWriter:
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
             if self._begun["format"] > RUN_FORMAT:
                 raise InputError(f"{run.folder} was made by a later wardround. Upgrade to open it.")
-            self._require_same(self._begun["study"], study.settings(), "another study")
+            require_same(self.run.folder, self._begun["study"], study.settings(), "another study")
         #: Tells this run from another of the same study. A site's folder takes the coordinator's.
         self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
 
@@ -85,7 +89,7 @@ class RunWriter:
             write_json(self._file, record)
             self._begun = record
             return
-        self._require_same(self._begun["plan"], plan.content, "another plan")
+        require_same(self.run.folder, self._begun["plan"], plan.content, "another plan")
         if changes := _changes(self._begun["runtime"], runtime.describe()):
             progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changes)}.")
 
@@ -98,12 +102,13 @@ class RunWriter:
             shutil.rmtree(self.run.site(name) / "cache", ignore_errors=True)
         shutil.rmtree(self.run.folder / "checkpoint", ignore_errors=True)
 
-    def _require_same(self, then: Json, now: Json, what: str) -> None:
-        if changes := _changes(then, now):
-            raise InputError(
-                f"{self.run.folder} holds a run of {what}: {'; '.join(changes[:5])}. "
-                "Choose another folder for --out."
-            )
+
+def require_same(folder: Path, then: Json, now: Json, what: str) -> None:
+    if changes := _changes(then, now):
+        raise InputError(
+            f"{folder} holds a run of {what}: {'; '.join(changes[:5])}. "
+            "Choose another folder for --out."
+        )
 
 
 @contextmanager
@@ -111,14 +116,17 @@ def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
     visible = [entry for entry in make_folder(folder).iterdir() if not entry.name.startswith(".")]
     if visible and not is_run(folder):
         raise InputError(f"{folder} is not empty, and is not a run. Choose a new folder for --out.")
-    try:
-        # The system frees this lock when its process dies, however it dies.
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise InputError(f"Another process is training into {folder}.") from error
-    with lock, Saver() as saver:
+    with locked(folder / _LOCK), Saver() as saver:
         make_folder(folder / "sites")
         yield RunWriter(Run(folder), study, saver)
+
+
+def locked(file: Path) -> AbstractContextManager[object]:
+    try:
+        # The system frees this lock when its process dies, however it dies.
+        return filelock.FileLock(file).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"Another process is training into {file.parent}.") from error
 
 
 def is_run(folder: Path) -> bool:

@@ -12,9 +12,10 @@ from wardround.core.task import find_task
 from wardround.federation.coordinator import Coordinator, QuorumError
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Engine
+from wardround.workflows.conducting import conduct
+from wardround.workflows.reporting import report_if_missing
 from wardround.workflows.run_folder import Run, RunWriter, open_run
 from wardround.workflows.terms import terms_of
-from wardround.workflows.training import conduct
 
 
 def serve(
@@ -61,6 +62,7 @@ def _coordinate(study: Study, engine: Engine, writer: RunWriter, progress: Progr
         # The coordinator only adds up, so it needs no GPU, whatever the sites use.
         learners = Learners(study, task, choose_runtime("cpu", study.compute.precision))
         conduct(study, task, coordinator, learners, writer, progress)
+    report_if_missing(writer.run)
     progress.say(f"The study is finished, and its model is in {writer.run.model}")
     state = writer.checkpoints.load()
     assert state is not None and state.best is not None

@@ -9,11 +9,13 @@ from wardround.core.files import make_folder, write_bytes
 from wardround.core.progress import Progress
 from wardround.core.study_file import Overrides
 from wardround.core.task import Predictions, find_task, task_names
+from wardround.report.run_page import write_run_page
 from wardround.workflows.prediction import predict
 from wardround.workflows.run_folder import Run
 from wardround.workflows.training import train
 
 _DEMO_MARK = ".wardround-demo"
+_SIMULATED = "A demo on simulated images. Its scores say nothing of how a model does on patients."
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ def demo(
 ) -> dict[str, Demo]:
     """Generate phantoms, train on them and predict, for one task or for all, in `out/TASK`."""
     progress = progress or Progress()
+    report = Path(out) / "report.html"
+    if report.exists() and not any(report.parent.glob(f"*/{_DEMO_MARK}")):
+        raise InputError(f"{report} is not the demo's. Choose another folder for --out.")
     demos = {}
     for name in [task] if task else task_names():
         chosen, folder = find_task(name), Path(out) / name
@@ -54,4 +59,6 @@ def demo(
         run = train(study, folder / "run", overrides=overrides, progress=progress)
         predictions = predict(run.model, unseen, folder / "predictions", progress=progress)
         demos[name] = Demo(study, run, predictions)
+    runs = [done.run.folder for done in demos.values()]
+    write_run_page(report, runs, _SIMULATED)
     return demos

@@ -1,28 +1,26 @@
 """`train`: run a study with all of its sites on this machine."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, WardroundError
 from wardround.core.files import make_folder
-from wardround.core.parts import snapshot, tensors_of
 from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
-from wardround.core.task import Json, Task, find_task
+from wardround.core.task import SiteData, find_task
 from wardround.engines.local import LocalEngine
-from wardround.federation.coordinator import Coordinator, QuorumError, State
+from wardround.federation.coordinator import Coordinator, Plan, QuorumError, State
 from wardround.federation.learners import Learners
-from wardround.federation.link import GlobalModel
 from wardround.federation.site import SiteHandler
-from wardround.federation.updates import UpdateFormat
-from wardround.workflows.model_folder import save_model
+from wardround.report.site_page import write_site_page
+from wardround.workflows.conducting import conduct
+from wardround.workflows.reporting import report_if_missing
 from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside
 from wardround.workflows.sites import read_sites
 
@@ -44,32 +42,53 @@ def train(
     for site in settings.sites.values():
         for folder in filter(None, (out, cache)):
             refuse_inside(Path(folder), site.data)
-    with open_run(Path(out), settings) as writer:
+    with open_run(Path(out), settings) as writer, ExitStack() as stack:
+
+        def cache_of(name: str) -> Cache:
+            folder = Path(cache) / name if cache else writer.run.site(name) / "cache"
+            return stack.enter_context(Cache(folder))
+
         if writer.run.finished:
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
         else:
-            _train_here(settings, writer, Path(cache) if cache else None, progress)
+            data = read_sites(settings, find_task(settings.task), progress)
+            train_sites(settings, data, cache_of, writer, progress)
+        stack.close()
         writer.tidy()
+        report_if_missing(writer.run)
     return writer.run
 
 
-def _train_here(study: Study, writer: RunWriter, caches: Path | None, progress: Progress) -> None:
+def train_sites(
+    study: Study,
+    data: Mapping[str, SiteData],
+    cache_of: Callable[[str], Cache],
+    writer: RunWriter,
+    progress: Progress,
+    *,
+    site_pages: bool = True,
+    plan: Plan | None = None,
+    start: State | None = None,
+    before_round: Callable[[State], None] = lambda state: None,
+) -> None:
     task = find_task(study.task)
     learners = Learners(study, task, choose_runtime(study.compute.device, study.compute.precision))
-    with ExitStack() as stack:
-        sites = {}
-        for name, data in read_sites(study, task, progress).items():
-            folder = make_folder(writer.run.site(name), private=True)
-            cache = stack.enter_context(Cache(caches / name if caches else folder / "cache"))
-            sites[name] = SiteHandler(
-                name, study, data, folder, cache, writer.saver, learners, progress
-            )
-        engine = LocalEngine({name: site.handle for name, site in sites.items()})
-        try:
-            coordinator = Coordinator(study, task, engine, progress, writer.plan)
-            conduct(study, task, coordinator, learners, writer, progress)
-        except QuorumError as error:
-            raise _explained(error, [sites[name] for name in error.sites]) from error
+    sites = {}
+    for name, own in data.items():
+        folder = make_folder(writer.run.site(name), private=True)
+        sites[name] = SiteHandler(
+            name, study, own, folder, cache_of(name), writer.saver, learners, progress
+        )
+        if site_pages:
+            sites[name].on_test = partial(write_site_page, folder, name, task)
+    if plan:
+        writer.begin(plan, learners.runtime, progress)
+    engine = LocalEngine({name: site.handle for name, site in sites.items()})
+    try:
+        coordinator = Coordinator(study, task, engine, progress, writer.plan)
+        conduct(study, task, coordinator, learners, writer, progress, start, before_round)
+    except QuorumError as error:
+        raise _explained(error, [sites[name] for name in error.sites]) from error
 
 
 def _explained(error: QuorumError, sites: Sequence[SiteHandler]) -> WardroundError:
@@ -81,47 +100,3 @@ def _explained(error: QuorumError, sites: Sequence[SiteHandler]) -> WardroundErr
         f"{error}\nSee {logs}. The same command tries again. If it meets NaN again, training has "
         "diverged: lower the learning rate, and train into a new folder."
     )
-
-
-def conduct(
-    study: Study,
-    task: Task,
-    coordinator: Coordinator,
-    learners: Learners,
-    writer: RunWriter,
-    progress: Progress,
-) -> None:
-    """The coordinator's whole study, whichever engine reaches the sites."""
-    if writer.plan is None:
-        learners.for_plan(coordinator.plan.content)  # a fault in the options is no site's
-        coordinator.prepare()
-    plan = coordinator.plan.content
-    learner = learners.for_plan(plan).learner
-    update_format = UpdateFormat.of(learner, study.federation.compression)
-    writer.begin(coordinator.plan, learners.runtime, progress)
-    if state := writer.checkpoints.load():
-        progress.say(f"Continuing after round {state.round}.")
-    else:
-        learner.start_from(coordinator.totals())
-        state = State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
-    with progress.bar("Training", study.federation.rounds - state.round) as advance:
-        while state.round < study.federation.rounds:
-            state, record = coordinator.run_round(state, update_format)
-            writer.saver.later(partial(writer.checkpoints.save, state, record))
-            _announce(record, study, task, progress)
-            advance(1)
-    writer.saver.wait()
-    assert state.best is not None, "the last round is always validated"
-    metrics = coordinator.test(state.best)
-    save_model(writer.run.model, study, task, plan, state.best, metrics)
-    writer.finish(metrics)
-
-
-def _announce(record: Json, study: Study, task: Task, progress: Progress) -> None:
-    for site, reason in record.get("rejected", {}).items():
-        progress.warn(f"Round {record['round']} went on without {site}: {reason}.")
-    main = task.metrics[0]
-    scores = [site.get("validation", {}).get(main) for site in record["sites"].values()]
-    if given := [score for score in scores if score is not None]:
-        rounds = study.federation.rounds
-        progress.say(f"Round {record['round']} of {rounds}: validation {main} {fmean(given):.3f}")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 
@@ -17,7 +17,7 @@ from wardround.core.task import Json, Split, Survey, Tile
 from wardround.imaging.drawing import spread
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import Files, find_scans, list_files
-from wardround.imaging.names import lacking, plain_name
+from wardround.imaging.names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, check_scans, contents_of, describe_scans
 from wardround.tasks.classify.label_columns import (
@@ -88,6 +88,18 @@ class ClassifyData:
             case, present = self.cases[index], compress(self.labels, self.values[index] == 1)
             caption = f"{case.caption}\n{', '.join(present) or 'no positive label'}"
             yield Tile(reader.read(case.scan.path, case.frame), caption)
+
+
+def pool(sites: Sequence[ClassifyData]) -> ClassifyData:
+    labels = agree_on_names(None, [site.labels for site in sites])
+    cases = [
+        replace(case, patient=f"{number}/{case.patient}")
+        for number, site in enumerate(sites)
+        for case in site.cases
+    ]
+    kept = [case.split != "test" for case in cases]
+    values = np.concatenate([site.values_of(labels) for site in sites])[kept]
+    return ClassifyData(list(compress(cases, kept)), labels, values, [], [])
 
 
 def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) -> ClassifyData:

@@ -21,6 +21,7 @@ from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.metrics import Tally
 from wardround.tasks.classify.network import Network, Reading
 from wardround.tasks.classify.options import ClassifyOptions
+from wardround.tasks.classify.review import ClassifyReview
 from wardround.tasks.classify.scaling import moment_sums
 
 _SCORING_BATCH = 32
@@ -124,7 +125,10 @@ class ClassifyLearner:
         tally = Tally(self.labels, [case.patient for case in cases], prepared.values[indices])
         for features in self._batches(cases, prepared):
             tally.add(self.read(features), features.has_report)
-        return tally.scores(min_patients)
+        chances = {n: t.double().sigmoid().numpy() for n, t in tally.logits(min_patients).items()}
+        values = prepared.values[indices].numpy()
+        review = ClassifyReview(cases, self.labels, values, chances, min_patients)
+        return replace(tally.scores(min_patients), review=review)
 
     @property
     def knows_reports(self) -> bool:

@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wardround.core.disclosure import reportable
+from wardround.core.figures import Measure
 from wardround.core.task import Metrics, Scores
 from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.network import Reading, masked_bce
 
 Array = NDArray[Any]
 
+MEASURES = {
+    "auc": Measure("AUC", at_most=1, judged=True),
+    "auc_image_only": Measure("image-only AUC", at_most=1, judged=True),
+    "imputation_ece": Measure("Imputation ECE", lower_is_better=True),
+}
 _COVERAGE_LEVELS = np.arange(1, 20) / 20
 # More reports than this would cost memory, and change no figure.
 _MAX_IMPUTATIONS = 5000
@@ -29,7 +35,7 @@ def uncertainty_of(logits: Tensor, strangeness: Tensor) -> Tensor:
     return uncertainty
 
 
-def _counts_by_score(true: Array, probability: Array) -> tuple[Array, Array]:
+def counts_by_score(true: Array, probability: Array) -> tuple[Array, Array]:
     """Positives and negatives at each distinct score, from the highest down.
 
     scikit-learn's checks of its input took a fifth of a study's time, so it is only the oracle.
@@ -39,13 +45,13 @@ def _counts_by_score(true: Array, probability: Array) -> tuple[Array, Array]:
 
 
 def roc_auc(true: Array, probability: Array) -> float:
-    positives, negatives = _counts_by_score(true, probability)
+    positives, negatives = counts_by_score(true, probability)
     above = positives.cumsum() - positives / 2  # a tie counts half
     return float(above @ negatives / positives.sum() / negatives.sum())
 
 
 def average_precision(true: Array, probability: Array) -> float:
-    positives, negatives = _counts_by_score(true, probability)
+    positives, negatives = counts_by_score(true, probability)
     precision = positives.cumsum() / (positives + negatives).cumsum()
     return float(precision @ positives / positives.sum())
 
@@ -88,18 +94,19 @@ class Tally:
                     )
         self._seen += len(has_report)
 
+    def logits(self, min_patients: int) -> dict[str, Tensor]:
+        """With reports and without, under the ending of their metrics' names."""
+        logits, without = (torch.cat([batch[n] for batch in self._batches]).cpu() for n in (0, 1))
+        # With few reports, the two sets of scores would differ by just those patients.
+        changed = set(self._patients[(logits != without).any(1).numpy()])
+        return ({} if 0 < len(changed) < min_patients else {"": logits}) | {"_image_only": without}
+
     def scores(self, min_patients: int) -> Scores:
-        logits, without, strangeness = (
-            torch.cat(column).cpu() for column in zip(*self._batches, strict=True)
-        )
         labelled = (self._values != UNKNOWN).any(1).numpy()
         if len(set(self._patients[labelled])) < min_patients:
             return Scores({})
-        # With few reports, the two sets of scores would differ by just those patients.
-        changed = set(self._patients[(logits != without).any(1).numpy()])
-        ways = {"": logits, "_image_only": without}
-        if 0 < len(changed) < min_patients:
-            del ways[""]
+        ways = self.logits(min_patients)
+        strangeness = torch.cat([batch[2] for batch in self._batches]).cpu()
         metrics = self._imputation(min_patients)
         for suffix, own in ways.items():
             metrics |= self._by_label(own.double().sigmoid().numpy(), suffix, min_patients)

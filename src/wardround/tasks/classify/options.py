@@ -89,3 +89,16 @@ RECIPES: dict[str, Json] = {
         },
     },
 }
+
+ABLATIONS: dict[str, Json] = {
+    name: {"classify.missing_text": text, "federation.weighting": weighting}
+    for name, text, weighting in [
+        ("Image only", "image-only", "cases"),
+        ("Zeros", "zeros", "cases"),
+        ("Mean text feature", "mean", "cases"),
+        ("FIN + FedAvg", "deterministic", "cases"),
+        ("P-FIN + FedAvg", "probabilistic", "cases"),
+        ("P-FIN + equal confidences", "probabilistic", "equal-confidence"),
+        ("P-FIN + Fed-UQ-Avg", "probabilistic", "uncertainty"),
+    ]
+}

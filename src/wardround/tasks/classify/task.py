@@ -14,7 +14,14 @@ from wardround.imaging.names import agree_on_names, plain_name
 from wardround.tasks.classify import data, phantom
 from wardround.tasks.classify.image_encoder import image_width
 from wardround.tasks.classify.learning import ClassifyLearner
-from wardround.tasks.classify.options import RECIPES, ClassifyOptions, ClassifySite, PredictOptions
+from wardround.tasks.classify.metrics import MEASURES
+from wardround.tasks.classify.options import (
+    ABLATIONS,
+    RECIPES,
+    ClassifyOptions,
+    ClassifySite,
+    PredictOptions,
+)
 from wardround.tasks.classify.prediction import OWN_COLUMNS, predict_files
 from wardround.tasks.classify.text_encoder import text_width
 
@@ -27,7 +34,9 @@ class ClassifyTask:
     site_options = ClassifySite
     predict_options = PredictOptions
     recipes = RECIPES
-    metrics = ("auc", "auc_image_only", "imputation_ece")
+    metrics = MEASURES
+    ablations = ABLATIONS
+    pool = staticmethod(data.pool)
     study_template = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
 
     def read_site(

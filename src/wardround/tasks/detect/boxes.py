@@ -21,7 +21,7 @@ class Targets:
     image: Tensor
     label: Tensor
     box: Tensor
-    #: For each class, whether the site labels it. The others' scores are not trained.
+    #: For each image and class, whether its site labels it. The others' scores are not trained.
     labelled: Tensor
 
 

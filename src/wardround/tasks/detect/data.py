@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from wardround.imaging.cases_table import read_cases_table, rows_by_image
 from wardround.imaging.drawing import spread
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import Files, find_scans, list_files
-from wardround.imaging.names import lacking, plain_name
+from wardround.imaging.names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, Scan, check_scans, contents_of, describe_scans
 from wardround.imaging.tables import Row
@@ -84,6 +84,16 @@ class DetectData:
         reader = FrameReader()
         for case in spread(self.cases):
             yield Tile(reader.read(case.scan.path, case.frame), case.caption, case.boxes)
+
+
+def pool(sites: Sequence[DetectData]) -> DetectData:
+    cases = [
+        replace(case, patient=f"{number}/{case.patient}")
+        for number, site in enumerate(sites)
+        for case in site.cases
+        if case.split != "test"
+    ]
+    return DetectData(cases, agree_on_names(None, [site.classes for site in sites]), [], [])
 
 
 def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> DetectData:

@@ -93,7 +93,7 @@ class FineHead(nn.Module):
         missized = (shape[:, 2:] - (size[target] / _STRIDE).log()).abs().mean(1)
         box_loss = (weight * (1 - iou(box, targets.box[target]) + misplaced + missized)).sum()
         heat_loss = (
-            centre_focal_loss(logits, heat.view_as(logits)) * targets.labelled[:, None]
+            centre_focal_loss(logits, heat.view_as(logits)) * targets.labelled[..., None]
         ).sum()
         return (heat_loss + _BOX_GAIN * box_loss) / max(len(centre), 1)
 

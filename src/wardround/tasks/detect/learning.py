@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from wardround.tasks.detect.data import BoxedCase, DetectData
 from wardround.tasks.detect.metrics import Truth, score_detections
 from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.options import DetectOptions
+from wardround.tasks.detect.review import DetectReview
 from wardround.tasks.detect.views import SiteViews
 
 SCORING_BATCH = 16
@@ -104,16 +105,16 @@ class DetectLearner:
                 [prepared.view(case) for case in cases[start : start + SCORING_BATCH]]
             )
         truths = [Truth(case.patient, *self._boxes(case)) for case in cases]
-        labelled = {
-            n: name for n, name in enumerate(self.classes) if self._labelled(prepared.data)[n]
-        }
-        return score_detections(found, truths, labelled, calibration["min_score"], min_patients)
+        at_site = self._labelled(prepared.data.classes)
+        labelled = {n: name for n, name in enumerate(self.classes) if at_site[n]}
+        judged = (found, truths, labelled, calibration["min_score"])
+        return replace(score_detections(*judged, min_patients), review=DetectReview(cases, *judged))
 
     def _loss(self, batch: Batch) -> Tensor:
         return self.model.head.loss(self.model(batch.pixels, batch.features), batch.targets)
 
-    def _labelled(self, data: DetectData) -> list[bool]:
-        at_site = {plain_name(name) for name in data.classes}
+    def _labelled(self, classes: Sequence[str]) -> list[bool]:
+        at_site = {plain_name(name) for name in classes}
         return [name in at_site for name in self._numbers]
 
     def _boxes(self, case: BoxedCase) -> tuple[np.typing.NDArray[np.int64], Array]:
@@ -138,7 +139,7 @@ class DetectLearner:
             boxes, visible = change.boxes(fractions, view, canvas)
             rows.append(np.c_[np.full(len(labels), image), labels, boxes][visible])
         table = torch.tensor(np.concatenate(rows), dtype=torch.float32, device=self._device)
-        labelled = torch.tensor(self._labelled(site.data), device=self._device)
+        labelled = torch.tensor([self._labelled(c.class_names) for c in cases], device=self._device)
         targets = Targets(table[:, 0].long(), table[:, 1].long(), table[:, 2:], labelled)
         return Batch(torch.cat(pixels), torch.cat(features) if features else None, targets)
 

@@ -9,9 +9,17 @@ from faster_coco_eval import COCO, COCOeval_faster
 from numpy.typing import NDArray
 
 from wardround.core.disclosure import reportable
+from wardround.core.figures import Measure
 from wardround.core.task import Json, Metrics, Scores
 from wardround.tasks.detect.boxes import Found, iou
 
+MEASURES = {
+    "map50": Measure("mAP50", at_most=1, judged=True),
+    "map50_95": Measure("mAP50-95"),
+    "precision": Measure("Precision"),
+    "recall": Measure("Recall"),
+    "f1": Measure("F1"),
+}
 THRESHOLDS = np.arange(2, 96) / 100
 # For a study in which no site may report on its validation data.
 UNVALIDATED_THRESHOLD = 0.3
@@ -35,7 +43,7 @@ def score_detections(
     """Only `classes` count: where a site does not label a class, a box of it is not wrong."""
     counted = np.concatenate([np.isin(image.label, list(classes)) for image in found])
     scores = np.concatenate([image.score for image in found])[counted]
-    hits = np.concatenate([_hits(*pair) for pair in zip(found, truths, strict=True)])[counted]
+    hits = np.concatenate([hits_of(*pair) for pair in zip(found, truths, strict=True)])[counted]
     boxes = sum(len(truth.label) for truth in truths)
     # Figures about the boxes rest on the patients who have boxes, however many others there are.
     if len({truth.patient for truth in truths if len(truth.label)}) < min_patients:
@@ -73,7 +81,7 @@ def choose_threshold(evidence: Sequence[Json]) -> Json:
     return {"min_score": float(near_best[len(near_best) // 2]), "validated": True}
 
 
-def _hits(found: Found, truth: Truth) -> NDArray[np.bool_]:
+def hits_of(found: Found, truth: Truth) -> NDArray[np.bool_]:
     """COCO's matching: by falling score, each detection takes the best true box still free."""
     overlaps = iou(torch.from_numpy(found.box)[:, None], torch.from_numpy(truth.box)[None]).numpy()
     overlaps *= found.label[:, None] == truth.label[None]

@@ -52,3 +52,10 @@ RECIPES: dict[str, Json] = {
         },
     },
 }
+
+_TUNINGS = {"lora": "LoRA", "full": "Full fine-tuning", "frozen": "Frozen encoder"}
+ABLATIONS: dict[str, Json] = {
+    f"{title}, {rule}": {"detect.tuning": tuning, "federation.algorithm": rule.lower()}
+    for tuning, title in _TUNINGS.items()
+    for rule in ("FedAvg", "FedProx")
+}

@@ -12,8 +12,14 @@ from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.names import agree_on_names
 from wardround.tasks.detect import data, phantom
 from wardround.tasks.detect.learning import DetectLearner
-from wardround.tasks.detect.metrics import choose_threshold
-from wardround.tasks.detect.options import RECIPES, DetectOptions, DetectSite, PredictOptions
+from wardround.tasks.detect.metrics import MEASURES, choose_threshold
+from wardround.tasks.detect.options import (
+    ABLATIONS,
+    RECIPES,
+    DetectOptions,
+    DetectSite,
+    PredictOptions,
+)
 from wardround.tasks.detect.prediction import predict_files
 
 _DEMO_PATIENTS = 60
@@ -24,7 +30,9 @@ class DetectTask:
     site_options = DetectSite
     predict_options = PredictOptions
     recipes = RECIPES
-    metrics = ("map50", "map50_95", "precision", "recall", "f1")
+    metrics = MEASURES
+    ablations = ABLATIONS
+    pool = staticmethod(data.pool)
     study_template = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
 
     def read_site(

@@ -103,7 +103,7 @@ class YoloHead(nn.Module):
         box_loss = 1 - complete_iou(boxes[image, cell], true_box)
         reach = torch.cat([cells[cell] - true_box[:, :2], true_box[:, 2:] - cells[cell]], 1)
         side_loss = distribution_focal_loss(sides[image, cell], reach / self.stride - _FIRST_BIN)
-        total = _CLASS_GAIN * (class_loss * targets.labelled).sum()
+        total = _CLASS_GAIN * (class_loss * targets.labelled[..., None, :]).sum()
         total = total + (quality * (_BOX_GAIN * box_loss + _DFL_GAIN * side_loss.mean(1))).sum()
         return total / quality.sum().clamp(min=1)
 

@@ -129,6 +129,16 @@ class SynthesizeData:
                 yield Tile(picture, f"{case.files.name} ({case.split})\n{caption}")
 
 
+def pool(sites: Sequence[SynthesizeData]) -> SynthesizeData:
+    cases = [
+        replace(case, patient=f"{number}/{case.patient}")
+        for number, site in enumerate(sites)
+        for case in site.cases
+        if case.split != "test"
+    ]
+    return SynthesizeData(cases, all(site.deformable for site in sites))
+
+
 def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
     found = find_cases(site.data)
     problems = found.problems

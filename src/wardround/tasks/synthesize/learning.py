@@ -2,16 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from PIL import Image
 from torch import Tensor
 
 from wardround.core.cache import Cache, method_key
 from wardround.core.progress import Progress
 from wardround.core.task import Json, Scores, Split
 from wardround.imaging.volumes.geometry import Voxels
-from wardround.tasks.synthesize.data import SynthesizeData
+from wardround.tasks.synthesize.data import Case, SynthesizeData
 from wardround.tasks.synthesize.metrics import score_case, score_site
+from wardround.tasks.synthesize.pictures import overview
+from wardround.tasks.synthesize.review import SynthesizeReview
 from wardround.tasks.synthesize.scans import Reference, Scan
 from wardround.tasks.synthesize.slices import Slice, SliceStore
 
@@ -61,10 +64,20 @@ class SynthesisLearner(ABC):
     def score(
         self, prepared: Prepared, split: Split, calibration: Json, min_patients: int
     ) -> Scores:
-        rows = []
-        for case in prepared.data.of(split):
+        cases, rows = prepared.data.of(split), []
+
+        def run(case: Case) -> tuple[Scan, Reference, Synthetic]:
             scan, reference = case.read(deformable=prepared.data.deformable)
-            made = self.synthesize(scan)
+            return scan, reference, self.synthesize(scan)
+
+        def picture_of(index: int) -> Image.Image:
+            """Made anew, since volumes are too large to keep."""
+            scan, reference, made = run(cases[index])
+            return overview(scan, made.hu, made.uncertainty, reference, "")
+
+        for case in cases:
+            scan, reference, made = run(case)
             figures = score_case(made.hu, made.uncertainty, scan, reference)
             rows.append({"case": case.files.name, "patient": case.patient} | figures)
-        return score_site(rows, min_patients)
+        scores = score_site(rows, min_patients)
+        return replace(scores, review=SynthesizeReview(scores, picture_of))

@@ -8,13 +8,22 @@ import numpy as np
 from scipy import stats
 from skimage.metrics import structural_similarity
 
+from wardround.core.figures import Measure
 from wardround.core.task import Json, Metrics, Scores
 from wardround.imaging.volumes.geometry import Mask, Voxels, bounds
 from wardround.tasks.synthesize.scans import Reference, Scan
 
+MEASURES = {
+    "mae": Measure("MAE (HU)", lower_is_better=True, digits=1, judged=True),
+    "mae_cbct": Measure("MAE of the CBCT", lower_is_better=True, digits=1),
+    "psnr": Measure("PSNR (dB)", digits=1),
+    "psnr_cbct": Measure("PSNR of the CBCT", digits=1),
+    "ssim": Measure("SSIM"),
+    "ssim_cbct": Measure("SSIM of the CBCT"),
+}
 _LOWEST, _PSNR_TOP, _SSIM_TOP = -1024, 3071, 3000
 _SSIM_WINDOW = 7
-_TISSUES = {"air": (-math.inf, -200), "soft_tissue": (-200, 200), "bone": (200, math.inf)}
+TISSUES = {"air": (-math.inf, -200), "soft_tissue": (-200, 200), "bone": (200, math.inf)}
 # A generic curve from HU to stopping power relative to water. It is no scanner's calibration.
 _CURVE_HU, _CURVE_STOPPING_POWER = (-1000, 0, 3071), (0.0, 1.0, 2.6)
 _MIN_PATH_MM = 10
@@ -62,7 +71,7 @@ def score_case(
     synthetic: Voxels, uncertainty: Voxels | None, scan: Scan, reference: Reference
 ) -> Metrics:
     ct, mask = reference.hu, reference.mask
-    tissues = {name: mask & (low <= ct) & (ct < high) for name, (low, high) in _TISSUES.items()}
+    tissues = {name: mask & (low <= ct) & (ct < high) for name, (low, high) in TISSUES.items()}
     figures: Metrics = {}
     for ending, image in (("", synthetic), ("_cbct", scan.hu)):
         for metric in (mae, psnr, ssim):

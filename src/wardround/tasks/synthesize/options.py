@@ -57,3 +57,8 @@ RECIPES: dict[str, Json] = {
         },
     },
 }
+
+ABLATIONS: dict[str, Json] = {
+    "Without FedProx": {"federation.algorithm": "fedavg"},
+    "With FedProx": {"federation.algorithm": "fedprox"},
+}

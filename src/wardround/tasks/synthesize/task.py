@@ -11,7 +11,8 @@ from wardround.core.runtime import Runtime
 from wardround.core.study import Section
 from wardround.core.task import Json, Predictions
 from wardround.tasks.synthesize import data, phantom
-from wardround.tasks.synthesize.options import RECIPES, SynthesizeOptions, SynthesizeSite
+from wardround.tasks.synthesize.metrics import MEASURES
+from wardround.tasks.synthesize.options import ABLATIONS, RECIPES, SynthesizeOptions, SynthesizeSite
 from wardround.tasks.synthesize.pix2pix import CT_HIGH, Pix2PixLearner
 from wardround.tasks.synthesize.prediction import predict_cases
 from wardround.tasks.synthesize.residual import ResidualLearner
@@ -28,7 +29,9 @@ class SynthesizeTask:
     site_options = SynthesizeSite
     predict_options = Section
     recipes = RECIPES
-    metrics = ("mae", "mae_cbct", "psnr", "psnr_cbct", "ssim", "ssim_cbct")
+    metrics = MEASURES
+    ablations = ABLATIONS
+    pool = staticmethod(data.pool)
     study_template = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
 
     def read_site(

@@ -1,0 +1,60 @@
+"""The `compare` and `report` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import wardround
+from wardround.cli.arguments import Results, Settings, messages_for_errors
+from wardround.cli.display import TerminalProgress, console, show_arms
+
+
+@messages_for_errors()
+def compare(
+    study: Annotated[Path, typer.Argument(help="The study file.")],
+    out: Results,
+    ablations: Annotated[
+        bool, typer.Option("--ablations", help="Also train the variants of the task's paper.")
+    ] = False,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Repeat all with N seeds.")] = 1,
+    joined: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="At a hospital: the --out of its finished `join`."),
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="With --joined: the hospital's data.")
+    ] = None,
+    settings: Settings = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the sites' features here, for reuse.")
+    ] = None,
+) -> None:
+    """Train each site alone, federated, personalised and pooled, and say which is better."""
+    done = wardround.compare(
+        study,
+        out,
+        ablations=ablations,
+        seeds=seeds,
+        joined=joined,
+        data=data,
+        overrides=settings or (),
+        cache=cache,
+        progress=TerminalProgress(),
+    )
+    show_arms(done.arms, list(done.details["metrics"]), done.details["study"]["sites"])
+    for site, answer in done.answers.items():
+        console().print(f"{site}: {answer}")
+    console().print(f"\nThe report is {done.report}")
+
+
+@messages_for_errors()
+def report(
+    folder: Annotated[Path, typer.Argument(help="A run, or a comparison.")],
+    tensorboard: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write a run's curves here, even while it trains."),
+    ] = None,
+) -> None:
+    """Write report.html again."""
+    console().print(f"Wrote {wardround.write_report(folder, tensorboard=tensorboard)}")

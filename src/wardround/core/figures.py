@@ -1,0 +1,35 @@
+"""How a task's scores are named and plotted."""
+
+import math
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ConfigDict
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A headline metric. None is ever negative."""
+
+    title: str
+    lower_is_better: bool = False
+    at_most: float = math.inf
+    digits: int = 3
+    #: Whether reports give it an interval and a verdict.
+    judged: bool = False
+
+
+class Plot(BaseModel):
+    """One site's line, or its bars if `x` has names. It leaves the site; None is withheld.
+
+    Plots with the same title share their axes.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    title: str
+    x_label: str
+    y_label: str
+    x: list[float] | list[str]
+    y: list[float | None]
+    #: Whether to draw the line y = x.
+    diagonal: bool = False

@@ -1,0 +1,108 @@
+"""Intervals, from resampling patients.
+
+An interval is Student's, around the figure, with the bootstrap's standard error. Percentiles would
+be far too narrow for a few patients, and their ends would come near single patients' scores.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Array = NDArray[np.float64]
+#: Takes how often each case is drawn, with a row for each draw. Gives each metric in each draw.
+Resample = Callable[[Array], Mapping[str, Array]]
+
+_DRAWS = 500
+_COUNTS_AT_ONCE = 500_000
+
+
+def bootstrap(resample: Resample, patients: Sequence[str]) -> dict[str, Array]:
+    """The same patients always give the same draws, so two models' draws are paired."""
+    names, patient_of_case = np.unique(patients, return_inverse=True)
+    rng, chances = np.random.default_rng(0), np.full(len(names), 1 / len(names))
+    at_once = max(1, _COUNTS_AT_ONCE // len(patients))
+    chunks = []
+    for done in range(0, _DRAWS, at_once):
+        counts = rng.multinomial(len(names), chances, min(at_once, _DRAWS - done))
+        with np.errstate(invalid="ignore", divide="ignore"):  # undefined in a draw is NaN
+            chunks.append(resample(counts[:, patient_of_case].astype(float)))
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def mean_by_patient(values: Sequence[float], patients: Sequence[str], counts: Array) -> Array:
+    """In each draw, the mean over patients of each one's mean over cases."""
+    _, patient_of_case, cases = np.unique(patients, return_inverse=True, return_counts=True)
+    weights = counts / cases[patient_of_case]
+    means: Array = weights @ np.asarray(values, float) / weights.sum(1)
+    return means
+
+
+def mean_of_defined(figures: Sequence[Array]) -> Array:
+    """In each draw, the mean over the labels or classes that are not NaN in it."""
+    means: Array = np.nansum(figures, 0) / np.isfinite(figures).sum(0)
+    return means
+
+
+def variance_of(draws: Array, patients: int) -> float | None:
+    defined = draws[np.isfinite(draws)]
+    if patients < 2 or len(defined) < len(draws) / 2:
+        return None
+    return float(defined.var() * patients / (patients - 1))
+
+
+def half_width(sources: Iterable[tuple[float | None, int]]) -> float | None:
+    """Of the 95% interval. Each independent source of error has a variance and a sample's size."""
+    sources = list(sources)
+    known = [(variance, size) for variance, size in sources if variance is not None]
+    if len(known) < len(sources):
+        return None
+    if not (total := sum(variance for variance, _ in known)):
+        return 0.0
+    freedom = 1 / sum((variance / total) ** 2 / (size - 1) for variance, size in known)  # Welch's
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(total)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure, with what its error comes from: the seed, and each site's test patients."""
+
+    by_seed: Array
+    draws: Mapping[str, Array]
+
+    @property
+    def value(self) -> float:
+        return float(self.by_seed.mean())
+
+    @classmethod
+    def of(cls, site: str, value: float, draws: Sequence[float | None] | None) -> Self:
+        return cls(np.array([value]), {site: np.array(draws or [None] * _DRAWS, float)})
+
+    @classmethod
+    def over_seeds(cls, each: Sequence[Self]) -> Self:
+        return cls(np.array([one.value for one in each]), cls.mean(each).draws)
+
+    @classmethod
+    def mean(cls, terms: Sequence[Self]) -> Self:
+        return cls._weighted([(1 / len(terms), term) for term in terms])
+
+    def __sub__(self, other: Self) -> Self:
+        return self._weighted([(1, self), (-1, other)])
+
+    def half_width(self, patients: Mapping[str, int]) -> float | None:
+        sources = [(variance_of(d, patients[s]), patients[s]) for s, d in self.draws.items()]
+        if (seeds := len(self.by_seed)) > 1:
+            sources.append((float(self.by_seed.var(ddof=1)) / seeds, seeds))
+        return half_width(sources)
+
+    @classmethod
+    def _weighted(cls, terms: Sequence[tuple[float, Self]]) -> Self:
+        draws: dict[str, Array] = {}
+        for weight, term in terms:
+            for site, own in term.draws.items():
+                draws[site] = draws.get(site, 0) + weight * own
+        return cls(np.sum([weight * term.by_seed for weight, term in terms], 0), draws)

@@ -1,0 +1,1 @@
+"""Reads a run's or a comparison's folder, and writes HTML."""

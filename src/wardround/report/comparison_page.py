@@ -1,0 +1,229 @@
+"""A comparison's report.html, which opens with each site's answer."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from wardround.core.figures import Measure
+from wardround.core.files import read_json
+from wardround.core.task import Json, find_task
+from wardround.report.charts import Point, forest
+from wardround.report.pages import (
+    MEAN,
+    Answer,
+    Article,
+    Cell,
+    Row,
+    Section,
+    Table,
+    Tone,
+    capitalised,
+    ends,
+    interval,
+    number,
+    site_marks,
+    write_page,
+)
+from wardround.report.run_page import method_section, scores_section, training_sections
+from wardround.report.run_record import RunRecord, sites_in_order
+
+_ARMS = ("local", "federated", "personalised", "pooled")
+_VERDICTS: dict[Tone, tuple[str, str]] = {
+    "good": ("Joining helped", "The federated model is better than a single site's"),
+    "bad": ("It does better alone", "The federated model is worse than a single site's"),
+    "plain": ("No clear difference", "No clear difference"),
+}
+
+
+def write_comparison_page(folder: Path) -> None:
+    details = read_json(folder / "details.json")
+    study, seeds = details["study"], len(details["seeds"])
+    measures, external = find_task(study["task"]).metrics, sites_in_order(study)
+    judged = [(results, measures[name]) for name, results in details["metrics"].items()]
+    sections = [_arms_section(*pair, external) for pair in judged]
+    if details["run"]:
+        run = RunRecord.read(folder / details["run"])
+        sections += [_ablations_section(*pair, external) for pair in judged]
+        sections += [_matrix_section(*pair, external) for pair in judged]
+        sections += [scores_section(run, measures), *training_sections(run, measures)]
+        sections.append(method_section(run))
+    sections.append(_reading_section(details["seeds"]))
+    subtitle = (
+        f"{study['task'].capitalize()}, with the {study['recipe']} recipe: each site's own model "
+        f"against the federated one, on test patients. {seeds} seed{'s' * (seeds > 1)}."
+    )
+    article = Article("Was it worth joining?", subtitle, answers_of(details), sections)
+    write_page(folder / "report.html", "report.html", articles=[article], notice="")
+
+
+def answers_of(details: Json) -> list[Answer]:
+    measures, answers = find_task(details["study"]["task"]).metrics, []
+    for site, external in sites_in_order(details["study"]).items():
+        sentences, tones = [], set()
+        for name, results in details["metrics"].items():
+            if lead := results["lead"]["local"]["sites"].get(site):
+                sentences.append(_sentence(site, external, results, measures[name]))
+                tones.add(_tone(lead))
+        tones.discard("plain")
+        text = " ".join(sentences) or "It has too few test patients for a score to be reported."
+        answers.append(Answer(site, external, text, tones.pop() if len(tones) == 1 else "plain"))
+    return answers
+
+
+def _sentence(site: str, external: bool, results: Json, measure: Measure) -> str:
+    lead = results["lead"]["local"]["sites"][site]
+    shared, own = (
+        number(results["figures"][arm]["sites"][site]["value"], measure)
+        for arm in ("federated", "local")
+    )
+    figures = f"{measure.title} is {shared} federated and {own} "
+    figures += "for the mean single site" if external else "alone"
+    if lead["half_width"] is None:
+        return f"There is no interval to judge by: {figures}."
+    gain = f"gain {number(lead['value'], measure, '+')}, 95% interval {_gain_ends(lead, measure)}"
+    return f"{_VERDICTS[_tone(lead)][external]}: {figures} ({gain})."
+
+
+def _tone(lead: Json) -> Tone:
+    if lead["half_width"] is None or abs(lead["value"]) <= lead["half_width"]:
+        return "plain"
+    return "good" if lead["value"] > 0 else "bad"
+
+
+def _gain_ends(lead: Json, measure: Measure) -> str:
+    if lead["half_width"] is None:
+        return ""
+    low, high = (lead["value"] + sign * lead["half_width"] for sign in (-1, 1))
+    return f"{number(low, measure, '+')} to {number(high, measure, '+')}"
+
+
+def _by_row(table: Json, external: Mapping[str, bool]) -> dict[str, Json | None]:
+    """The training sites, their mean if there are several, and the external sites."""
+    trainers, others = ([s for s in external if external[s] == flag] for flag in (False, True))
+    rows = {site: table["sites"].get(site) for site in trainers}
+    # With a space before it, which no site's name has.
+    rows |= {f" {MEAN}": table["mean"]} if len(trainers) > 1 else {}
+    return rows | {site: table["sites"].get(site) for site in others}
+
+
+def _figure_cell(figure: Json | None, measure: Measure) -> Cell:
+    if figure is None:
+        return Cell(number(None, measure))
+    spread = "" if figure["spread"] is None else f" ± {number(figure['spread'], measure)}"
+    below = interval(figure["value"], figure["half_width"], measure)
+    return Cell(number(figure["value"], measure) + spread, below)
+
+
+def _lead_cell(lead: Json | None, measure: Measure) -> Cell:
+    if lead is None:
+        return Cell(number(None, measure))
+    return Cell(number(lead["value"], measure, "+"), _gain_ends(lead, measure), _tone(lead))
+
+
+def _arms_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> Section:
+    figures, leads = (
+        {arm: _by_row(results[kind][arm], external) for arm in _ARMS if arm in results[kind]}
+        for kind in ("figures", "lead")
+    )
+    shared = {row: figure and figure["value"] for row, figure in figures["federated"].items()}
+    marks = site_marks({site: shared[site] for site in external}, external, measure)  # type: ignore[misc]
+    rows = [
+        Row(
+            row.strip(),
+            [_figure_cell(by_row[row], measure) for by_row in figures.values()]
+            + [_lead_cell(by_row[row], measure) for by_row in leads.values()],
+            marks.get(row, ()),
+        )
+        for row in shared
+    ]
+    columns = ["Site", *map(capitalised, figures), *(f"Gain over {arm}" for arm in leads)]
+    title, better = capitalised(measure.title), "Lower" if measure.lower_is_better else "Higher"
+    points = {arm: _points(by_row, measure) for arm, by_row in figures.items()}
+    gains = {arm: _points(by_row, None) for arm, by_row in leads.items()}
+    return Section(
+        f"{title} by site",
+        f"{better} is better. A gain is the federated model's, and is coloured if it is clear. "
+        "Small print and lines are 95% intervals.",
+        [Table(columns, rows)],
+        [
+            forest("Each arm", title, list(shared), points),
+            forest(
+                "The federated model's gain over",
+                f"Gain in {measure.title}",
+                list(shared),
+                gains,
+                zero=True,
+            ),
+        ]
+        if points["federated"]
+        else [],
+    )
+
+
+def _points(by_row: Mapping[str, Json | None], bounded: Measure | None) -> dict[str, Point]:
+    points: dict[str, Point] = {}
+    for row, figure in by_row.items():
+        if figure:
+            value, width = figure["value"], figure["half_width"]
+            span = width and (
+                ends(value, width, bounded) if bounded else (value - width, value + width)
+            )
+            points[row] = (value, span or None)
+    return points
+
+
+def _ablations_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> Section:
+    places = list(_by_row(results["figures"]["federated"], external))
+    if len(places) > len(external):  # the mean stands for the training sites
+        places = [row for row in places if external.get(row, True)]
+    rows = []
+    for arm in (arm for arm in results["figures"] if arm not in _ARMS):
+        figures, leads = (_by_row(results[kind][arm], external) for kind in ("figures", "lead"))
+        pairs = ((_figure_cell(figures[p], measure), _lead_cell(leads[p], measure)) for p in places)
+        rows.append(Row(arm, [cell for pair in pairs for cell in pair]))
+    columns = [text for place in places for text in (place.strip(), "The study's gain over it")]
+    tables = [Table(["Variant", *columns], rows)] if rows else []
+    return Section(f"Ablations: {measure.title}", tables=tables)
+
+
+def _matrix_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> Section:
+    models = [model for model in results["matrix"] if model["arm"] in _ARMS]
+    columns = {site: [m["sites"][site] for m in models] for site in external}
+
+    def cell(model: Json, site: str) -> Cell:
+        value, given = model["sites"][site], [v for v in columns[site] if v is not None]
+        shade = None
+        if value is not None and max(given) > min(given):
+            worst = max(given) if measure.lower_is_better else min(given)
+            shade = abs(value - worst) / (max(given) - min(given))
+        return Cell(number(value, measure), shade=shade, outlined=model["owner"] == site)
+
+    rows = [
+        Row(
+            ", ".join(filter(None, [capitalised(model["arm"]), model["owner"]])),
+            [cell(model, site) for site in external],
+        )
+        for model in models
+    ]
+    return Section(
+        f"Every model at every site: {measure.title}",
+        "In each column, darker is better. A frame marks a model at its own site.",
+        [Table(["Model", *external], rows)],
+    )
+
+
+def _reading_section(seeds: Sequence[int]) -> Section:
+    chance = (
+        "Figures are means over the seeds, ± their standard deviation, and intervals include the "
+        f"seeds' part. Curves, plots and the federated model's table are of seed {seeds[0]}."
+        if len(seeds) > 1
+        else "With one seed, intervals leave out the chance in training itself."
+    )
+    return Section(
+        "How to read this",
+        "Local is a site alone. Personalised is the federated run with its last fifth at one site "
+        "alone. Pooled is all training data in one place, which hospitals may not do. All make "
+        "equal passes over a site's data. At an external site, local and personalised are means "
+        "over the sites' models. Gains are paired: both models are scored on the same resampled "
+        f"patients. {chance} Of twenty true ties, about one is called clear.",
+        stands_alone=True,
+    )

@@ -1,0 +1,119 @@
+"""The pieces that pages are made of. Jinja escapes all text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from wardround.core.figures import Measure
+from wardround.core.files import write_bytes
+
+MEAN = "Mean of training sites"
+Tone = Literal["good", "bad", "plain"]
+
+_templates = Environment(
+    loader=PackageLoader("wardround.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    site: str
+    external: bool
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    below: str = ""
+    tone: Tone = "plain"
+    #: From 0 to 1, how strongly it is coloured.
+    shade: float | None = None
+    outlined: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    cells: Sequence[Cell]
+    marks: Sequence[str] = ()
+
+    @property
+    def is_mean(self) -> bool:
+        return self.name == MEAN
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    tables: Sequence[Table] = ()
+    #: As SVG.
+    charts: Sequence[str] = ()
+    #: Otherwise it is left out if it has neither table nor chart.
+    stands_alone: bool = False
+
+
+@dataclass(frozen=True)
+class Article:
+    title: str
+    subtitle: str
+    answers: Sequence[Answer]
+    sections: Sequence[Section]
+
+
+def write_page(path: Path, template: str, **content: Any) -> None:
+    page = _templates.get_template(template).render(version=version("wardround"), **content)
+    write_bytes(path, page.encode(errors="replace"))  # a file's name may be no valid text
+
+
+def number(value: float | None, measure: Measure, sign: str = "") -> str:
+    if value is None:
+        return "\N{EN DASH}"
+    # Adding 0 turns -0.0 into 0.0.
+    return f"{round(value, measure.digits) + 0.0:{sign}.{measure.digits}f}".replace(
+        "-", "\N{MINUS SIGN}"
+    )
+
+
+def ends(value: float, half_width: float, measure: Measure) -> tuple[float, float]:
+    return max(0, value - half_width), min(measure.at_most, value + half_width)
+
+
+def interval(value: float | None, half_width: float | None, measure: Measure) -> str:
+    # A perfect score is the same in every draw, which says nothing of how sure it is.
+    if value is None or not half_width:
+        return ""
+    return " to ".join(number(end, measure) for end in ends(value, half_width, measure))
+
+
+def capitalised(text: str) -> str:
+    """A name such as mAP50 stays as it is."""
+    return text if text[1:2].isupper() else text[:1].upper() + text[1:]
+
+
+def site_marks(
+    values: Mapping[str, float | None], external: Mapping[str, bool], measure: Measure
+) -> dict[str, list[str]]:
+    given = {site: value for site, value in values.items() if value is not None}
+    pick = max if measure.lower_is_better else min
+    worst = pick(given.values()) if len(set(given.values())) > 1 else None
+    return {
+        site: ["external"] * is_external + ["worst"] * (site in given and given[site] == worst)
+        for site, is_external in external.items()
+    }

@@ -1,0 +1,167 @@
+"""A run's report.html."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from wardround.core.figures import Measure, Plot
+from wardround.core.intervals import half_width
+from wardround.core.task import find_task
+from wardround.report.charts import SiteCharts
+from wardround.report.pages import (
+    MEAN,
+    Answer,
+    Article,
+    Cell,
+    Row,
+    Section,
+    Table,
+    capitalised,
+    interval,
+    number,
+    site_marks,
+    write_page,
+)
+from wardround.report.run_record import RunRecord, sites_in_order
+
+
+def write_run_page(path: Path, runs: Sequence[Path], notice: str = "") -> None:
+    articles = [_article(RunRecord.read(folder)) for folder in runs]
+    write_page(path, "report.html", articles=articles, notice=notice)
+
+
+def _article(run: RunRecord) -> Article:
+    study, measures = run.study, find_task(run.study["task"]).metrics
+    return Article(
+        f"How well does the {study['task']} model do?",
+        f"The {study['recipe']} recipe, scored once on each site's test patients.",
+        [_answer(run, site, measures) for site in sites_in_order(study)],
+        [scores_section(run, measures), *training_sections(run, measures), method_section(run)],
+    )
+
+
+def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answer:
+    scores, clauses = run.metrics["sites"][site], []
+    for name in [name for name in measures if measures[name].judged] or list(measures)[:1]:
+        if scores[name] is not None:
+            ends = interval(scores[name], _half_width(run, [site], name), measures[name])
+            clause = f"{measures[name].title} is {number(scores[name], measures[name])}"
+            clauses.append(f"{clause} (95% interval {ends})" if ends else clause)
+    if clauses:
+        count = run.details.get(site, {}).get("patients")
+        basis = f", on {count:,} patient{'s' * (count > 1)}" if count else ""
+        text = f"{capitalised(' and '.join(clauses))}{basis}."
+    elif site in run.metrics.get("missing", ()):
+        text = "It was not connected for the test."
+    else:
+        text = "It has too few test patients for a score to be reported."
+    return Answer(site, sites_in_order(run.study)[site], text)
+
+
+def _half_width(run: RunRecord, sites: Sequence[str], metric: str) -> float | None:
+    """Of the mean over those of the sites that have a score."""
+    scored = [site for site in sites if run.metrics["sites"][site][metric] is not None]
+    if not scored or not all(site in run.details for site in scored):
+        return None
+    details = [run.details[site] for site in scored]
+    width = half_width((one["variances"].get(metric), one["patients"]) for one in details)
+    return width and width / len(scored)
+
+
+def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> Section:
+    external, main = sites_in_order(run.study), next(iter(measures))
+    trainers = [site for site, flag in external.items() if not flag]
+    marks = site_marks(
+        {s: run.metrics["sites"][s][main] for s in external}, external, measures[main]
+    )
+
+    def cells(scores: Mapping[str, float | None], sites: Sequence[str]) -> list[Cell]:
+        return [
+            Cell(number(scores[n], m), interval(scores[n], _half_width(run, sites, n), m))
+            for n, m in measures.items()
+        ]
+
+    rows = [Row(site, cells(run.metrics["sites"][site], [site]), marks[site]) for site in external]
+    rows.insert(len(trainers), Row(MEAN, cells(run.metrics["mean"], trainers)))
+    return Section(
+        "Scores of the federated model",
+        "Under a score is its 95% interval. A dash is undefined, or would rest on fewer than "
+        f"{run.study['privacy']['min_patients']} patients. An external site did not train.",
+        [Table(["Site", *(capitalised(m.title) for m in measures.values())], rows)],
+    )
+
+
+def training_sections(run: RunRecord, measures: Mapping[str, Measure]) -> list[Section]:
+    external, main = sites_in_order(run.study), next(iter(measures))
+    charts, trainers = SiteCharts(external), [site for site, flag in external.items() if not flag]
+
+    def by_round(title: str, label: str, *keys: str, kept: int = 0) -> list[str]:
+        lines = {site: curve for site in trainers if (curve := run.curve(site, *keys))[0]}
+        return [charts.by_round(title, label, lines, kept)] if lines else []
+
+    plots: dict[str, dict[str, Plot]] = {}
+    for site in external:
+        for plot in map(Plot.model_validate, run.details.get(site, {}).get("plots", ())):
+            if any(value is not None for value in plot.y):
+                plots.setdefault(plot.title, {})[site] = plot
+    title = capitalised(measures[main].title)
+    curves = by_round("Validation", title, "validation", main, kept=run.model["round"])
+    return [
+        Section("Learning curves", charts=curves + by_round("Training", "Loss", "loss")),
+        Section(
+            "Weight and traffic",
+            "A site's weight is its share in the average of the updates.",
+            [_traffic(run, trainers)],
+            by_round("Weight", "Share in the average", "weight") if _weights_vary(run) else [],
+        ),
+        Section(
+            "On the test patients",
+            "These are of the federated model. What would rest on too few patients is left out.",
+            charts=[charts.of_task(by_site) for by_site in plots.values()],
+        ),
+    ]
+
+
+def _weights_vary(run: RunRecord) -> bool:
+    return any(len(set(run.curve(site, "weight")[1])) > 1 for site in run.study["sites"])
+
+
+def _traffic(run: RunRecord, trainers: Sequence[str]) -> Table:
+    rows = []
+    for site in trainers:
+        weights, up, down = (run.curve(site, k)[1] for k in ("weight", "bytes_up", "bytes_down"))
+        texts = [
+            f"{run.begun['cases'][site]:,}",
+            f"{len(weights)} of {len(run.rounds)}",
+            f"{fmean(weights or [0]):.1%}",
+            *(_megabytes(amount) for amount in (fmean(up or [0]), sum(up), sum(down))),
+        ]
+        rows.append(Row(site, [Cell(text) for text in texts]))
+    columns = ["Training cases", "Rounds", "Mean weight", "Sent a round", "Sent", "Received"]
+    return Table(["Site", *columns], rows)
+
+
+def _megabytes(count: float) -> str:
+    return f"{count / 1e6:,.{2 if count < 1e7 else 0}f} MB"
+
+
+def method_section(run: RunRecord) -> Section:
+    study, federation = run.study, run.study["federation"]
+    steps, epochs = federation["local_steps"], federation["local_epochs"] or 1
+    work = f"{steps} step{'s' * (steps > 1)}" if steps else f"{epochs} epoch{'s' * (epochs > 1)}"
+    rule = "FedProx" if federation["algorithm"] == "fedprox" else "FedAvg"
+    minutes = sum(line["seconds"] for line in run.rounds) / 60
+    sentences = [
+        f"Each of {federation['rounds']} rounds was {work} at each site, with {rule} and weights "
+        f"by {federation['weighting'].replace('-', ' ')}. They took {minutes:.1f} minutes.",
+        f"Round {run.model['round']} was kept, before any test case was scored.",
+        "Intervals are from resampling each site's test patients, with all of their images.",
+    ]
+    if study["start_from"]:
+        sentences.insert(0, "The study started from an earlier model.")
+    if unnamed := [site for site, own in run.details.items() if own["cases_as_patients"]]:
+        sentences.append(
+            f"At {', '.join(unnamed)}, cases without a patient's id count as a patient each. If "
+            "several are of one patient, the scores may be too good and the intervals too narrow."
+        )
+    return Section("Method", " ".join(sentences), stands_alone=True)

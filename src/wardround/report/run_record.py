@@ -1,0 +1,56 @@
+"""All that a report may show of a run: the files that the coordinator wrote, and no site's."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from wardround.core.files import read_json, read_text
+from wardround.core.task import Json
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    begun: Json
+    model: Json
+    rounds: list[Json]
+    metrics: Json
+    details: Json
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls(
+            read_json(folder / "run.json"),
+            read_json(folder / "model" / "model.json"),
+            read_rounds(folder),
+            read_json(folder / "metrics.json"),
+            read_json(folder / "details.json"),
+        )
+
+    @property
+    def study(self) -> Json:
+        study: Json = self.begun["study"]
+        return study
+
+    def curve(self, site: str, *keys: str) -> tuple[list[int], list[float]]:
+        """The rounds in which the site gave the figure under these keys, and its values."""
+        rounds, values = [], []
+        for line in self.rounds:
+            value = line["sites"].get(site)
+            for key in keys:
+                value = (value or {}).get(key)
+            if value is not None:
+                rounds.append(line["round"])
+                values.append(value)
+        return rounds, values
+
+
+def read_rounds(folder: Path) -> list[Json]:
+    """Without a last line that is still being written."""
+    return [json.loads(line) for line in read_text(folder / "rounds.jsonl").split("\n")[:-1]]
+
+
+def sites_in_order(study: Json) -> dict[str, bool]:
+    """Whether each is external. Those that train come first."""
+    external = {name: site["role"] == "external" for name, site in study["sites"].items()}
+    return dict(sorted(external.items(), key=lambda pair: pair[1]))

@@ -1,0 +1,70 @@
+"""What a site gets of its own test: review.html, with its worst and best cases. It stays there."""
+
+import base64
+import io
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from wardround.core.task import Json, Review, Scores, Task, Tile
+from wardround.imaging.drawing import colour_of, with_boxes
+from wardround.imaging.tables import write_table
+from wardround.report.pages import capitalised, number, write_page
+
+_CASES = 4
+_LONGER_SIDE, _WIDE_SIDE = 520, 1400
+
+
+def write_site_page(
+    folder: Path, site: str, task: Task, scores: Scores, patients: Sequence[str]
+) -> None:
+    if scores.by_case:
+        write_table(folder / "scores-by-case.csv", [*scores.by_case[0]], scores.by_case)
+    if scores.review is None:
+        return
+    worst, best = _extremes(scores.review, patients)
+    groups = {
+        "Worst cases": [*map(scores.review.draw, worst)],
+        "Best cases": [*map(scores.review.draw, best)],
+    }
+    labels = sorted({box.label for tiles in groups.values() for t in tiles for box in t.boxes})
+    write_page(
+        folder / "review.html",
+        "review.html",
+        site=site,
+        scores={
+            capitalised(measure.title): number(scores.metrics[name], measure)
+            for name, measure in task.metrics.items()
+            if scores.metrics.get(name) is not None
+        },
+        legend={label: colour_of(label, labels) for label in labels},
+        groups={title: [_picture(t, labels) for t in tiles] for title, tiles in groups.items()},
+    )
+
+
+def _extremes(review: Review, patients: Sequence[str]) -> tuple[list[int], list[int]]:
+    errors = review.errors()
+    ranked = sorted((n for n, e in enumerate(errors) if not math.isnan(e)), key=errors.__getitem__)
+
+    def of_different_patients(cases: Iterable[int]) -> list[int]:
+        first: dict[str, int] = {}
+        for case in cases:
+            first.setdefault(patients[case], case)
+        return list(first.values())[:_CASES]
+
+    middle = len(ranked) // 2
+    return of_different_patients(ranked[middle:][::-1]), of_different_patients(ranked[:middle])
+
+
+def _picture(tile: Tile, labels: Sequence[str]) -> Json:
+    wide = tile.picture.width > 1.8 * tile.picture.height
+    scale = (_WIDE_SIDE if wide else _LONGER_SIDE) / max(tile.picture.size)
+    width, height = (max(1, round(side * scale)) for side in tile.picture.size)
+    content = io.BytesIO()
+    picture = with_boxes(tile.picture.resize((width, height)), tile.boxes, labels, 1)
+    picture.save(content, "JPEG", quality=92, subsampling=0)
+    return {
+        "jpeg": base64.b64encode(content.getvalue()).decode(),
+        "caption": tile.caption,
+        "wide": wide,
+    }

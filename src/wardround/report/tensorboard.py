@@ -1,0 +1,29 @@
+"""A run's curves, as TensorBoard's event files."""
+
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder
+from wardround.report.run_record import read_rounds
+
+_CURVES = ("loss", "weight", "uncertainty", "epsilon", "bytes_up")
+
+
+def write_curves(run: Path, out: Path) -> None:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise InputError(
+            "This needs the `tensorboard` extra: pip install '.[tensorboard]'."
+        ) from error
+    rounds = read_rounds(run)
+    for site in sorted({site for line in rounds for site in line["sites"]}):
+        # From step 0, so that TensorBoard drops what an earlier call wrote.
+        with SummaryWriter(make_folder(out / site), purge_step=0) as events:
+            for line in rounds:
+                own = line["sites"].get(site, {})
+                values = {name: own.get(name) for name in _CURVES}
+                values |= {f"validation/{m}": v for m, v in own.get("validation", {}).items()}
+                for name, value in values.items():
+                    if value is not None:
+                        events.add_scalar(name, value, line["round"])

@@ -1,0 +1,110 @@
+"""A closer look at a site's test scores: resampled, as a curve, and case by case."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardround.core.figures import Plot
+from wardround.core.intervals import Array, mean_of_defined
+from wardround.core.task import Box, Tile
+from wardround.imaging.frames import FrameReader
+from wardround.imaging.scans import Case
+from wardround.tasks.detect.boxes import Found
+from wardround.tasks.detect.metrics import Truth, hits_of
+
+_COCO_RECALLS = np.linspace(0, 1, 101)
+_PLOTTED_RECALLS = np.linspace(0, 1, 21)
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    """One class's detections, by falling score."""
+
+    case: NDArray[np.int64]
+    hit: NDArray[np.bool_]
+    #: The true boxes of each case.
+    boxes: NDArray[np.int64]
+
+    def precision_at(self, recalls: Array, counts: Array) -> Array:
+        """COCO's interpolated precision, in each draw."""
+        drawn, true = counts[:, self.case], counts @ self.boxes
+        right = (drawn * self.hit).cumsum(1)[:, self.hit]
+        precision = np.pad(right / drawn.cumsum(1)[:, self.hit].clip(1), [(0, 0), (0, 1)])
+        best_from = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
+        return np.array(
+            [
+                best[np.searchsorted(found / total, recalls)] if total else recalls * np.nan
+                for best, found, total in zip(best_from, right, true, strict=True)
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class DetectReview:
+    cases: Sequence[Case]
+    found: Sequence[Found]
+    truths: Sequence[Truth]
+    #: The classes that the site labels, by number.
+    classes: Mapping[int, str]
+    min_score: float
+
+    def resample(self, counts: Array) -> dict[str, Array]:
+        by_class = [one.precision_at(_COCO_RECALLS, counts).mean(1) for one in self._rankings]
+        return {"map50": mean_of_defined(by_class)}
+
+    def plots(self) -> list[Plot]:
+        once = np.ones((1, len(self.cases)))
+        by_class = [one.precision_at(_PLOTTED_RECALLS, once)[0] for one in self._rankings]
+        return [
+            Plot(
+                title="Precision and recall",
+                x_label="Recall",
+                y_label="Precision at IoU 0.5, mean over classes",
+                x=_PLOTTED_RECALLS.tolist(),
+                y=np.mean(by_class, 0).round(3).tolist(),
+            )
+        ]
+
+    def errors(self) -> list[float]:
+        """1 less each case's F1. A frame that is rightly empty is neither good nor bad."""
+        tallies = map(self._tally, range(len(self.cases)))
+        return [1 - 2 * r / (c + t) if c + t else math.nan for r, c, t in tallies]
+
+    def draw(self, index: int) -> Tile:
+        case, found, truth = self.cases[index], self.found[index], self.truths[index]
+        shown = self._shown(found)
+        boxes = [Box("true", *corners) for corners in truth.box.tolist()]
+        boxes += [Box("found", *corners) for corners in found.box[shown].tolist()]
+        right, claimed, true = self._tally(index)
+        hit = found.label[shown & self._hits[index]]
+        missed = [n for c, n in self.classes.items() if (truth.label == c).sum() > (hit == c).sum()]
+        caption = f"{case.caption}\n{right} of {true} found, {claimed - right} wrong."
+        caption += f" Missed: {', '.join(missed)}." if missed else ""
+        return Tile(FrameReader().read(case.scan.path, case.frame), caption, boxes)
+
+    def _tally(self, index: int) -> tuple[int, int, int]:
+        shown = self._shown(self.found[index])
+        return int(self._hits[index][shown].sum()), int(shown.sum()), len(self.truths[index].label)
+
+    def _shown(self, found: Found) -> NDArray[np.bool_]:
+        return np.isin(found.label, list(self.classes)) & (found.score >= self.min_score)
+
+    @cached_property
+    def _hits(self) -> list[NDArray[np.bool_]]:
+        return [hits_of(*pair) for pair in zip(self.found, self.truths, strict=True)]
+
+    @cached_property
+    def _rankings(self) -> list[_Ranking]:
+        order = np.argsort(-np.concatenate([image.score for image in self.found]), kind="stable")
+        case = np.repeat(np.arange(len(self.found)), [len(image.label) for image in self.found])
+        label = np.concatenate([image.label for image in self.found])[order]
+        case, hit = case[order], np.concatenate(self._hits)[order]
+        return [
+            _Ranking(case[label == number], hit[label == number], boxes)
+            for number in self.classes
+            if (boxes := np.array([(truth.label == number).sum() for truth in self.truths])).any()
+        ]

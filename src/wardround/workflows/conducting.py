@@ -1,0 +1,70 @@
+"""The coordinator's whole study, whichever engine reaches the sites."""
+
+from collections.abc import Callable
+from functools import partial
+from statistics import fmean
+
+from wardround.core.files import write_json
+from wardround.core.parts import snapshot, tensors_of
+from wardround.core.progress import Progress, Silent
+from wardround.core.study import Study
+from wardround.core.task import Json, Task
+from wardround.federation.coordinator import Coordinator, State
+from wardround.federation.learners import Learners
+from wardround.federation.link import GlobalModel
+from wardround.federation.updates import UpdateFormat
+from wardround.workflows.earlier_model import carry_over
+from wardround.workflows.model_folder import save_model
+from wardround.workflows.run_folder import RunWriter
+
+
+def conduct(
+    study: Study,
+    task: Task,
+    coordinator: Coordinator,
+    learners: Learners,
+    writer: RunWriter,
+    progress: Progress,
+    start: State | None = None,
+    before_round: Callable[[State], None] = lambda state: None,
+) -> None:
+    """Go on from the run's checkpoint, or else from `start`, or else from an untrained model."""
+    if writer.plan is None:
+        learner = learners.for_plan(coordinator.plan.content).learner  # a fault here is no site's
+        if study.start_from:
+            carry_over(study, coordinator.plan.content, learner, Silent())  # the same
+        coordinator.prepare()
+    plan = coordinator.plan.content
+    learner = learners.for_plan(plan).learner
+    update_format = UpdateFormat.of(learner, study.federation.compression)
+    writer.begin(coordinator.plan, learners.runtime, progress)
+    if state := writer.checkpoints.load() or start:
+        progress.say(f"Continuing after round {state.round}.")
+    else:
+        if study.start_from:
+            carry_over(study, plan, learner, progress)
+        learner.start_from(coordinator.totals())
+        state = State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
+    with progress.bar("Training", study.federation.rounds - state.round) as advance:
+        while state.round < study.federation.rounds:
+            before_round(state)
+            state, record = coordinator.run_round(state, update_format)
+            writer.saver.later(partial(writer.checkpoints.save, state, record))
+            _announce(record, study, task, progress)
+            advance(1)
+    writer.saver.wait()
+    assert state.best is not None, "the last round is always validated"
+    metrics, details = coordinator.test(state.best)
+    save_model(writer.run.model, study, task, plan, state.best, metrics)
+    write_json(writer.run.folder / "details.json", details)
+    writer.finish(metrics)
+
+
+def _announce(record: Json, study: Study, task: Task, progress: Progress) -> None:
+    for site, reason in record.get("rejected", {}).items():
+        progress.warn(f"Round {record['round']} went on without {site}: {reason}.")
+    main = next(iter(task.metrics))
+    scores = [site.get("validation", {}).get(main) for site in record["sites"].values()]
+    if given := [score for score in scores if score is not None]:
+        rounds = study.federation.rounds
+        progress.say(f"Round {record['round']} of {rounds}: validation {main} {fmean(given):.3f}")

@@ -1,0 +1,34 @@
+"""Start a study from the model of an earlier one."""
+
+from wardround.core.errors import InputError
+from wardround.core.parts import tensors_of
+from wardround.core.progress import Progress
+from wardround.core.study import Study, differences
+from wardround.core.task import Json, Learner
+from wardround.workflows.model_folder import read_model, require_intact
+
+
+def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -> None:
+    """Copy each tensor that still fits. Other classes, say, leave only the last layer untrained."""
+    assert study.start_from is not None
+    record, earlier = read_model(study.start_from)
+    require_intact(study.start_from, record, earlier)
+    cannot = f"The study cannot start from {study.start_from}"
+    if record.task != study.task:
+        raise InputError(f"{cannot}, which is a `{record.task}` model.")
+    changed = [key for key, _, _ in differences(record.plan, plan)]
+    if any(key.endswith("sha256") for key in changed):
+        raise InputError(f"{cannot}, which was trained on the features of another encoder.")
+    live = tensors_of(learner, "shared")
+    fitting = [name for name in live if name in earlier and earlier[name].shape == live[name].shape]
+    share = sum(live[name].numel() for name in fitting) / sum(t.numel() for t in live.values())
+    if share < 0.5:
+        raise InputError(
+            f"{cannot}: only {share:.0%} of the weights fit. Give the study the recipe, options "
+            "and classes that its model.json names."
+        )
+    for name in fitting:
+        live[name].copy_(earlier[name])
+    progress.say(f"{share:.0%} of the weights come from the model {record.sha256[:12]}.")
+    if changed:
+        progress.warn(f"Its plan differs in {', '.join(changed)}, which must be learnt anew.")
