@@ -81,7 +81,8 @@ def stock_prediction(shape, device, images, out):
             ]
             pixels = torch.tensor(np.stack(batch), device=device).permute(0, 3, 1, 2) / 255
             for scores, boxes in zip(*model.head.candidates(model(pixels)), strict=True):
-                rows.append(suppress(scores, boxes / max(shape), 0.7, vote=False).box.tolist())
+                found = suppress(scores, boxes / max(shape), 0.7, vote=False, min_score=0.5)
+                rows.append(found.box.tolist())
         out.write_text(json.dumps(rows))
         return len(files)
 

@@ -64,8 +64,8 @@ class Adapter(nn.Module):
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if query.device.type == "cpu" and query.dtype == torch.bfloat16 and query.requires_grad:
-        # The fused CPU kernel's backward pass is slower in bf16 than two matrix products.
+    if query.device.type == "cpu" and query.dtype == torch.bfloat16:
+        # In bf16, the fused CPU kernel takes three times as long as two matrix products.
         scores = (query / math.sqrt(query.shape[-1])) @ key.transpose(-1, -2)
         return scores.softmax(-1) @ value
     return F.scaled_dot_product_attention(query, key, value)

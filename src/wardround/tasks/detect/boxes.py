@@ -65,31 +65,35 @@ def cell_centres(rows: int, columns: int, stride: int, device: torch.device) -> 
     return torch.stack(torch.meshgrid(*axes, indexing="xy"), -1).flatten(0, 1) * stride
 
 
-def suppress(scores: Tensor, boxes: Tensor, max_iou: float, *, vote: bool) -> Found:
+def suppress(
+    scores: Tensor, boxes: Tensor, max_iou: float, *, vote: bool, min_score: float = MIN_SCORE
+) -> Found:
     """Non-maximum suppression by class, of scores (class, cell) and boxes (class, cell, 4).
 
     With `vote`, a kept box becomes the mean of those it suppresses, weighted by squared score.
+    Those count even if they are under `min_score`, so a box is the same at any threshold.
     """
     top, places = scores.flatten().topk(min(_CANDIDATES, scores.numel()))
     top, places = top[top >= MIN_SCORE], places[top >= MIN_SCORE]
     labels, cells = places // scores.shape[1], places % scores.shape[1]
     score, label = top.cpu().numpy(), labels.cpu().numpy()
-    box = boxes[labels, cells].clamp(0, 1).cpu()
-    kept: list[tuple[int, NDArray[np.float32]]] = []
-    for one_class in np.unique(label):
-        members = np.flatnonzero(label == one_class)
-        own = box[members]
-        overlaps = (iou(own[:, None], own[None]) > max_iou).numpy()
-        corners, weights = own.numpy(), score[members] ** 2
-        free = (sizes(own) > 0).all(1).numpy()
-        for index in range(len(members)):
-            if free[index]:
-                group = free & overlaps[index]
-                group[index] = True
-                free &= ~group
-                voted = weights[group] @ corners[group] / weights[group].sum()
-                kept.append((members[index], voted.clip(0, 1) if vote else corners[index]))
-    kept = sorted(kept, key=lambda pair: pair[0])[:MAX_DETECTIONS]
-    order = np.array([index for index, _ in kept], np.int64)
-    merged = np.array([corners for _, corners in kept], np.float32).reshape(-1, 4)
-    return Found(label[order], merged, score[order])
+    box = boxes[labels, cells].clamp(0, 1).cpu().numpy()
+    left, upper, right, lower = box.T.copy()
+    area, free = (right - left) * (lower - upper), (right > left) & (lower > upper)
+    kept: list[int] = []
+    merged = []
+    # In NumPy, and one row of overlaps at a time: few of the candidates are ever kept.
+    while (
+        len(kept) < MAX_DETECTIONS and free.any() and score[best := int(free.argmax())] >= min_score
+    ):
+        width = np.minimum(right, right[best]) - np.maximum(left, left[best])
+        height = np.minimum(lower, lower[best]) - np.maximum(upper, upper[best])
+        shared = np.maximum(width, 0) * np.maximum(height, 0)
+        group = free & (label == label[best])
+        group &= shared > max_iou * (area + area[best] - shared + _TINY)
+        group[best] = True
+        free &= ~group
+        kept.append(best)
+        weights = score[group] ** 2
+        merged.append(weights @ box[group] / weights.sum() if vote else box[best])
+    return Found(label[kept], np.array(merged, np.float32).reshape(-1, 4).clip(0, 1), score[kept])

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from wardround.core.runtime import Runtime
 from wardround.encoders.vit import Adapter, VisionTransformer
-from wardround.tasks.detect.boxes import Found, suppress
+from wardround.tasks.detect.boxes import MIN_SCORE, Found, suppress
 from wardround.tasks.detect.fine_head import FineHead
 from wardround.tasks.detect.options import DetectOptions
 from wardround.tasks.detect.yolo_head import YoloHead
@@ -82,7 +82,7 @@ class Detector(nn.Module):
             self.encoder.absorb(self.adapters)
             self.adapters = nn.ModuleList()
 
-    def find(self, views: Sequence[View]) -> list[Found]:
+    def find(self, views: Sequence[View], min_score: float = MIN_SCORE) -> list[Found]:
         """Detect in each view. Views of one shape go through together, and none is padded."""
         by_shape = defaultdict(list)
         for index, view in enumerate(views):
@@ -97,5 +97,7 @@ class Detector(nn.Module):
             scores, boxes = self.head.candidates(output)
             fractions = boxes / boxes.new_tensor([width, height, width, height])
             for index, score, box in zip(members, scores, fractions, strict=True):
-                found[index] = suppress(score, box, self.head.max_iou, vote=self.head.votes)
+                found[index] = suppress(
+                    score, box, self.head.max_iou, vote=self.head.votes, min_score=min_score
+                )
         return [found[index] for index in range(len(views))]

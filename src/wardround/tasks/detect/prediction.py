@@ -24,7 +24,7 @@ def predict_files(
     progress: Progress,
 ) -> Predictions:
     def detect(frames: Sequence[Frame]) -> list[list[Json]]:
-        found = detector.find([detector.view(frame.seen) for frame in frames])
+        found = detector.find([detector.view(frame.seen) for frame in frames], min_score)
         return [detections(*pair, classes, min_score) for pair in zip(frames, found, strict=True)]
 
     remarks = Remarks()
