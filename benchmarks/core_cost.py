@@ -14,11 +14,12 @@ import torch
 from torch import nn
 
 from wardround.core.cache import Cache
+from wardround.core.figures import Measure
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Compute, Federation, Privacy, Section, Site, Study
-from wardround.core.task import Scores, Trained
+from wardround.core.task import Description, Scores, Trained
 from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
@@ -71,11 +72,11 @@ class Clock(Progress):
 
 def seconds_a_round(compression, pause, folder):
     task = SimpleNamespace(
-        metrics=("score",),
+        metrics={"score": Measure("Score")},
         plan=lambda *_: {},
         learner=lambda *_: IdleLearner(pause),
         calibrate=lambda _: {},
-        describe=lambda *_: "",
+        describe=lambda *_: Description(""),
     )
     data = SimpleNamespace(
         fingerprint="", notes=(), patients=lambda _: range(10), summary=lambda _: {}

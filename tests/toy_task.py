@@ -8,8 +8,8 @@ from PIL import Image
 from torch import nn
 
 from wardround.core.figures import Measure
-from wardround.core.study import Section, Site
-from wardround.core.task import Scores, Tile, Trained
+from wardround.core.study import Section
+from wardround.core.task import Learner, Scores, Task, Tile, Trained
 
 
 class ToyOptions(Section):
@@ -35,7 +35,7 @@ class ToyData:
         return {}
 
 
-class ToyLearner:
+class ToyLearner(Learner):
     def __init__(self, options):
         self.options = options
         self.model = nn.ModuleDict({"line": nn.Linear(2, 1), "offset": nn.Linear(1, 1, bias=False)})
@@ -48,18 +48,9 @@ class ToyLearner:
         kind = torch.optim.Adam if self.options.adam else torch.optim.SGD
         return {"all": kind(self.model.parameters(), lr=self.options.rate)}
 
-    def prepare(self, data, cache, progress):
-        return data
-
     def loss(self, rows):
         guess = self.model.line(rows[:, :2])[:, 0] + self.model.offset.weight[0]
         return (guess - rows[:, 2]).square().mean() / 2
-
-    def sums(self, data, min_patients):
-        return {}
-
-    def start_from(self, totals):
-        pass
 
     def train(self, data, optimisers, work):
         rows = torch.tensor(data.rows["train"])
@@ -91,10 +82,10 @@ class ToyReview:
         return Tile(Image.new("L", (4, 4)), f"Row {index}")
 
 
-class ToyTask:
+class ToyTask(Task):
+    """A line."""
+
     options = ToyOptions
-    site_options = Site
-    predict_options = Section
     metrics = {"error": Measure("Error", lower_is_better=True, judged=True)}  # noqa: RUF012
     ablations = {"Adam": {"toy.adam": True}, "SGD": {"toy.adam": False}}  # noqa: RUF012
 
@@ -109,14 +100,5 @@ class ToyTask:
     def pool(self, sites):
         return ToyData({s: [r for site in sites for r in site.rows[s]] for s in ("train", "val")})
 
-    def plan(self, options, summaries):
-        return {}
-
     def learner(self, options, plan, runtime):
         return ToyLearner(options)
-
-    def calibrate(self, evidence):
-        return {}
-
-    def describe(self, options, plan, calibration):
-        return "A line."

@@ -54,6 +54,7 @@ def chest_study(tmp_path_factory, tiny_encoder, tiny_text_encoder):
         image_encoder = '{tiny_encoder}'
         text_encoder = '{tiny_text_encoder}'
         image_size = 56
+        error_rate = 0.2
     """)
     return folder / "study.toml"
 

@@ -10,6 +10,7 @@ from scipy import ndimage
 from torch import nn
 from torch.nn import functional
 
+from wardround.core.case_scores import scores_of_cases
 from wardround.core.runtime import choose_runtime
 from wardround.tasks.synthesize import metrics
 from wardround.tasks.synthesize.muon import Muon
@@ -67,7 +68,7 @@ def test_each_patient_counts_once_and_small_groups_are_withheld():
         {"case": "b", "patient": "1", "mae": 30, "mae/bone": None},
         {"case": "c", "patient": "2", "mae": 60, "mae/bone": 99},
     ]
-    assert metrics.score_site(rows, 2).metrics == {"mae": 40, "mae/bone": None}
+    assert scores_of_cases(rows, metrics.MEASURES, 2).metrics == {"mae": 40, "mae/bone": None}
 
 
 @given(st.tuples(*[st.integers(8, 30)] * 3), st.tuples(*[st.integers(8, 30)] * 3))

@@ -20,6 +20,7 @@ from scipy import ndimage
 
 import wardround
 from wardround.core.progress import Progress
+from wardround.tasks.synthesize.phantom import SCANNERS, write_site
 
 SHAPE = (24, 40, 40)
 
@@ -171,3 +172,19 @@ def test_a_resumed_run_equals_an_unbroken_one(head_study, tmp_path, recipe):
         )
     runs = [wardround.train(head_study, tmp_path / n, overrides=short | recipe) for n in "ab"]
     assert len({(run.model / "model.safetensors").read_bytes() for run in runs}) == 1
+
+
+def test_a_phantom_is_flagged_and_a_head_is_not(head_study, tmp_path, caplog):
+    settings = {"federation.rounds": 1, "federation.local_steps": 1, "sites.unseen.role": "train"}
+    write_site(tmp_path / "third", SCANNERS["west"], ["train", "val"], 9, SHAPE)
+    settings |= {"sites.unseen.data": tmp_path / "third"}
+    run = wardround.train(head_study, tmp_path / "run", overrides=settings)
+    y, x = np.ogrid[-20:20, -20:20]
+    cylinder = np.where(np.hypot(y, x) < 16, 0, -1000) + np.zeros(SHAPE)
+    save(tmp_path / "in", cylinder=image_of(cylinder, (6, 6, 6)), head=head(7, SHAPE)[0])
+    done = wardround.predict(run.model, tmp_path / "in", tmp_path / "out")
+    assert {case["case"]: case["unfamiliar"] for case in done.results} == {
+        "cylinder": True,
+        "head": False,
+    }
+    assert "(1 of 2 inputs): cylinder" in caplog.text

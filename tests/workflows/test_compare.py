@@ -149,7 +149,7 @@ def test_a_study_starts_from_an_earlier_model(toy_study, tmp_path, detect_run):
 
 def test_a_pool_has_every_patient_but_the_test_ones(phantom_study):
     sites = read_sites(read_study(phantom_study), DetectTask(), Progress(), ["north", "south"])
-    pool = DetectTask.pool(list(sites.values()))
+    pool = DetectTask().pool(list(sites.values()))
     for split in ("train", "val"):
         counts = [len(set(data.patients(split))) for data in (*sites.values(), pool)]
         assert counts[0] + counts[1] == counts[2]

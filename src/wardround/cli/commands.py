@@ -100,6 +100,9 @@ def predict(
     no_reports: Annotated[
         bool, typer.Option("--no-reports", help="Ignore the reports' text.")
     ] = False,
+    error_rate: Annotated[
+        float | None, typer.Option(help="Answer at this error rate in place of the study's.")
+    ] = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -109,6 +112,7 @@ def predict(
         input,
         out,
         min_score=min_score,
+        error_rate=error_rate,
         reports=False if no_reports else None,
         device=device,
         precision=precision,

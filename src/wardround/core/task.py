@@ -1,19 +1,26 @@
 """What a task gives the federation core. Ours and plug-ins are found by the same entry point."""
 
+import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib.metadata import entry_points
+from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from PIL import Image
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.optim import AdamW, Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, suggest
+from wardround.core.examples import Examples
+from wardround.core.familiarity import LIMIT, Familiarity, evidence_of, fit_familiarity
 from wardround.core.figures import Measure, Plot
+from wardround.core.files import read_text
 from wardround.core.intervals import Array
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
@@ -59,6 +66,21 @@ class Scores:
     #: Without one, reports have no intervals, plots or pictures.
     review: Review | None = None
 
+    def with_familiarity(
+        self,
+        descriptors: Tensor,
+        patients: Sequence[str],
+        calibration: Json,
+        least_spread: float = 1e-6,
+    ) -> Self:
+        """Given a row of numbers that describes each case, the model learns what is familiar."""
+        metrics, familiarity = dict(self.metrics), Familiarity(calibration)
+        if familiarity.known and any(value is not None for value in metrics.values()):
+            flagged = familiarity.distances(descriptors) > LIMIT
+            metrics["unfamiliar"] = float(flagged.double().mean())
+        evidence = self.evidence | evidence_of(descriptors, patients, least_spread)
+        return replace(self, metrics=metrics, evidence=evidence)
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -80,6 +102,23 @@ class Predictions:
     problems: list[str]
     #: For each clip and label: its "file", "label", and the best "frame" with its "score".
     best_frames: list[Json] = field(default_factory=list)
+    #: Of each input from the training data, if the task measures it. NaN if the model cannot.
+    distances: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def unfamiliar(self) -> list[str]:
+        """The inputs that are unlike the training data."""
+        return [name for name, distance in self.distances.items() if distance > LIMIT]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a model card says of the task, in Markdown."""
+
+    purpose: str
+    #: What was chosen on validation data.
+    calibration: Sequence[str] = ()
+    limits: Sequence[str] = ()
 
 
 class Box(NamedTuple):
@@ -142,78 +181,79 @@ class SiteData(Protocol):
         """What `Task.plan` needs: names, sums and counts, and no figure of too few patients."""
 
 
-class Learner(Protocol):
+class Learner(ABC):
     """A model and how it learns. It keeps nothing of a site between calls: sites share it."""
 
-    @property
-    def model(self) -> nn.Module:
-        """Its children are the parts."""
+    #: Its children are the parts.
+    model: nn.Module
 
-    @property
-    def parts(self) -> Mapping[str, Sharing]: ...
+    @cached_property
+    def parts(self) -> Mapping[str, Sharing]:
+        return {name: "shared" for name, _ in self.model.named_children()}
 
     def optimisers(self) -> Mapping[str, Optimizer]:
         """New ones. The site restores and saves their state."""
+        return {"all": AdamW([{"params": self.model.parameters(), "peak": 3e-3}])}
 
     def prepare(self, data: Any, cache: Cache, progress: Progress) -> Any:
         """Do once what every round would repeat. `train` and `score` are given the result."""
+        return data
 
     def sums(self, prepared: Any, min_patients: int) -> dict[str, Tensor]:
         """Sums over the training cases, such as feature moments: zeros for too few patients."""
+        return {}
 
-    def start_from(self, totals: Mapping[str, Tensor]) -> None:
+    def start_from(self, totals: Mapping[str, Tensor]) -> None:  # noqa: B027
         """Set the model up for round 1, from the totals of all training sites' `sums`."""
 
+    @abstractmethod
     def train(self, prepared: Any, optimisers: Mapping[str, Optimizer], work: LocalWork) -> Trained:
         """Draw batches from `work`, and hand each loss to `work.step`."""
 
+    @abstractmethod
     def score(self, prepared: Any, split: Split, calibration: Json, min_patients: int) -> Scores:
         """A figure about a subgroup of fewer than `min_patients` patients must be None."""
 
 
-class Task(Protocol):
-    @property
-    def options(self) -> type[Section]:
-        """The study's table under the task's name."""
+class Task(ABC):
+    """A task needs `metrics`, `read_site` and `learner`. All else has a default."""
 
-    @property
-    def site_options(self) -> type[Site]: ...
+    #: The headline metrics, the main one first.
+    metrics: Mapping[str, Measure]
+    #: The study's table under the task's name.
+    options: type[Section] = Section
+    site_options: type[Site] = Site
+    predict_options: type[Section] = Section
+    #: Defaults in the shape of a study file.
+    recipes: Mapping[str, Json] = {"default": {}}
+    #: Variants for `compare`, each as the dotted keys that it changes in a study.
+    ablations: Mapping[str, Json] = {}
+    #: That of its entry point. `find_task` sets it.
+    name = ""
 
-    @property
-    def predict_options(self) -> type[Section]: ...
-
-    @property
-    def recipes(self) -> Mapping[str, Json]:
-        """Defaults in the shape of a study file."""
-
-    @property
-    def metrics(self) -> Mapping[str, Measure]:
-        """The headline metrics, the main one first."""
-
-    @property
-    def ablations(self) -> Mapping[str, Json]:
-        """Variants for `compare`, each as the dotted keys that it changes in a study."""
-
-    @property
-    def study_template(self) -> str:
-        """The commented study file that `init` writes."""
-
+    @abstractmethod
     def read_site(self, options: Any, site: Any, progress: Progress) -> SiteData:
         """Read and check everything. All cases of an external site are test cases.
 
         Gather the faults in a `Problems`, and raise them together.
         """
 
+    @abstractmethod
+    def learner(self, options: Any, plan: Json, runtime: Runtime) -> Learner: ...
+
     def pool(self, sites: Sequence[Any]) -> SiteData:
         """All sites' training and validation cases as one site's, for `compare`."""
+        if not all(isinstance(site, Examples) for site in sites):
+            raise self.lacks("be compared with pooled training", "pool")
+        return Examples.pooled(sites)
 
     def plan(self, options: Any, summaries: Mapping[str, Json]) -> Json:
         """Fix what all sites must agree on, from the training sites' summaries."""
-
-    def learner(self, options: Any, plan: Json, runtime: Runtime) -> Learner: ...
+        return {}
 
     def calibrate(self, evidence: Sequence[Json]) -> Json:
         """Choose thresholds from the sites' validation evidence. There may be none."""
+        return fit_familiarity(evidence)
 
     def predict(
         self,
@@ -223,13 +263,34 @@ class Task(Protocol):
         out: Path,
         options: Any,
         progress: Progress,
-    ) -> Predictions: ...
+    ) -> Predictions:
+        raise self.lacks("predict", "predict")
 
-    def describe(self, options: Any, plan: Json, calibration: Json) -> str:
-        """The task's part of the model card, in Markdown."""
+    def describe(self, options: Any, plan: Json, calibration: Json) -> Description:
+        """The task's part of the model card."""
+        return Description(inspect.cleandoc(type(self).__doc__ or "Its task does not say."))
 
-    def write_demo(self, folder: Path) -> tuple[Path, Path]:
-        """Generate phantoms. Returns their study file, and an input for `predict`."""
+    def write_phantoms(self, folder: Path) -> Path:
+        """Generate the demo's data in `folder`. Returns an input for `predict`."""
+        raise self.lacks("show a demo", "write_phantoms")
+
+    @property
+    def demo_study(self) -> str | None:
+        """The study of the phantoms, which are in `data` beside it."""
+        return self._beside("demo.toml")
+
+    @property
+    def study_template(self) -> str:
+        """The commented study file that `init` writes."""
+        plain = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
+        return self._beside("template.toml") or plain.replace("TASK", self.name)
+
+    def lacks(self, ability: str, member: str) -> InputError:
+        return InputError(f"The task '{self.name}' cannot {ability}: it has no `{member}`.")
+
+    def _beside(self, name: str) -> str | None:
+        path = Path(inspect.getfile(type(self))).with_name(name)
+        return read_text(path) if path.is_file() else None
 
 
 def metrics_by_site(task: Task, scores: Mapping[str, Metrics], averaged: Sequence[str]) -> Json:
@@ -249,6 +310,13 @@ def task_names() -> list[str]:
 
 def find_task(name: str) -> Task:
     for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
-        task: Task = entry.load()()
+        kind = entry.load()
+        if not (isinstance(kind, type) and issubclass(kind, Task)):
+            raise InputError(f"The task '{name}', {entry.value}, is no subclass of `Task`.")
+        absent = sorted(kind.__abstractmethods__) + ["metrics"] * (not hasattr(kind, "metrics"))
+        if absent:
+            raise InputError(f"The task '{name}', {entry.value}, lacks {' and '.join(absent)}.")
+        task = kind()
+        task.name = name
         return task
     raise InputError(f"there is no task '{name}'. {suggest(name, task_names())}")

@@ -148,7 +148,12 @@ class Coordinator:
         return metrics | {"missing": answers.missing} if answers.missing else metrics, details
 
     def hand_over(
-        self, sites: Iterable[str], chosen: Candidate, metrics: Json, note: Callable[[str], None]
+        self,
+        sites: Iterable[str],
+        chosen: Candidate,
+        metrics: Json,
+        details: Json,
+        note: Callable[[str], None],
     ) -> list[str]:
         """Give the sites the final model, and `note` each that has it. Returns the others."""
         ask = {
@@ -158,6 +163,8 @@ class Coordinator:
             "merits": chosen.merits,
             "calibration": chosen.calibration,
             "metrics": metrics,
+            "cases": self.plan.cases,
+            "details": {site: own | {"plots": []} for site, own in details.items()},
         }
         question = Question("the handover", ask, Ready, chosen.model, lambda site, *_: note(site))
         return list(self._link.ask(sites, question, quorum=0).rejected)

@@ -178,7 +178,7 @@ class SiteHandler:
                 report = ScoreReport(
                     metrics=scores.metrics,
                     merit=scores.merit,
-                    evidence=scores.evidence,
+                    evidence=scores.evidence if split == "val" else {},
                     details=details,
                 )
         return Message(report.model_dump()).encode()

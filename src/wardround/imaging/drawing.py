@@ -29,7 +29,11 @@ def spread(items: Sequence[ItemT], count: int = TILES_ON_SHEET) -> list[ItemT]:
 
 
 def overlay(
-    image: Image.Image, boxes: Sequence[Box], legend: Sequence[str], classes: Sequence[str]
+    image: Image.Image,
+    boxes: Sequence[Box],
+    legend: Sequence[str],
+    classes: Sequence[str],
+    warning: str = "",
 ) -> Image.Image:
     """A line for each box stands beside the scan, since names would hide small structures."""
     letter = max(12, max(image.size) // 45)
@@ -38,10 +42,12 @@ def overlay(
     picture = Image.new("RGB", size, _BACKGROUND)
     picture.paste(with_boxes(image, boxes, classes, max(1, letter // 10)))
     draw = ImageDraw.Draw(picture)
-    colours = [colour_of(box.label, classes) for box in boxes]
-    for row, line in enumerate(legend):
+    lines = textwrap.wrap(warning, 24)
+    colours: list[str | tuple[int, ...]] = ["gold" for _ in lines]
+    colours += [colour_of(box.label, classes) for box in boxes]
+    for row, line in enumerate([*lines, *legend]):
         place = (image.width + letter // 2, letter // 2 + row * letter * 1.4)
-        draw.text(place, _printable(line), colours[row] if row < len(boxes) else "silver", font)
+        draw.text(place, _printable(line), colours[row] if row < len(colours) else "silver", font)
     return picture
 
 

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from statistics import median
 
 from PIL import Image
 
 from wardround.core.errors import InputError, Remarks
+from wardround.core.familiarity import LIMIT, UNFAMILIAR
 from wardround.core.files import make_folder, write_json
 from wardround.core.progress import Advance, Progress
-from wardround.core.task import Box, Json
+from wardround.core.task import Box, Json, Predictions
 from wardround.imaging.drawing import overlay
 from wardround.imaging.frames import STALE_REGION, open_recording
 from wardround.imaging.images import OVERLAY_SUFFIX, REPORT_SUFFIX
@@ -65,8 +67,10 @@ class PredictionRun:
     """One file that fails costs no other its results."""
 
     def __init__(self, labels: Sequence[str], out: Path, remarks: Remarks) -> None:
-        self.best_frames: list[Json] = []
-        self.files_done = 0
+        self._best_frames: list[Json] = []
+        self._files_done = 0
+        self._by_frame: dict[str, list[float]] = defaultdict(list)
+        self._distances: dict[str, float] = {}
         self._labels, self._out, self._remarks = labels, make_folder(out), remarks
         self._failed: set[str] = set()
         self._remarked: dict[str, list[str]] = defaultdict(list)
@@ -90,7 +94,22 @@ class PredictionRun:
             self._remarks.count(names, remark)
         for note in self._remarks.notes:
             progress.warn(note)
-        write_json(self._out / "best_frames.json", self.best_frames)
+        write_json(self._out / "best_frames.json", self._best_frames)
+
+    def note_distances(self, frames: Sequence[Frame], distances: Sequence[float]) -> None:
+        """For the model to call, with each frame's distance from the training data."""
+        for frame, distance in zip(frames, distances, strict=True):
+            self._by_frame[frame.name].append(distance)
+
+    def predictions(self, file: Path, results: list[Json]) -> Predictions:
+        return Predictions(
+            file,
+            self._files_done,
+            results,
+            self._remarks.problems,
+            self._best_frames,
+            self._distances,
+        )
 
     def write_overlays(self, outcome: Outcome) -> None:
         """Of a clip, only the best frames are drawn."""
@@ -102,8 +121,14 @@ class PredictionRun:
             which = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
             path = self._out / "overlays" / f"{frame.name}{which}{OVERLAY_SUFFIX}"
             make_folder(path.parent)
-            picture = overlay(frame.masked, boxes, legend or ["nothing found"], self._labels)
+            warning = UNFAMILIAR if self._is_unfamiliar(frame.name) else ""
+            picture = overlay(
+                frame.masked, boxes, legend or ["nothing found"], self._labels, warning
+            )
             picture.save(path, compress_level=1)
+
+    def _is_unfamiliar(self, name: str) -> bool:
+        return self._distances.get(name, 0) > LIMIT
 
     def _frames(self, files: Mapping[str, Path], advance: Advance) -> Iterator[Frame]:
         for name, path in files.items():
@@ -118,12 +143,14 @@ class PredictionRun:
 
     def _record(self, outcome: Outcome) -> None:
         name, recording, reported = outcome.first.name, outcome.first.recording, outcome.by_frame[0]
-        self.files_done += 1
+        self._files_done += 1
+        if name in self._by_frame:  # a clip may begin with a blank frame
+            self._distances[name] = median(self._by_frame.pop(name))
         if len(outcome.by_frame) > 1:
             reported = [result for result, _ in outcome.best.values()]
             for label in self._labels:
                 best = outcome.best[label][0] if label in outcome.best else {}
-                self.best_frames.append(
+                self._best_frames.append(
                     {"file": name, "label": label} | {k: best.get(k) for k in ("frame", "score")}
                 )
         if recording.region_is_stale:
@@ -133,7 +160,7 @@ class PredictionRun:
 
             path = self._out / "reports" / f"{name}{REPORT_SUFFIX}"
             try:
-                write_report(path, recording.header, reported)
+                write_report(path, recording.header, reported, unfamiliar=self._is_unfamiliar(name))
             except InputError as reason:
                 remark = f"DICOM files that get no structured report, as they have {reason}"
                 self._remarked[remark].append(name)

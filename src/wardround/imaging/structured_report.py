@@ -41,7 +41,9 @@ _NOTHING = "Nothing found"
 _MAX_CODE_MEANING = 64
 
 
-def write_report(path: Path, header: Dataset, results: Sequence[Json]) -> None:
+def write_report(
+    path: Path, header: Dataset, results: Sequence[Json], *, unfamiliar: bool = False
+) -> None:
     """A result has "label", "score" and "frame", and may have "box" and its size.
 
     Raises InputError with the reason alone, if the header does not allow a report.
@@ -51,6 +53,8 @@ def write_report(path: Path, header: Dataset, results: Sequence[Json]) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):  # about the form of the patient's name
             report = _report(_completed(header), results)
+            if unfamiliar:
+                report.SeriesDescription = "wardround: unlike the training data, for research only"
             make_folder(path.parent)
             with replacing(path) as partial:
                 report.save_as(partial, enforce_file_format=True)

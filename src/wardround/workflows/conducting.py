@@ -14,6 +14,7 @@ from wardround.federation.learners import Learners
 from wardround.federation.link import GlobalModel
 from wardround.federation.updates import UpdateFormat
 from wardround.workflows.earlier_model import carry_over
+from wardround.workflows.model_card import Outcome
 from wardround.workflows.model_folder import save_model
 from wardround.workflows.run_folder import RunWriter
 
@@ -55,7 +56,9 @@ def conduct(
     writer.saver.wait()
     assert state.best is not None, "the last round is always validated"
     metrics, details = coordinator.test(state.best)
-    save_model(writer.run.model, study, task, plan, state.best, metrics)
+    save_model(
+        writer.run.model, study, task, Outcome(coordinator.plan, state.best, metrics, details)
+    )
     write_json(writer.run.folder / "details.json", details)
     writer.finish(metrics)
 

@@ -17,6 +17,7 @@ from wardround.federation.link import GlobalModel
 from wardround.federation.messages import Message, header_of
 from wardround.federation.site import SiteHandler
 from wardround.report.site_page import write_site_page
+from wardround.workflows.model_card import Outcome
 from wardround.workflows.model_folder import save_model
 from wardround.workflows.run_folder import RunWriter
 
@@ -101,7 +102,10 @@ class JoinedSite(SiteHandler):
         model = GlobalModel(self._held_model)
         chosen = Candidate(body["round"], model, body["merits"], body["calibration"])
         task, folder = self._learners.task, self._writer.run.model
-        save_model(folder, self._study, task, body["plan"], chosen, body["metrics"])
+        outcome = Outcome(
+            Plan(body["plan"], body["cases"]), chosen, body["metrics"], body["details"]
+        )
+        save_model(folder, self._study, task, outcome)
         self._writer.finish(body["metrics"])
 
 

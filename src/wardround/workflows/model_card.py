@@ -1,38 +1,123 @@
 """The README.md in a model's folder. Like the model, it holds nothing of a single patient."""
 
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
 from importlib.metadata import version
 
-from wardround.core.markdown import as_text
+from wardround.core.familiarity import moments_in
+from wardround.core.markdown import as_text, table
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
-from wardround.federation.coordinator import Candidate
+from wardround.federation.coordinator import Candidate, Plan
+from wardround.report.run_page import scores_section
+from wardround.report.run_record import RunRecord, sites_in_order
 
 
-def model_card(study: Study, task: Task, plan: Json, chosen: Candidate, metrics: Json) -> str:
+@dataclass(frozen=True)
+class Outcome:
+    """What the coordinator and every site know at the end of a study."""
+
+    plan: Plan
+    chosen: Candidate
+    #: As in metrics.json and details.json.
+    metrics: Json
+    details: Json
+
+
+def model_card(study: Study, task: Task, outcome: Outcome) -> str:
+    described = task.describe(study.options, outcome.plan.content, outcome.chosen.calibration)
+    sections = {
+        "Purpose": [described.purpose],
+        "Sites and cases": _sites(study, outcome),
+        "Scores on test data": _scores(study, task, outcome),
+        "Calibration": [_list([*described.calibration, _familiarity(outcome.chosen.calibration)])],
+        "Limits": [_list([*described.limits, *_limits(study, outcome)])],
+        "Privacy": _privacy(study),
+        "Training": _training(study, outcome.chosen),
+    }
+    paragraphs = [
+        f"# A `{study.task}` model",
+        "**For research only. This is not a medical device, and must not guide a patient's care.**",
+        *(text for title, own in sections.items() for text in (f"## {title}", *own)),
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _sites(study: Study, outcome: Outcome) -> list[str]:
+    rows = []
+    for site, external in sites_in_order(study.settings()).items():
+        counts = outcome.plan.cases.get(site), outcome.details.get(site, {}).get("patients")
+        role = "external: only tested on" if external else "trained"
+        rows.append([site, role, *(f"{n:,}" if n else "\N{EN DASH}" for n in counts)])
+    return [table(["Site", "Role", "Training cases", "Test patients"], rows)]
+
+
+def _scores(study: Study, task: Task, outcome: Outcome) -> list[str]:
+    """The report's own table."""
+    run = RunRecord({"study": study.settings()}, {}, [], outcome.metrics, outcome.details)
+    (scores,) = scores_section(run, task.metrics).tables
+    rows = [
+        [row.name, *(f"{c.text} ({c.below})" if c.below else c.text for c in row.cells)]
+        for row in scores.rows
+    ]
+    return [
+        table(scores.columns, rows),
+        "In brackets are 95% intervals, from resampling patients. A dash is undefined, or would "
+        f"rest on fewer than {study.privacy.min_patients} patients. Test data was scored once.",
+    ]
+
+
+def _familiarity(calibration: Json) -> str:
+    if (moments := moments_in(calibration)) is None:
+        return (
+            "It cannot flag an input that is unlike the training data: its task has no such check, "
+            "or too few validation patients were reported on."
+        )
+    return (
+        f"`predict` flags an input that is far from the {moments.patients:,} validation patients, "
+        "such as another modality or body region. One that is not flagged may still be unsuitable."
+    )
+
+
+def _limits(study: Study, outcome: Outcome) -> list[str]:
+    limits = [
+        "No score is broken down by age, sex or ethnicity. Score the model on your own patients "
+        "with `wardround evaluate` before you use it."
+    ]
+    if len(study.training_sites) == len(study.sites):
+        limits.append("It was tested at no hospital but those that trained it.")
+    if unnamed := [site for site, own in outcome.details.items() if own["cases_as_patients"]]:
+        limits.append(
+            f"At {as_text(', '.join(unnamed))}, cases without a patient's id count as a patient "
+            "each. If several are of one patient, the scores may be too good."
+        )
+    return limits
+
+
+def _privacy(study: Study) -> list[str]:
+    return ["This card holds nothing of a single patient. A model's weights may."]
+
+
+def _training(study: Study, chosen: Candidate) -> list[str]:
     why = (
         "did best on validation data" if chosen.merits else "is the last, as no site could validate"
     )
-    rows = [["Site", "Role", *task.metrics], ["---"] * (2 + len(task.metrics))]
-    for name, site in study.sites.items():
-        figures = (metrics["sites"][name][metric] for metric in task.metrics)
-        rows.append(
-            [as_text(name), site.role, *("-" if f is None else f"{f:.3f}" for f in figures)]
-        )
-    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"""# A `{study.task}` model
+    start = " It started from an earlier model." if study.start_from else ""
+    settings = study.settings()
+    rows = [
+        [f"{name}.{key}", json.dumps(value, ensure_ascii=False)]
+        for name in (study.task, "federation", "privacy")
+        for key, value in settings[name].items()
+        if value is not None
+    ]
+    return [
+        f"Trained with wardround {version('wardround')}, the `{study.recipe}` recipe and seed "
+        f"{study.seed}.{start} Of {study.federation.rounds} rounds, this is round {chosen.round}, "
+        f"which {why}. The SHA-256 of its tensors is `{chosen.model.sha256}`.",
+        table(["Setting", "Value"], rows),
+    ]
 
-**For research only. This is not a medical device, and must not guide a patient's care.**
 
-Trained with wardround {version("wardround")} and its `{study.recipe}` recipe, at \
-{len(study.training_sites)} sites. Of {study.federation.rounds} rounds, this is round \
-{chosen.round}, which {why}.
-
-{task.describe(study.options, plan, chosen.calibration)}
-
-## Scores on test data
-
-{table}
-
-A dash means that the figure is undefined, or would rest on fewer than \
-{study.privacy.min_patients} patients.
-"""
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)

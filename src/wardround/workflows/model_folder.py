@@ -10,14 +10,14 @@ import safetensors.torch
 from pydantic import BaseModel
 
 from wardround.core.errors import InputError
+from wardround.core.familiarity import moments_in
 from wardround.core.files import make_folder, read_json, write_bytes, write_json
 from wardround.core.parts import Tensors, assign, find_mismatch, sha256_of, tensors_of
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import seeded
 from wardround.core.study import Section, Study
 from wardround.core.task import Json, Learner, Task, find_task
-from wardround.federation.coordinator import Candidate
-from wardround.workflows.model_card import model_card
+from wardround.workflows.model_card import Outcome, model_card
 
 MODEL_FORMAT = 1
 
@@ -44,9 +44,8 @@ class LoadedModel:
     calibration: Json
 
 
-def save_model(
-    folder: Path, study: Study, task: Task, plan: Json, chosen: Candidate, metrics: Json
-) -> None:
+def save_model(folder: Path, study: Study, task: Task, outcome: Outcome) -> None:
+    chosen = outcome.chosen
     record = ModelRecord(
         format=MODEL_FORMAT,
         wardround=version("wardround"),
@@ -55,12 +54,12 @@ def save_model(
         round=chosen.round,
         sha256=chosen.model.sha256,
         options=study.options.model_dump(mode="json"),
-        plan=plan,
+        plan=outcome.plan.content,
         calibration=chosen.calibration,
     )
     make_folder(folder)
     write_bytes(folder / "model.safetensors", safetensors.torch.save(chosen.model.tensors))
-    write_bytes(folder / "README.md", model_card(study, task, plan, chosen, metrics).encode())
+    write_bytes(folder / "README.md", model_card(study, task, outcome).encode())
     write_json(folder / "model.json", record.model_dump())
 
 
@@ -92,6 +91,7 @@ def load_model(folder: Path, runtime: Runtime) -> LoadedModel:
             learner = task.learner(options, record.plan, runtime)
         # The card reads all of the plan and calibration that prediction will need.
         task.describe(options, record.plan, record.calibration)
+        moments_in(record.calibration)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise _damaged(folder, "model.json does not describe one") from error
     live = tensors_of(learner, "shared")

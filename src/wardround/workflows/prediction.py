@@ -1,5 +1,6 @@
 """`predict` and `evaluate`: use a trained model on this machine's own files."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import torch
 
 from wardround.core.cache import Cache
-from wardround.core.errors import InputError
+from wardround.core.errors import InputError, some_of
+from wardround.core.familiarity import LIMIT
 from wardround.core.files import make_folder, write_json
 from wardround.core.progress import Progress
 from wardround.core.runtime import DeviceChoice, PrecisionChoice, Runtime, choose_runtime
@@ -41,9 +43,33 @@ def predict(
     loaded = load_model(Path(model), _runtime(device, precision))
     given = {key: value for key, value in options.items() if value is not None}
     chosen = parse_section(loaded.task.predict_options, given)
+    progress = progress or Progress()
     with torch.no_grad():
-        return loaded.task.predict(
-            loaded.learner, loaded.calibration, source, Path(out), chosen, progress or Progress()
+        done = loaded.task.predict(
+            loaded.learner, loaded.calibration, source, Path(out), chosen, progress
+        )
+    _flag_unfamiliar(done, Path(out) / "familiarity.json", progress)
+    return done
+
+
+def _flag_unfamiliar(done: Predictions, file: Path, progress: Progress) -> None:
+    rows = [
+        {"input": name, "unfamiliar": None, "distance": None}
+        if math.isnan(distance)
+        else {"input": name, "unfamiliar": distance > LIMIT, "distance": round(distance, 2)}
+        for name, distance in done.distances.items()
+    ]
+    make_folder(file.parent)
+    write_json(file, rows)
+    if any(row["distance"] is None for row in rows):
+        progress.warn(
+            "This model cannot tell an input that is unlike its training data: too few validation "
+            "patients were reported on."
+        )
+    if flagged := done.unfamiliar:
+        progress.warn(
+            f"Unlike the training data, so do not rely on their results ({len(flagged)} of "
+            f"{len(rows)} inputs): {some_of(flagged)}. See {file}."
         )
 
 

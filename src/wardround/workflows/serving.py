@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from wardround.core.errors import WardroundError
+from wardround.core.files import read_json
 from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
@@ -68,7 +69,8 @@ def _coordinate(study: Study, engine: Engine, writer: RunWriter, progress: Progr
     assert state is not None and state.best is not None
     owed = study.sites.keys() - writer.checkpoints.handed_over()
     note = writer.checkpoints.note_handover
-    if left := coordinator.hand_over(owed, state.best, writer.run.metrics, note):
+    details = read_json(writer.run.folder / "details.json")
+    if left := coordinator.hand_over(owed, state.best, writer.run.metrics, details, note):
         progress.warn(
             f"The model has not reached {', '.join(left)}. The same command hands it over, once "
             "`join` runs there."

@@ -51,11 +51,17 @@ def demo(
     demos = {}
     for name in [task] if task else task_names():
         chosen, folder = find_task(name), Path(out) / name
+        if (study_text := chosen.demo_study) is None:
+            if task:
+                raise chosen.lacks("show a demo", "demo.toml")
+            progress.say(f"The task {name} has no demo.")
+            continue
         if any(make_folder(folder).iterdir()) and not (folder / _DEMO_MARK).exists():
             raise InputError(f"{folder} holds other files. Choose another folder for --out.")
         (folder / _DEMO_MARK).touch()
         progress.say(f"The {name} demo, on simulated images, in {folder}")
-        study, unseen = chosen.write_demo(folder)
+        study, unseen = folder / "study.toml", chosen.write_phantoms(folder / "data")
+        write_bytes(study, study_text.encode())
         run = train(study, folder / "run", overrides=overrides, progress=progress)
         predictions = predict(run.model, unseen, folder / "predictions", progress=progress)
         demos[name] = Demo(study, run, predictions)

@@ -30,6 +30,12 @@ def _tapped_blocks(source: Pretrained, options: ClassifyOptions) -> set[int]:
     return {depth} if options.image_pooling == "mean" else {(depth + 1) // 2, depth}
 
 
+def descriptors_of(features: Tensor, options: ClassifyOptions) -> Tensor:
+    """Without where things are, they say what kind of image it is."""
+    regions = _REGIONS**2 if options.image_pooling == "regions" else 1
+    return torch.unflatten(features, 1, (-1, regions)).mean(2)
+
+
 def to_pixels(image: Image.Image, size: int) -> Tensor:
     """The whole image as a square: cropping would cut off the apices and the angles."""
     return torch.from_numpy(np.array(image.resize((size, size), Image.Resampling.BICUBIC)))

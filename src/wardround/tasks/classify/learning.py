@@ -8,20 +8,24 @@ from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
 from wardround.core.cache import Cache
+from wardround.core.familiarity import LIMIT, Familiarity
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
-from wardround.core.task import Json, Scores, Sharing, Split, Trained
+from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.imaging.names import compare_names
 from wardround.tasks.classify.additive_network import AdditiveNetwork
 from wardround.tasks.classify.attention_network import AttentionNetwork
+from wardround.tasks.classify.conformal import Limits
+from wardround.tasks.classify.coverage import Truth
 from wardround.tasks.classify.data import ClassifyData, ReportedCase
 from wardround.tasks.classify.features import Encoders, Features
+from wardround.tasks.classify.image_encoder import descriptors_of
 from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.metrics import Tally
 from wardround.tasks.classify.network import Network, Reading
 from wardround.tasks.classify.options import ClassifyOptions
-from wardround.tasks.classify.review import ClassifyReview
+from wardround.tasks.classify.review import ClassifyReview, coverage_plots
 from wardround.tasks.classify.scaling import moment_sums
 
 _SCORING_BATCH = 32
@@ -35,7 +39,7 @@ class Prepared:
     cache: Cache
 
 
-class ClassifyLearner:
+class ClassifyLearner(Learner):
     def __init__(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> None:
         self.labels: list[str] = plan["labels"]
         self.options, self.encoders = options, Encoders(options, plan, runtime)
@@ -67,11 +71,9 @@ class ClassifyLearner:
     @torch.no_grad()
     def sums(self, prepared: Prepared, min_patients: int) -> dict[str, Tensor]:
         cases = self._training_cases(prepared, min_patients)
-        sums = {}
-        if self.options.network == "additive":
-            enough = cases if _patients(cases) >= min_patients else []
-            images = (features.image for features in self._batches(enough, prepared))
-            sums["image"] = moment_sums(images, len(self.network.image_scaling.mean))
+        enough = cases if _patients(cases) >= min_patients else []
+        images = (features.image for features in self._batches(enough, prepared))
+        sums = {"image": moment_sums(images, len(self.network.image_scaling.mean))}
         if self.options.reads_reports:
             texts = (f.text for f in self._batches([c for c in cases if c.report], prepared))
             sums["text"] = moment_sums(texts, len(self.network.text_scaling.mean))
@@ -122,13 +124,39 @@ class ClassifyLearner:
     ) -> Scores:
         indices = prepared.data.indices(split)
         cases = [prepared.data.cases[index] for index in indices]
-        tally = Tally(self.labels, [case.patient for case in cases], prepared.values[indices])
+        patients, values = [case.patient for case in cases], prepared.values[indices]
+        tally = Tally(self.labels, patients, values)
+        described = []
         for features in self._batches(cases, prepared):
             tally.add(self.read(features), features.has_report)
-        chances = {n: t.double().sigmoid().numpy() for n, t in tally.logits(min_patients).items()}
-        values = prepared.values[indices].numpy()
-        review = ClassifyReview(cases, self.labels, values, chances, min_patients)
-        return replace(tally.scores(min_patients), review=review)
+            described.append(descriptors_of(features.image, self.options).cpu())
+        descriptors = torch.cat(described)
+        scores, ways = tally.scores(min_patients), tally.logits(min_patients)
+        truth = Truth(self.labels, patients, values.numpy(), min_patients)
+        reported = torch.tensor([bool(case.report) and self.knows_reports for case in cases])
+        typical = self.typical_logits()
+        if split == "val":
+            with_reports, without = ((t - typical).numpy() for t in tally.both_logits())
+            scores = replace(
+                scores, evidence=truth.evidence(with_reports, without, reported.numpy())
+            )
+        limits = Limits(calibration, self.labels, self.options.error_rate)
+        if scores.metrics and limits.exist:
+            rule = limits.rule(typical)
+            unfamiliar = Familiarity(calibration).distances(descriptors) > LIMIT
+            for ending, logits in ways.items():
+                answers = rule.answers(logits, reported & (not ending), unfamiliar)
+                scores.metrics.update(truth.coverage(answers.numpy(), ending))
+        chances = {n: t.double().sigmoid().numpy() for n, t in ways.items()}
+        bars = coverage_plots(scores.metrics, self.options.error_rate)
+        review = ClassifyReview(cases, self.labels, values.numpy(), chances, min_patients, bars)
+        return replace(scores, review=review).with_familiarity(descriptors, patients, calibration)
+
+    def typical_logits(self) -> Tensor:
+        """Of the training sites' mean image. They are low for a rare finding."""
+        image, text = self.network.image_scaling.mean[None], self.network.text_scaling.mean[None]
+        none = torch.zeros(1, dtype=torch.bool, device=self._device)
+        return self.read(Features(image, text, none)).logits[0].cpu()
 
     @property
     def knows_reports(self) -> bool:

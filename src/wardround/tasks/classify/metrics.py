@@ -21,6 +21,10 @@ Array = NDArray[Any]
 MEASURES = {
     "auc": Measure("AUC", at_most=1, judged=True),
     "auc_image_only": Measure("image-only AUC", at_most=1, judged=True),
+    "coverage": Measure("Coverage", digits=2),
+    "unsure": Measure("Unsure", lower_is_better=True, digits=2),
+    "coverage_image_only": Measure("image-only coverage", digits=2),
+    "unsure_image_only": Measure("image-only unsure", lower_is_better=True, digits=2),
     "imputation_ece": Measure("Imputation ECE", lower_is_better=True),
 }
 _COVERAGE_LEVELS = np.arange(1, 20) / 20
@@ -94,9 +98,14 @@ class Tally:
                     )
         self._seen += len(has_report)
 
+    def both_logits(self) -> tuple[Tensor, Tensor]:
+        """With the reports that there are, and without any."""
+        logits, without = (torch.cat([batch[n] for batch in self._batches]).cpu() for n in (0, 1))
+        return logits, without
+
     def logits(self, min_patients: int) -> dict[str, Tensor]:
         """With reports and without, under the ending of their metrics' names."""
-        logits, without = (torch.cat([batch[n] for batch in self._batches]).cpu() for n in (0, 1))
+        logits, without = self.both_logits()
         # With few reports, the two sets of scores would differ by just those patients.
         changed = set(self._patients[(logits != without).any(1).numpy()])
         return ({} if 0 < len(changed) < min_patients else {"": logits}) | {"_image_only": without}

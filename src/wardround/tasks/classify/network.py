@@ -72,9 +72,11 @@ class Network(nn.Module):
 
     def forward(self, features: Features) -> Reading:
         method, has_report = self.options.missing_text, features.has_report
-        any_report = bool(has_report.any())
+        any_report = torch.compiler.is_exporting() or bool(has_report.any())
         image = self.embed_image(features.image)
         strangeness = self.image_scaling.strangeness(features.image.detach())
+        if self.options.network == "attention":  # the paper's variance is as predicted
+            strangeness = torch.ones_like(strangeness)
         imputed = variance = None
         # Whatever stands for a report learns only where there are real ones.
         with torch.set_grad_enabled(any_report and torch.is_grad_enabled()):

@@ -1,12 +1,24 @@
 """The `[classify]` table, and the two recipes' defaults."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
 from wardround.imaging.names import DistinctNames
+
+#: A model is calibrated for each of these, so that `predict` can choose.
+ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
+
+
+def _calibrated(rate: float) -> float:
+    if rate not in ERROR_RATES:
+        raise ValueError(f"give one of {', '.join(map(str, ERROR_RATES))}, not {rate:g}")
+    return rate
+
+
+ErrorRate = Annotated[float, AfterValidator(_calibrated)]
 
 
 class ClassifyOptions(Section):
@@ -26,6 +38,7 @@ class ClassifyOptions(Section):
     train_encoders: bool = False
     batch_size: int = Field(32, ge=1, le=4096)
     learning_rate: float | None = Field(None, gt=0)
+    error_rate: ErrorRate = 0.1
 
     @property
     def reads_reports(self) -> bool:
@@ -60,6 +73,7 @@ class ClassifySite(Site):
 
 class PredictOptions(Section):
     reports: bool = True
+    error_rate: ErrorRate | None = None
 
 
 RECIPES: dict[str, Json] = {

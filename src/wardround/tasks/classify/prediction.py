@@ -4,25 +4,40 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wardround.core.errors import Remarks
+from wardround.core.familiarity import LIMIT, Familiarity
 from wardround.core.progress import Progress
 from wardround.core.task import Json, Predictions
 from wardround.imaging.cases_table import IMAGE_COLUMNS, find_cases_table, image_cell
 from wardround.imaging.images import find_scans, list_files
 from wardround.imaging.predicting import Frame, PredictionRun
 from wardround.imaging.tables import TABLE_SUFFIXES, Row, read_table, write_table
+from wardround.tasks.classify.conformal import ANSWERS, IMAGE_ONLY, WITH_REPORT, Limits, Rule
 from wardround.tasks.classify.features import IMAGES_AT_ONCE
-from wardround.tasks.classify.image_encoder import to_pixels
+from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.listing import listed_rows, notes_on_reports, report_of
 from wardround.tasks.classify.metrics import uncertainty_of
+from wardround.tasks.classify.options import PredictOptions
 from wardround.tasks.classify.public_sets import read_public_set
 
-OWN_COLUMNS = ("report_used", "uncertainty", "imputation_variance", "frame")
+
+def own_columns(labels: Sequence[str]) -> list[str]:
+    """Those after the probabilities."""
+    fixed = ["report_used", "uncertainty", "imputation_variance", "frame", "unfamiliar"]
+    return [*fixed, *(f"answer/{label}" for label in labels)]
 
 
 def predict_files(
-    learner: ClassifyLearner, source: Path, out: Path, progress: Progress, *, reports: bool
+    learner: ClassifyLearner,
+    calibration: Json,
+    source: Path,
+    out: Path,
+    options: PredictOptions,
+    progress: Progress,
 ) -> Predictions:
+    limits = Limits(calibration, learner.labels, options.error_rate or learner.options.error_rate)
+    rule, familiarity = limits.rule(learner.typical_logits()), Familiarity(calibration)
+    reports = options.reports
     if reports and not learner.knows_reports:
         progress.warn("This model was trained without reports, and reads none.")
     reports, remarks = reports and learner.knows_reports, Remarks()
@@ -33,7 +48,9 @@ def predict_files(
 
     def classify(frames: Sequence[Frame]) -> list[list[Json]]:
         findings = []
-        for frame, row in zip(frames, _classify(learner, frames, texts), strict=True):
+        classified, distances = _classify(learner, rule, familiarity, frames, texts)
+        run.note_distances(frames, distances)
+        for frame, row in zip(frames, classified, strict=True):
             named = {"image": names.get(frame.name, frame.name)}
             by_file.setdefault(frame.name, []).append(named | row)
             findings.append(
@@ -48,9 +65,13 @@ def predict_files(
         if outcome.first.recording.header is not None:  # viewers may not show the report
             run.write_overlays(outcome)
     learner.encoders.warn_of_cuts(progress)
+    progress.say(f"The answers are for an error rate of {limits.error_rate:.0%}.")
+    for way in sorted({WITH_REPORT if row["report_used"] else IMAGE_ONLY for row in results}):
+        for gap in limits.gaps(way):
+            progress.warn(gap)
     file = out / "predictions.csv"
-    write_table(file, ["image", *learner.labels, *OWN_COLUMNS], results)
-    return Predictions(file, run.files_done, results, remarks.problems, run.best_frames)
+    write_table(file, ["image", *learner.labels, *own_columns(learner.labels)], results)
+    return run.predictions(file, results)
 
 
 def _inputs(
@@ -77,22 +98,36 @@ def _inputs(
 
 
 def _classify(
-    learner: ClassifyLearner, frames: Sequence[Frame], texts: dict[str, str]
-) -> list[Json]:
+    learner: ClassifyLearner,
+    rule: Rule,
+    familiarity: Familiarity,
+    frames: Sequence[Frame],
+    texts: dict[str, str],
+) -> tuple[list[Json], list[float]]:
+    """Each frame's row, and its distance from the training data."""
     pixels = [to_pixels(frame.seen, learner.options.image_size) for frame in frames]
     reports = [texts.get(frame.name, "") for frame in frames]
-    reading = learner.read(learner.encoders.encode(pixels, reports))
+    features = learner.encoders.encode(pixels, reports)
+    reading = learner.read(features)
+    distances = familiarity.distances(descriptors_of(features.image, learner.options))
+    unfamiliar = distances > LIMIT
+    answers = rule.answers(reading.logits.cpu(), features.has_report.cpu(), unfamiliar).tolist()
     uncertainty = uncertainty_of(reading.logits, reading.strangeness).tolist()
     variance = None if reading.variance is None else reading.variance.mean(1).tolist()
-    return [
+    rows = [
         {
             **{label: round(p, 6) for label, p in zip(learner.labels, probabilities, strict=True)},
             "report_used": bool(report),
             "uncertainty": round(uncertainty[row], 6),
             "imputation_variance": None if report or not variance else round(variance[row], 6),
             "frame": frames[row].number,
+            "unfamiliar": bool(unfamiliar[row]) if familiarity.known else None,
+            **{
+                f"answer/{k}": ANSWERS[n] for k, n in zip(learner.labels, answers[row], strict=True)
+            },
         }
         for row, (report, probabilities) in enumerate(
             zip(reports, reading.logits.sigmoid().tolist(), strict=True)
         )
     ]
+    return rows, distances.tolist()

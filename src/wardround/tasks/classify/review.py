@@ -8,7 +8,7 @@ import numpy as np
 from wardround.core.disclosure import reportable
 from wardround.core.figures import Plot
 from wardround.core.intervals import mean_of_defined
-from wardround.core.task import Tile
+from wardround.core.task import Metrics, Tile
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
 from wardround.tasks.classify.label_columns import UNKNOWN
@@ -28,6 +28,7 @@ class ClassifyReview:
     #: In the same shape, under the ending of the metrics' names that the site may report.
     probabilities: Mapping[str, Array]
     min_patients: int
+    further_plots: Sequence[Plot] = ()
 
     def resample(self, counts: Array) -> dict[str, Array]:
         return {
@@ -39,7 +40,8 @@ class ClassifyReview:
 
     def plots(self) -> list[Plot]:
         kinds = (self._roc, self._calibration)
-        return [plot for kind in kinds for way in self.probabilities for plot in kind(way)]
+        curves = [plot for kind in kinds for way in self.probabilities for plot in kind(way)]
+        return [*curves, *self.further_plots]
 
     def errors(self) -> list[float]:
         """Each case's Brier score."""
@@ -93,6 +95,23 @@ class ClassifyReview:
             y=[round(float(true[bins == n].mean()), 3) for n in shown],
             diagonal=True,
         )
+
+
+def coverage_plots(metrics: Metrics, error_rate: float) -> list[Plot]:
+    return [
+        Plot(
+            title=f"Answers, {title}",
+            x_label=f"Right or unsure should be {1 - error_rate:g} or more",
+            y_label="Share",
+            x=["Present findings:\nright or unsure", "Absent findings:\nright or unsure", "Unsure"],
+            y=[
+                metrics[n.format(ending)]
+                for n in ("coverage{}/present", "coverage{}/absent", "unsure{}")
+            ],
+        )
+        for ending, title in _TITLES.items()
+        if f"unsure{ending}" in metrics
+    ]
 
 
 def _auc(true: Array, probability: Array, counts: Array) -> Array:

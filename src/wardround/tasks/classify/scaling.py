@@ -46,4 +46,4 @@ class Scaling(nn.Module):
     def strangeness(self, features: Tensor) -> Tensor:
         """1 for an image like the training data, and more the further it lies from all of it."""
         distance: Tensor = self(features).square().mean(1) / _FAMILIAR
-        return distance.clamp(min=1) if self.count else torch.ones_like(distance)
+        return torch.where(self.count > 0, distance.clamp(min=1), 1.0)

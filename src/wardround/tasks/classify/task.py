@@ -1,17 +1,17 @@
 """`classify`, as the core sees it."""
 
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.core.markdown import as_text
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
-from wardround.core.task import Json, Predictions
+from wardround.core.task import Description, Json, Predictions, Task
 from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.names import agree_on_names, plain_name
 from wardround.tasks.classify import data, phantom
+from wardround.tasks.classify.conformal import IMAGE_ONLY, WAYS, Limits, choose_limits
 from wardround.tasks.classify.image_encoder import image_width
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.metrics import MEASURES
@@ -22,33 +22,35 @@ from wardround.tasks.classify.options import (
     ClassifySite,
     PredictOptions,
 )
-from wardround.tasks.classify.prediction import OWN_COLUMNS, predict_files
+from wardround.tasks.classify.prediction import own_columns, predict_files
 from wardround.tasks.classify.text_encoder import text_width
 
 _DEMO_PATIENTS = 60
 _DEMO_REPORTS = {"north": True, "south": False, "west": False, "unseen": True}
 
 
-class ClassifyTask:
+class ClassifyTask(Task):
     options = ClassifyOptions
     site_options = ClassifySite
     predict_options = PredictOptions
     recipes = RECIPES
     metrics = MEASURES
     ablations = ABLATIONS
-    pool = staticmethod(data.pool)
-    study_template = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
 
     def read_site(
         self, options: ClassifyOptions, site: ClassifySite, progress: Progress
     ) -> data.ClassifyData:
         return data.read_site(options, site, progress)
 
+    def pool(self, sites: Sequence[data.ClassifyData]) -> data.ClassifyData:
+        return data.pool(sites)
+
     def plan(self, options: ClassifyOptions, summaries: Mapping[str, Json]) -> Json:
         labels = agree_on_names(
             options.labels, (summary["labels"] for summary in summaries.values())
         )
-        if taken := [label for label in labels if plain_name(label) in ("image", *OWN_COLUMNS)]:
+        columns = {plain_name(name) for name in ("image", *own_columns(labels))}
+        if taken := [label for label in labels if plain_name(label) in columns]:
             raise InputError(f"Rename the label '{taken[0]}': predictions.csv has such a column.")
         image = find_pretrained(options.image_encoder)
         text = (
@@ -68,7 +70,7 @@ class ClassifyTask:
         return ClassifyLearner(options, plan, runtime)
 
     def calibrate(self, evidence: Sequence[Json]) -> Json:
-        return {}
+        return choose_limits(evidence) | super().calibrate(evidence)
 
     def predict(
         self,
@@ -79,24 +81,27 @@ class ClassifyTask:
         options: PredictOptions,
         progress: Progress,
     ) -> Predictions:
-        return predict_files(learner, source, out, progress, reports=options.reports)
+        return predict_files(learner, calibration, source, out, options, progress)
 
-    def describe(self, options: ClassifyOptions, plan: Json, calibration: Json) -> str:
-        encoders = options.encoders()
-        return (
-            f"It gives a probability for each of: {', '.join(map(as_text, plan['labels']))}. "
+    def describe(self, options: ClassifyOptions, plan: Json, calibration: Json) -> Description:
+        encoders, labels = options.encoders(), plan["labels"]
+        ways = list(WAYS) if options.reads_reports else [IMAGE_ONLY]
+        limits = Limits(calibration, labels, options.error_rate)
+        return Description(
+            "It gives a probability, and the answer present, absent or unsure, for each of: "
+            f"{', '.join(map(as_text, labels))}. "
             f"It needs {' and '.join(as_text(Path(name).name) for name in encoders)}, known by "
-            "the hashes in model.json.\n\n"
-            "## Limits\n\n"
-            "- Labels are often mined from reports, so a score with reports is partly leakage. "
-            "`auc_image_only` is what the model sees in the image.\n"
-            "- An imputed report holds nothing that the image does not.\n"
-            "- The probabilities reflect how common each finding was at the training sites."
+            "the hashes in model.json.",
+            [limits.promise(), *(as_text(gap) for way in ways for gap in limits.gaps(way))],
+            [
+                "Labels are often mined from reports, so a score with reports is partly leakage. "
+                "The image-only scores are what the model sees in the image.",
+                "An imputed report holds nothing that the image does not.",
+                "The probabilities reflect how common each finding was at the training sites.",
+            ],
         )
 
-    def write_demo(self, folder: Path) -> tuple[Path, Path]:
+    def write_phantoms(self, folder: Path) -> Path:
         for seed, (name, reports) in enumerate(_DEMO_REPORTS.items()):
-            phantom.write_site(folder / "data" / name, _DEMO_PATIENTS, seed, reports=reports)
-        study = folder / "study.toml"
-        study.write_bytes(files(__package__).joinpath("demo.toml").read_bytes())
-        return study, folder / "data" / "unseen"
+            phantom.write_site(folder / name, _DEMO_PATIENTS, seed, reports=reports)
+        return folder / "unseen"

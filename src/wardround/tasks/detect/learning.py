@@ -12,13 +12,13 @@ from torch.optim import AdamW, Optimizer
 from wardround.core.cache import Cache
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
-from wardround.core.task import Json, Scores, Sharing, Split, Trained
+from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit_weights import load_vit
 from wardround.imaging.names import compare_names, plain_name
 from wardround.tasks.detect.augmentation import Array, Change, common_canvas
-from wardround.tasks.detect.boxes import Found, Targets
+from wardround.tasks.detect.boxes import Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData
 from wardround.tasks.detect.metrics import Truth, score_detections
 from wardround.tasks.detect.model import Detector
@@ -43,7 +43,9 @@ class Batch:
     targets: Targets
 
 
-class DetectLearner:
+class DetectLearner(Learner):
+    model: Detector
+
     def __init__(self, options: DetectOptions, plan: Json, runtime: Runtime) -> None:
         self.classes: list[str] = plan["classes"]
         self._options, self._device = options, runtime.device
@@ -78,12 +80,6 @@ class DetectLearner:
         views.fill_cache(progress)
         return views
 
-    def sums(self, prepared: SiteViews, min_patients: int) -> dict[str, Tensor]:
-        return {}
-
-    def start_from(self, totals: Mapping[str, Tensor]) -> None:
-        """The detector needs no statistics of the data."""
-
     def train(
         self, prepared: SiteViews, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
@@ -99,16 +95,20 @@ class DetectLearner:
         self, prepared: SiteViews, split: Split, calibration: Json, min_patients: int
     ) -> Scores:
         cases = prepared.data.of(split)
-        found: list[Found] = []
-        for start in range(0, len(cases), SCORING_BATCH):
-            found += self.model.find(
-                [prepared.view(case) for case in cases[start : start + SCORING_BATCH]]
-            )
+        batches = [
+            self.model.find([prepared.view(case) for case in cases[start : start + SCORING_BATCH]])
+            for start in range(0, len(cases), SCORING_BATCH)
+        ]
+        found = [image for own, _ in batches for image in own]
         truths = [Truth(case.patient, *self._boxes(case)) for case in cases]
         at_site = self._labelled(prepared.data.classes)
         labelled = {n: name for n, name in enumerate(self.classes) if at_site[n]}
         judged = (found, truths, labelled, calibration["min_score"])
-        return replace(score_detections(*judged, min_patients), review=DetectReview(cases, *judged))
+        scores = replace(
+            score_detections(*judged, min_patients), review=DetectReview(cases, *judged)
+        )
+        descriptors = torch.cat([own for _, own in batches])
+        return scores.with_familiarity(descriptors, prepared.data.patients(split), calibration)
 
     def _loss(self, batch: Batch) -> Tensor:
         return self.model.head.loss(self.model(batch.pixels, batch.features), batch.targets)

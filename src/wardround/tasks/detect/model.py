@@ -82,22 +82,33 @@ class Detector(nn.Module):
             self.encoder.absorb(self.adapters)
             self.adapters = nn.ModuleList()
 
-    def find(self, views: Sequence[View], min_score: float = MIN_SCORE) -> list[Found]:
-        """Detect in each view. Views of one shape go through together, and none is padded."""
+    def look(self, pixels: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Each cell's scores, its boxes as fractions of the image, and the image's descriptor."""
+        with self.runtime.autocast():
+            features = self.encode(pixels) if features is None else features
+            output = self(pixels, features)
+        scores, boxes = self.head.candidates(output)
+        x0, y0, x1, y1 = boxes.unbind(-1)
+        height, width = pixels.shape[2:]
+        fractions = torch.stack([x0 / width, y0 / height, x1 / width, y1 / height], -1)
+        return scores, fractions, features.float().mean((2, 3))
+
+    def find(
+        self, views: Sequence[View], min_score: float = MIN_SCORE
+    ) -> tuple[list[Found], Tensor]:
+        """Each view's boxes and descriptor. Views of one shape go together, and none is padded."""
         by_shape = defaultdict(list)
         for index, view in enumerate(views):
             by_shape[view.pixels.shape].append(index)
-        found = {}
-        for (_, height, width), members in by_shape.items():
+        found, descriptors = {}, torch.empty(len(views), self.encoder.shape.width)
+        for members in by_shape.values():
             pixels = torch.stack([views[i].pixels for i in members]).to(self.runtime.device) / 255
             cached = [f for i in members if (f := views[i].features) is not None]
             features = torch.stack(cached).to(pixels) if cached else None
-            with self.runtime.autocast():
-                output = self(pixels, features)
-            scores, boxes = self.head.candidates(output)
-            fractions = boxes / boxes.new_tensor([width, height, width, height])
+            scores, fractions, described = self.look(pixels, features)
+            descriptors[members] = described.cpu()
             for index, score, box in zip(members, scores, fractions, strict=True):
                 found[index] = suppress(
                     score, box, self.head.max_iou, vote=self.head.votes, min_score=min_score
                 )
-        return [found[index] for index in range(len(views))]
+        return [found[index] for index in range(len(views))], descriptors

@@ -4,27 +4,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wardround.core.errors import Remarks
+from wardround.core.familiarity import Familiarity
 from wardround.core.files import write_json
 from wardround.core.progress import Progress
 from wardround.core.task import Json, Predictions
 from wardround.imaging.images import Files, find_scans, list_files
 from wardround.imaging.predicting import Frame, PredictionRun
 from wardround.tasks.detect.boxes import Found
-from wardround.tasks.detect.model import Detector
+from wardround.tasks.detect.learning import DetectLearner
 
 _BATCH = 16
 
 
 def predict_files(
-    detector: Detector,
-    classes: Sequence[str],
+    learner: DetectLearner,
+    familiarity: Familiarity,
     min_score: float,
     source: Path,
     out: Path,
     progress: Progress,
 ) -> Predictions:
+    detector, classes = learner.model, learner.classes
+
     def detect(frames: Sequence[Frame]) -> list[list[Json]]:
-        found = detector.find([detector.view(frame.seen) for frame in frames], min_score)
+        found, descriptors = detector.find(
+            [detector.view(frame.seen) for frame in frames], min_score
+        )
+        run.note_distances(frames, familiarity.distances(descriptors).tolist())
         return [detections(*pair, classes, min_score) for pair in zip(frames, found, strict=True)]
 
     remarks = Remarks()
@@ -40,7 +46,7 @@ def predict_files(
         results += (result for own in outcome.by_frame for result in own)
     file = out / "detections.json"
     write_json(file, results)
-    return Predictions(file, run.files_done, results, remarks.problems, run.best_frames)
+    return run.predictions(file, results)
 
 
 def detections(frame: Frame, found: Found, classes: Sequence[str], min_score: float) -> list[Json]:

@@ -1,13 +1,13 @@
 """`detect`, as the core sees it."""
 
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 
+from wardround.core.familiarity import Familiarity
 from wardround.core.markdown import as_text
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
-from wardround.core.task import Json, Predictions
+from wardround.core.task import Description, Json, Predictions, Task
 from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.names import agree_on_names
 from wardround.tasks.detect import data, phantom
@@ -25,20 +25,21 @@ from wardround.tasks.detect.prediction import predict_files
 _DEMO_PATIENTS = 60
 
 
-class DetectTask:
+class DetectTask(Task):
     options = DetectOptions
     site_options = DetectSite
     predict_options = PredictOptions
     recipes = RECIPES
     metrics = MEASURES
     ablations = ABLATIONS
-    pool = staticmethod(data.pool)
-    study_template = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
 
     def read_site(
         self, options: DetectOptions, site: DetectSite, progress: Progress
     ) -> data.DetectData:
         return data.read_site(options, site, progress)
+
+    def pool(self, sites: Sequence[data.DetectData]) -> data.DetectData:
+        return data.pool(sites)
 
     def plan(self, options: DetectOptions, summaries: Mapping[str, Json]) -> Json:
         by_site = [summary["classes"] for summary in summaries.values()]
@@ -51,7 +52,8 @@ class DetectTask:
         return DetectLearner(options, plan, runtime)
 
     def calibrate(self, evidence: Sequence[Json]) -> Json:
-        return choose_threshold(evidence)
+        scored = [site for site in evidence if "f1" in site]
+        return choose_threshold(scored) | super().calibrate(evidence)
 
     def predict(
         self,
@@ -63,26 +65,27 @@ class DetectTask:
         progress: Progress,
     ) -> Predictions:
         min_score = calibration["min_score"] if options.min_score is None else options.min_score
-        return predict_files(learner.model, learner.classes, min_score, source, out, progress)
+        return predict_files(learner, Familiarity(calibration), min_score, source, out, progress)
 
-    def describe(self, options: DetectOptions, plan: Json, calibration: Json) -> str:
+    def describe(self, options: DetectOptions, plan: Json, calibration: Json) -> Description:
         chosen = (
-            "chosen on validation data" if calibration["validated"] else "a default, not validated"
+            "which gave the best F1 on validation data"
+            if calibration["validated"]
+            else "a default, since too few validation patients were reported on"
         )
-        return (
+        return Description(
             f"It draws boxes around: {', '.join(map(as_text, plan['classes']))}. "
             f"It needs the encoder {as_text(Path(options.encoder).name)}, whose hash is in "
-            f"model.json. A box is reported from a score of {calibration['min_score']:.2f} "
-            f"({chosen}).\n\n"
-            "## Limits\n\n"
-            "- A box shows where a structure is. It measures neither length nor thickness.\n"
-            "- The model knows only anatomy like its training data. FedCC, the method that it "
-            "follows, was studied in normal pregnancies only. A missing box is no diagnosis."
+            "model.json.",
+            [f"A box is reported from a score of {calibration['min_score']:.2f}, {chosen}."],
+            [
+                "A box shows where a structure is. It measures neither length nor thickness.",
+                "The model knows only anatomy like its training data. FedCC, the method that it "
+                "follows, was studied in normal pregnancies only. A missing box is no diagnosis.",
+            ],
         )
 
-    def write_demo(self, folder: Path) -> tuple[Path, Path]:
+    def write_phantoms(self, folder: Path) -> Path:
         for seed, (name, scanner) in enumerate(phantom.SCANNERS.items()):
-            phantom.write_site(folder / "data" / name, scanner, _DEMO_PATIENTS, seed)
-        study = folder / "study.toml"
-        study.write_bytes(files(__package__).joinpath("demo.toml").read_bytes())
-        return study, folder / "data" / "unseen" / "images"
+            phantom.write_site(folder / name, scanner, _DEMO_PATIENTS, seed)
+        return folder / "unseen" / "images"

@@ -1,18 +1,20 @@
 """What both networks do alike at a site: cache slices, and score whole volumes."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import torch
 from PIL import Image
-from torch import Tensor
 
 from wardround.core.cache import Cache, method_key
+from wardround.core.case_scores import scores_of_cases
 from wardround.core.progress import Progress
-from wardround.core.task import Json, Scores, Split
+from wardround.core.task import Json, Learner, Scores, Split
 from wardround.imaging.volumes.geometry import Voxels
+from wardround.tasks.synthesize.anatomy import LEAST_SPREAD, descriptor_of
 from wardround.tasks.synthesize.data import Case, SynthesizeData
-from wardround.tasks.synthesize.metrics import score_case, score_site
+from wardround.tasks.synthesize.metrics import MEASURES, score_case
 from wardround.tasks.synthesize.pictures import overview
 from wardround.tasks.synthesize.review import SynthesizeReview
 from wardround.tasks.synthesize.scans import Reference, Scan
@@ -34,7 +36,7 @@ class Prepared:
     slices: SliceStore
 
 
-class SynthesisLearner(ABC):
+class SynthesisLearner(Learner):
     #: All that the cached slices depend on, beside the case.
     preprocessing: object
 
@@ -55,16 +57,10 @@ class SynthesisLearner(ABC):
                 advance(1)
         return Prepared(data, store)
 
-    def sums(self, prepared: Prepared, min_patients: int) -> dict[str, Tensor]:
-        return {}
-
-    def start_from(self, totals: Mapping[str, Tensor]) -> None:  # noqa: B027
-        """Neither network needs statistics of the data."""
-
     def score(
         self, prepared: Prepared, split: Split, calibration: Json, min_patients: int
     ) -> Scores:
-        cases, rows = prepared.data.of(split), []
+        cases, rows, descriptors = prepared.data.of(split), [], []
 
         def run(case: Case) -> tuple[Scan, Reference, Synthetic]:
             scan, reference = case.read(deformable=prepared.data.deformable)
@@ -79,5 +75,10 @@ class SynthesisLearner(ABC):
             scan, reference, made = run(case)
             figures = score_case(made.hu, made.uncertainty, scan, reference)
             rows.append({"case": case.files.name, "patient": case.patient} | figures)
-        scores = score_site(rows, min_patients)
-        return replace(scores, review=SynthesizeReview(scores, picture_of))
+            descriptors.append(descriptor_of(scan))
+        scores = scores_of_cases(rows, MEASURES, min_patients)
+        scores = replace(
+            scores, review=SynthesizeReview(rows, MEASURES, picture_of, scores.metrics)
+        )
+        patients = prepared.data.patients(split)
+        return scores.with_familiarity(torch.cat(descriptors), patients, calibration, LEAST_SPREAD)

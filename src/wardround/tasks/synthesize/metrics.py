@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
 
 import numpy as np
 from scipy import stats
 from skimage.metrics import structural_similarity
 
 from wardround.core.figures import Measure
-from wardround.core.task import Json, Metrics, Scores
+from wardround.core.task import Metrics
 from wardround.imaging.volumes.geometry import Mask, Voxels, bounds
 from wardround.tasks.synthesize.scans import Reference, Scan
 
@@ -98,17 +97,3 @@ def _how_uncertainty_follows(error: Voxels, expected: Voxels) -> Metrics:
             mean = float(values[group].mean(dtype=float)) if group.size else None
             figures[f"uncertainty/{name}_in_fifth_{number}"] = mean
     return figures
-
-
-def score_site(rows: Sequence[Json], min_patients: int) -> Scores:
-    """Each patient counts once, however many scans they have."""
-    metrics: Metrics = {}
-    for name in (name for name in rows[0] if name not in ("case", "patient")):
-        by_patient: dict[str, list[float]] = {}
-        for row in rows:
-            if row[name] is not None:
-                by_patient.setdefault(row["patient"], []).append(row[name])
-        enough = len(by_patient) >= min_patients
-        metrics[name] = fmean(map(fmean, by_patient.values())) if enough else None
-    error = metrics["mae"]
-    return Scores(metrics, merit=None if error is None else -error, by_case=rows)

@@ -76,7 +76,7 @@ def overview(
     font = ImageFont.load_default(_LETTER)
     width = max(200, *(size[0] for size in cuts.sizes))
     tops = np.cumsum([_HEADER, *(height + _GAP for _, height in cuts.sizes)]).tolist()
-    size = (_GAP + len(columns) * (width + _GAP), tops[-1] + 3 * _LETTER)
+    size = (_GAP + len(columns) * (width + _GAP), tops[-1] + 4 * _LETTER)
     picture = Image.new("RGB", size, (24, 24, 24))
     draw = ImageDraw.Draw(picture)
     for number, column in enumerate(columns):

@@ -53,7 +53,7 @@ class Pix2PixLearner(SynthesisLearner):
     def optimisers(self) -> dict[str, Optimizer]:
         return {
             name: Adam(part.parameters(), self._options.learning_rate, (0.5, 0.999), fused=True)
-            for name, part in self.model.items()
+            for name, part in self.model.named_children()
         }
 
     def slices(self, scan: Scan, reference: Reference) -> Iterator[tuple[Slice, int]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from wardround.core.errors import InputError
+from wardround.core.familiarity import LIMIT, UNFAMILIAR, Familiarity
 from wardround.core.files import make_folder, write_json
 from wardround.core.progress import Progress
 from wardround.core.task import Json, Predictions
@@ -12,6 +13,7 @@ from wardround.imaging.volumes.body import is_cut_off
 from wardround.imaging.volumes.files import write_mha
 from wardround.imaging.volumes.geometry import as_stored
 from wardround.imaging.volumes.synthetic_series import write_series
+from wardround.tasks.synthesize.anatomy import descriptor_of
 from wardround.tasks.synthesize.layout import SYNTHETIC, UNCERTAINTY, CaseFiles, find_cases
 from wardround.tasks.synthesize.learning import SynthesisLearner
 from wardround.tasks.synthesize.pictures import overview
@@ -28,30 +30,42 @@ _CUT_OFF = "The field of view cuts off the body, so paths through it are too sho
 
 
 def predict_cases(
-    learner: SynthesisLearner, source: Path, out: Path, progress: Progress
+    learner: SynthesisLearner, familiarity: Familiarity, source: Path, out: Path, progress: Progress
 ) -> Predictions:
     found = find_cases(source)
     cases, problems, results = found.cases + found.loose, found.problems, []
     if not cases and not problems:
         raise InputError(f"{source} holds no MHA, NIfTI or NRRD file, and no CT series in DICOM.")
     make_folder(out)
+    distances = {}
     with progress.bar("Synthesizing", len(cases)) as advance:
         for files in cases:
             with problems.gathered():
-                results.append(_predict(learner, files, out, progress.about(files.name)))
+                scan = read_scan(files)
+                distance = float(familiarity.distances(descriptor_of(scan)))
+                unfamiliar = distance > LIMIT if familiarity.known else None
+                told = progress.about(files.name)
+                results.append(_predict(learner, files, scan, unfamiliar, out, told))
+                distances[files.name] = distance
             advance(1)
     write_json(out / "cases.json", results)
-    return Predictions(out / "cases.json", len(results), results, problems)
+    return Predictions(out / "cases.json", len(results), results, problems, distances=distances)
 
 
-def _predict(learner: SynthesisLearner, files: CaseFiles, out: Path, progress: Progress) -> Json:
-    scan = read_scan(files)
+def _predict(
+    learner: SynthesisLearner,
+    files: CaseFiles,
+    scan: Scan,
+    unfamiliar: bool | None,
+    out: Path,
+    progress: Progress,
+) -> Json:
     made = learner.synthesize(scan)
     if cut_off := is_cut_off(scan.hu, scan.spacing):
         progress.warn(_CUT_OFF)
     if scan.was_raw:
         progress.warn("Raw grey values were lowered by 1000.")
-    remarks = [_RESEARCH_ONLY, *[_CUT_OFF] * cut_off]
+    remarks = [_RESEARCH_ONLY, *[UNFAMILIAR] * bool(unfamiliar), *[_CUT_OFF] * cut_off]
 
     folder = make_folder(out / files.name)
     synthetic = as_stored(made.hu.astype(np.int16), scan.stored.image)
@@ -67,6 +81,7 @@ def _predict(learner: SynthesisLearner, files: CaseFiles, out: Path, progress: P
     expected = None if made.uncertainty is None else float(made.uncertainty[scan.mask].mean())
     return {
         "case": files.name,
+        "unfamiliar": unfamiliar,
         "cut_off": cut_off,
         "raw_values": scan.was_raw,
         "mask_computed": files.mask is None,

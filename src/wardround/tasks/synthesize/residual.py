@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.optim import AdamW, Optimizer
 
 from wardround.core.runtime import Runtime
-from wardround.core.task import Json, Sharing, Trained
+from wardround.core.task import Json, Trained
 from wardround.core.work import LocalWork
 from wardround.imaging.volumes.geometry import Voxels, bounds
 from wardround.imaging.volumes.hounsfield import AIR, DENSEST, tissue_level
@@ -45,7 +45,6 @@ class ResidualLearner(SynthesisLearner):
         self._corrector = Corrector(options.width, halvings + 1)
         self.model = nn.ModuleDict({"generator": self._corrector})
         self.model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.parts: dict[str, Sharing] = {"generator": "shared"}
 
     def optimisers(self) -> dict[str, Optimizer]:
         kernels, rate = self._corrector.inner_kernels(), self._options.learning_rate

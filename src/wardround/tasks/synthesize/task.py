@@ -1,15 +1,15 @@
 """`synthesize`, as the core sees it."""
 
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
+from wardround.core.familiarity import Familiarity
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Section
-from wardround.core.task import Json, Predictions
+from wardround.core.task import Description, Json, Predictions, Task
 from wardround.tasks.synthesize import data, phantom
 from wardround.tasks.synthesize.metrics import MEASURES
 from wardround.tasks.synthesize.options import ABLATIONS, RECIPES, SynthesizeOptions, SynthesizeSite
@@ -24,20 +24,20 @@ _UNPLANNED_MM = [2.0, 2.0, 3.0]
 _FINEST_PIXEL_MM, _FINEST_SLICE_MM = 1.0, 2.0
 
 
-class SynthesizeTask:
+class SynthesizeTask(Task):
     options = SynthesizeOptions
     site_options = SynthesizeSite
-    predict_options = Section
     recipes = RECIPES
     metrics = MEASURES
     ablations = ABLATIONS
-    pool = staticmethod(data.pool)
-    study_template = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
 
     def read_site(
         self, options: SynthesizeOptions, site: SynthesizeSite, progress: Progress
     ) -> data.SynthesizeData:
         return data.read_site(site, progress)
+
+    def pool(self, sites: Sequence[data.SynthesizeData]) -> data.SynthesizeData:
+        return data.pool(sites)
 
     def plan(self, options: SynthesizeOptions, summaries: Mapping[str, Json]) -> Json:
         if options.network == "pix2pix":
@@ -57,9 +57,6 @@ class SynthesizeTask:
             return Pix2PixLearner(options, runtime)
         return ResidualLearner(options, plan, runtime)
 
-    def calibrate(self, evidence: Sequence[Json]) -> Json:
-        return {}
-
     def predict(
         self,
         learner: Pix2PixLearner | ResidualLearner,
@@ -69,30 +66,29 @@ class SynthesizeTask:
         options: Section,
         progress: Progress,
     ) -> Predictions:
-        return predict_cases(learner, source, out, progress)
+        return predict_cases(learner, Familiarity(calibration), source, out, progress)
 
-    def describe(self, options: SynthesizeOptions, plan: Json, calibration: Json) -> str:
+    def describe(self, options: SynthesizeOptions, plan: Json, calibration: Json) -> Description:
         how = (
             f"It works in a cube of {options.image_size} voxels, and gives at most {CT_HIGH} HU."
             if options.network == "pix2pix"
             else "It works at about {:g} x {:g} x {:g} mm.".format(*plan["spacing_mm"])
         )
-        return (
-            f"It turns a cone-beam CT into a synthetic CT in HU. {how} Scores that end in "
-            "`_cbct` are those of the uncorrected scan.\n\n"
-            "## Limits\n\n"
-            "- Good image scores do not prove a good dose. No dose has been computed.\n"
-            "- Errors are largest in air pockets, in dense bone and near metal.\n"
-            "- It knows only body regions and scanners like its training data, and its own "
-            "estimate of its error holds only for those.\n"
-            "- All outside the body's mask becomes air, the couch too. What the field of view "
-            "cuts off is not restored."
+        return Description(
+            f"It turns a cone-beam CT into a synthetic CT in HU. {how} Scores of the CBCT are "
+            "those of the uncorrected scan.",
+            limits=[
+                "Good image scores do not prove a good dose. No dose has been computed.",
+                "Errors are largest in air pockets, in dense bone and near metal.",
+                "It knows only body regions and scanners like its training data, and its own "
+                "estimate of its error holds only for those.",
+                "All outside the body's mask becomes air, the couch too. What the field of view "
+                "cuts off is not restored.",
+            ],
         )
 
-    def write_demo(self, folder: Path) -> tuple[Path, Path]:
+    def write_phantoms(self, folder: Path) -> Path:
         for seed, (name, scanner) in enumerate(phantom.SCANNERS.items()):
             splits = ["test"] * 3 if name == "unseen" else _DEMO_SPLITS
-            phantom.write_site(folder / "data" / name, scanner, splits, seed)
-        study = folder / "study.toml"
-        study.write_bytes(files(__package__).joinpath("demo.toml").read_bytes())
-        return study, folder / "data" / "unseen"
+            phantom.write_site(folder / name, scanner, splits, seed)
+        return folder / "unseen"

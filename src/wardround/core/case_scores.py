@@ -1,0 +1,69 @@
+"""Scores that are means of a figure for each case. Intervals and a review page come with them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from PIL import Image
+
+from wardround.core.figures import Measure, Plot
+from wardround.core.intervals import Array, mean_by_patient
+from wardround.core.task import Json, Metrics, Scores, Tile
+
+
+def scores_of_cases(
+    rows: Sequence[Json],
+    measures: Mapping[str, Measure],
+    min_patients: int,
+    picture_of: Callable[[int], Image.Image] = lambda index: Image.new("L", (320, 200)),
+) -> Scores:
+    """A row has a "case", a "patient" and figures, of which None is undefined.
+
+    Each patient counts once, however many cases they have. The first measure is the merit.
+    """
+    metrics: Metrics = {}
+    for name in (name for name in rows[0] if name not in ("case", "patient")):
+        by_patient: dict[str, list[float]] = {}
+        for row in rows:
+            if row[name] is not None:
+                by_patient.setdefault(row["patient"], []).append(row[name])
+        enough = len(by_patient) >= min_patients
+        metrics[name] = fmean(map(fmean, by_patient.values())) if enough else None
+    main, measure = next(iter(measures.items()))
+    merit = None if (figure := metrics[main]) is None else -_as_error(figure, measure)
+    return Scores(metrics, merit, by_case=rows, review=CaseReview(rows, measures, picture_of))
+
+
+@dataclass(frozen=True)
+class CaseReview:
+    rows: Sequence[Json]
+    measures: Mapping[str, Measure]
+    picture_of: Callable[[int], Image.Image]
+
+    def resample(self, counts: Array) -> dict[str, Array]:
+        patients, draws = np.array([row["patient"] for row in self.rows]), {}
+        for name in (name for name, measure in self.measures.items() if measure.judged):
+            values = np.array([row[name] for row in self.rows], float)
+            known = np.isfinite(values)
+            draws[name] = mean_by_patient([*values[known]], [*patients[known]], counts[:, known])
+        return draws
+
+    def plots(self) -> list[Plot]:
+        return []
+
+    def errors(self) -> list[float]:
+        main, measure = next(iter(self.measures.items()))
+        return [math.nan if r[main] is None else _as_error(r[main], measure) for r in self.rows]
+
+    def draw(self, index: int) -> Tile:
+        return Tile(self.picture_of(index), f"{self.rows[index]['case']}\n{self.caption(index)}")
+
+    def caption(self, index: int) -> str:
+        main, measure = next(iter(self.measures.items()))
+        return f"{measure.title} {self.rows[index][main]:.{measure.digits}f}"
+
+
+def _as_error(figure: float, measure: Measure) -> float:
+    return figure if measure.lower_is_better else -figure
