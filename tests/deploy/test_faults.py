@@ -13,7 +13,7 @@ from wardround.engines.flare.transport import Transport
 from wardround.federation import link
 from wardround.workflows.joined_site import JoinedSite
 
-STATEFUL = {"toy": {"adam": True, "local_offset": True}, "federation.compression": "int8"}
+STATEFUL = {"toy": {"adam": True, "local_offset": True}}
 
 
 def rounds_of(run):
@@ -116,7 +116,10 @@ def test_past_the_deadline_a_quorum_goes_on_and_the_run_says_who_was_missing(toy
         return honest(self, body)
 
     monkeypatch.setattr(JoinedSite, "_do", b_fails_once_training_starts)
-    settings = {"federation": {"quorum": 2, "deadline_seconds": 0.3}}
+    settings = {
+        "federation": {"quorum": 2, "deadline_seconds": 0.3},
+        "privacy.secure_aggregation": False,
+    }
     coordinator = toy.serve(overrides=settings)
     for site in "abc":
         toy.join(site, overrides=settings)

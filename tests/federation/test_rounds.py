@@ -12,6 +12,10 @@ import wardround
 from wardround.federation.messages import Message
 from wardround.federation.site import SiteHandler
 
+# Three sites mask their updates, unless told otherwise.
+PLAIN = {"privacy.secure_aggregation": False}
+BOTH_WAYS = pytest.mark.parametrize("mode", [PLAIN, {}], ids=["plain", "masked"])
+
 
 def rows_of(study, site, split="train"):
     return np.array(json.loads((study.parent / site / "rows.json").read_text())[split])
@@ -61,9 +65,10 @@ def tamper(monkeypatch):
     return install
 
 
+@BOTH_WAYS
 @pytest.mark.parametrize("work", ["local_steps", "local_epochs"])
-def test_fedavg(toy_study, tmp_path, work):
-    run = wardround.train(toy_study, tmp_path / "run", overrides={f"federation.{work}": 4})
+def test_fedavg(toy_study, tmp_path, work, mode):
+    run = wardround.train(toy_study, tmp_path / "run", overrides={f"federation.{work}": 4} | mode)
     np.testing.assert_allclose(line_of(run), by_hand(toy_study, "abc", 3, 4), rtol=1e-5)
     site = rounds_of(run)[0]["sites"]["b"]
     assert (site["cases"], site["examples"], site["weight"]) == (20, 80, pytest.approx(1 / 3))
@@ -80,7 +85,7 @@ def test_bytes_are_counted_as_sent(toy_study, tmp_path, monkeypatch):
 
     def counting(self, request):
         reply = honest(self, request)
-        if Message.decode(request).body["ask"] in ("train", "validate"):
+        if Message.decode(request).body["ask"] in ("train", "share", "mask", "unmask", "validate"):
             seen["bytes_down"] += len(request)
             seen["bytes_up"] += len(reply)
         return reply
@@ -138,24 +143,24 @@ FAULTS = {
 def test_a_bad_update_stops_the_run_which_then_resumes(toy_study, tmp_path, tamper, fault):
     mend = tamper(lambda message: message.body["round"] == 2 and FAULTS[fault](message))
     with pytest.raises(wardround.WardroundError, match=f"round 2.*\n  b: .*{fault}"):
-        wardround.train(toy_study, tmp_path / "run")
+        wardround.train(toy_study, tmp_path / "run", overrides=PLAIN)
     mend()
-    run = wardround.train(toy_study, tmp_path / "run")
+    run = wardround.train(toy_study, tmp_path / "run", overrides=PLAIN)
     np.testing.assert_allclose(line_of(run), by_hand(toy_study, "abc", 3, 1), rtol=1e-5)
 
 
 def test_with_a_quorum_the_round_goes_on_without_the_site(toy_study, tmp_path, tamper):
     tamper(FAULTS["NaN"])
-    run = wardround.train(toy_study, tmp_path / "run", overrides=["federation.quorum=2"])
+    run = wardround.train(toy_study, tmp_path / "run", overrides={"federation.quorum": 2} | PLAIN)
     np.testing.assert_allclose(line_of(run), by_hand(toy_study, "ac", 3, 1), rtol=1e-5)
     assert "NaN" in rounds_of(run)[0]["rejected"]["b"]
 
 
-@pytest.mark.parametrize("compression", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("compression", ["fp32", "fp16", "int8", "masked"])
 def test_a_site_that_diverged_trains_again_on_resuming(
     toy_study, tmp_path, monkeypatch, compression
 ):
-    settings = {"federation.compression": compression}
+    settings = {} if compression == "masked" else {"federation.compression": compression} | PLAIN
     with monkeypatch.context() as patch:
         honest = ToyLearner.loss
         patch.setattr(ToyLearner, "loss", lambda self, rows: honest(self, rows) * float("nan"))

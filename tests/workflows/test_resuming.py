@@ -16,7 +16,9 @@ from wardround.workflows.run_folder import open_run
 STATEFUL = {
     "toy": {"adam": True, "local_offset": True, "batch_size": 4},
     "federation": {"compression": "int8", "local_steps": 3},
+    "privacy": {"secure_aggregation": False},
 }
+MASKED = {"toy": STATEFUL["toy"], "federation": {"local_steps": 3}}
 
 
 def outcome(folder):
@@ -42,23 +44,24 @@ def interrupt_at_write(monkeypatch, number, error=KeyboardInterrupt):
     monkeypatch.setattr(os, "fsync", fsync)
 
 
-def test_an_interruption_at_every_write_changes_nothing(toy_study, tmp_path, monkeypatch):
-    expected = outcome(wardround.train(toy_study, tmp_path / "whole", overrides=STATEFUL).folder)
+@pytest.mark.parametrize("settings", [STATEFUL, MASKED], ids=["plain", "masked"])
+def test_an_interruption_at_every_write_changes_nothing(toy_study, tmp_path, monkeypatch, settings):
+    expected = outcome(wardround.train(toy_study, tmp_path / "whole", overrides=settings).folder)
     for number in itertools.count():
         folder = tmp_path / f"broken-{number}"
         interrupt_at_write(monkeypatch, number)
         try:
-            wardround.train(toy_study, folder, overrides=STATEFUL)
+            wardround.train(toy_study, folder, overrides=settings)
             break
         except KeyboardInterrupt:
-            wardround.train(toy_study, folder, overrides=STATEFUL)
+            wardround.train(toy_study, folder, overrides=settings)
         assert outcome(folder) == expected
     assert number > 15
 
 
 @pytest.fixture
 def unfinished(toy_study, tmp_path, monkeypatch):
-    interrupt_at_write(monkeypatch, 14)
+    interrupt_at_write(monkeypatch, 20)
     with pytest.raises(KeyboardInterrupt):
         wardround.train(toy_study, tmp_path / "run")
     return tmp_path / "run"

@@ -21,6 +21,9 @@ from wardround.core.runtime import DeviceChoice, PrecisionChoice
 
 Compression = Literal["fp32", "fp16", "int8"]
 
+#: Of a sum of two, each knows the other's share.
+FEWEST_TO_HIDE = 3
+
 
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
@@ -96,16 +99,14 @@ class Federation(Section):
 
 class Privacy(Section):
     min_patients: int = Field(5, ge=1)
+    #: Where a study file and its recipe leave it open, it is on if enough sites train.
     secure_aggregation: bool = False
     epsilon: float | None = None
 
     @model_validator(mode="after")
     def _promise_nothing_absent(self) -> Self:
-        if self.secure_aggregation or self.epsilon is not None:
-            raise ValueError(
-                "this release has neither secure aggregation nor differential privacy, and does "
-                "not run a study that relies on them"
-            )
+        if self.epsilon is not None:
+            raise ValueError("this release has no differential privacy")
         return self
 
 
@@ -141,6 +142,10 @@ class Study:
     @property
     def training_sites(self) -> list[str]:
         return [name for name, site in self.sites.items() if site.role == "train"]
+
+    @property
+    def sites_needed(self) -> int:
+        return self.federation.quorum or len(self.training_sites)
 
     def settings(self) -> dict[str, Any]:
         """What makes this study itself, defaults included: no path, and no choice of device."""

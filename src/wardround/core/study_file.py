@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 
 from wardround.core.errors import InputError, raise_problems, suggest
 from wardround.core.files import read_text
+from wardround.core.privacy_rules import settle_privacy
 from wardround.core.study import Compute, Federation, Privacy, Section, Study, StudyPath
 from wardround.core.task import find_task, task_names
 
@@ -137,7 +138,7 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
     )
     raise_problems(problems)
     _check_sites(study)
-    return study
+    return settle_privacy(study, top.federation)
 
 
 def _describe_faults(error: ValidationError, where: str, known: Sequence[str]) -> list[str]:

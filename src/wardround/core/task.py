@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import entry_points
@@ -205,6 +205,10 @@ class Learner(ABC):
 
     def start_from(self, totals: Mapping[str, Tensor]) -> None:  # noqa: B027
         """Set the model up for round 1, from the totals of all training sites' `sums`."""
+
+    def untrained_parts(self, prepared: Any, min_patients: int) -> Collection[str]:
+        """Those that this site's data will not change in any round, as for lack of reports."""
+        return ()
 
     @abstractmethod
     def train(self, prepared: Any, optimisers: Mapping[str, Optimizer], work: LocalWork) -> Trained:

@@ -2,28 +2,31 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 
-from wardround.core.errors import WardroundError
 from wardround.core.parts import Tensors, find_mismatch, part_of
 from wardround.core.progress import Progress
-from wardround.core.study import Study
+from wardround.core.study import FEWEST_TO_HIDE, Study
 from wardround.core.task import Json, Task, metrics_by_site
-from wardround.federation.link import Answers, GlobalModel, Link, Question, ReplyT
-from wardround.federation.messages import Description, Engine, Ready, ScoreReport, TrainingReport
-from wardround.federation.updates import UpdateFormat
-from wardround.federation.weighting import part_weights, site_weights
-
-
-class QuorumError(WardroundError):
-    """Too few sites gave a usable answer. Nothing is lost: the same command tries again."""
-
-    def __init__(self, stage: str, rejected: Mapping[str, str]) -> None:
-        self.sites = list(rejected)
-        reasons = "".join(f"\n  {site}: {reason}" for site, reason in rejected.items())
-        super().__init__(f"The run stopped in {stage}, with too few sites to go on.{reasons}")
+from wardround.federation.link import Answers, GlobalModel, Link, Question, QuorumError, ReplyT
+from wardround.federation.masking.at_coordinator import MaskedSum
+from wardround.federation.masking.fixed_point import Layout
+from wardround.federation.messages import (
+    WHOLE,
+    Description,
+    Engine,
+    Offering,
+    Readiness,
+    Ready,
+    ScoreReport,
+    TrainingReport,
+    Weights,
+)
+from wardround.federation.updates import UpdateFormat, moved
+from wardround.federation.weighting import part_weights
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Plan:
 
     content: Json
     cases: dict[str, int]
+    #: The parts that too few sites train for secure aggregation to hide, with those sites.
+    unhidden: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Coordinator:
@@ -82,21 +87,40 @@ class Coordinator:
         """A site may mend its data while it is waited for, so the plan is made until it holds."""
         prepared = None
         while self.plan != prepared:
-            self._ask(self._study.sites, Question("preparation", {"ask": "prepare"}, Ready))
+            question = Question("preparation", {"ask": "prepare"}, Readiness)
+            ready = self._ask(self._study.sites, question).replies
             prepared, self.plan = self.plan, self._make_plan()
+        trainers: dict[str, list[str]] = {}
+        for site in sorted(ready.keys() & self._study.training_sites):
+            for part in ready[site].trained_parts:
+                trainers.setdefault(part, []).append(site)
+        few = {part: sites for part, sites in trainers.items() if len(sites) < FEWEST_TO_HIDE}
+        self.plan = replace(self.plan, unhidden=few)
 
     def totals(self) -> Tensors:
         """The training sites' sums, added up."""
-        question = Question("preparation", {"ask": "sums"}, Ready)
+        body = {"ask": "sums", "unhidden": self.plan.unhidden}
+        question = Question("preparation", body, Offering, inspect=self._check_offer)
         answers = self._ask(self._study.training_sites, question, patient=True)
         first = next(iter(answers.tensors.values()), {})
         for site, sums in list(answers.tensors.items()):
             if fault := find_mismatch(sums, first):
                 answers.reject(site, f"its sums were rejected: {fault}")
         self._require_quorum("preparation", answers)
-        return {
-            n: torch.stack([sums[n] for sums in answers.tensors.values()]).sum(0) for n in first
-        }
+        if not (first and self._study.privacy.secure_aggregation):
+            return {n: torch.stack([s[n] for s in answers.tensors.values()]).sum(0) for n in first}
+        # The sites have sent zeros, which show only the shapes.
+        parts = [WHOLE, *map(part_of, first)]
+        totals, _ = MaskedSum(
+            self._link,
+            self._study,
+            question.stage,
+            0,
+            Layout.of(first),
+            lambda sites, patient: self._ask(sites, question, patient=True),
+            lambda replies: {part: dict.fromkeys(replies, 1.0) for part in parts},
+        ).add_up(answers, mean=False)
+        return moved(first, totals)
 
     def run_round(self, state: State, update_format: UpdateFormat) -> tuple[State, Json]:
         """The next state, and the round's line for rounds.jsonl."""
@@ -105,11 +129,7 @@ class Coordinator:
         self._link.bytes_up.clear()
         self._link.bytes_down.clear()
 
-        parts = {part_of(name) for name in state.model.tensors}
-        trained = self._collect_updates(state, update_format, parts)
-        weights = part_weights(trained.replies, parts, federation)
-        model = GlobalModel(update_format.apply(state.model.tensors, trained.tensors, weights))
-        trained.tensors.clear()  # validation needs their memory
+        model, trained, weights = self._train(state, update_format)
         best = state.best
 
         validated: Answers[ScoreReport] = Answers()
@@ -123,13 +143,17 @@ class Coordinator:
         record = {
             "round": number,
             "sha256": model.sha256,
-            "sites": self._site_records(trained, validated),
+            "sites": self._site_records(trained, validated, weights[WHOLE]),
             "seconds": round(time.perf_counter() - started, 3),
         }
         if rejected := validated.rejected | trained.rejected:
             record["rejected"] = rejected
         if missing := sorted({*trained.missing, *validated.missing}):
             record["missing"] = missing
+        reports = trained.replies.values()
+        idle = [part for part, shares in weights.items() if not shares]
+        if held := [part for part in idle if any(r.examples_by_part[part] for r in reports)]:
+            record["held"] = held
         return State(number, model, best), record
 
     def test(self, chosen: Candidate) -> tuple[Json, Json]:
@@ -179,20 +203,50 @@ class Coordinator:
         self._require_quorum(question.stage, answers)
         return answers
 
-    def _collect_updates(
-        self, state: State, update_format: UpdateFormat, parts: set[str]
-    ) -> Answers[TrainingReport]:
-        number = state.round + 1
-        template = update_format.template(state.model.tensors)
+    def _train(
+        self, state: State, update_format: UpdateFormat
+    ) -> tuple[GlobalModel, Answers[TrainingReport], Weights]:
+        number, before = state.round + 1, state.model.tensors
+        parts, masked = set(map(part_of, before)), self._study.privacy.secure_aggregation
+        template = {} if masked else update_format.template(before)
 
         def inspect(site: str, report: TrainingReport, update: Tensors) -> str | None:
             fault = self._impossible_count(site, report, number, parts)
+            fault = fault or self._check_offer(site, report, update)
             fault = fault or find_mismatch(update, template)
             return fault and f"its update was rejected: {fault}"
 
         ask = {"ask": "train", "round": number}
         question = Question(f"round {number}", ask, TrainingReport, state.model, inspect)
-        return self._ask(self._study.training_sites, question)
+        trained = self._ask(self._study.training_sites, question)
+        if not masked:
+            weights = self._weigh(parts, trained.replies)
+            after = update_format.apply(before, trained.tensors, weights)
+            trained.tensors.clear()  # validation needs their memory
+            return GlobalModel(after), trained, weights
+        mean, weights = MaskedSum(
+            self._link,
+            self._study,
+            question.stage,
+            number,
+            Layout.of(before, update_format.parameters),
+            lambda sites, patient: self._ask(sites, question, patient=patient),
+            partial(self._weigh, parts),
+        ).add_up(trained, mean=True)
+        return GlobalModel(moved(before, mean)), trained, weights
+
+    def _weigh(self, parts: set[str], reports: Mapping[str, TrainingReport]) -> Weights:
+        """A part that was to be hidden stays as it is in a round in which too few trained it."""
+        weights = part_weights(reports, [WHOLE, *sorted(parts)], self._study.federation)
+        if self._study.privacy.secure_aggregation:
+            for part in parts - self.plan.unhidden.keys():
+                if sum(bool(r.examples_by_part[part]) for r in reports.values()) < FEWEST_TO_HIDE:
+                    weights[part] = {}
+        return weights
+
+    def _check_offer(self, site: str, reply: Offering, tensors: Tensors) -> str | None:
+        lacks = self._study.privacy.secure_aggregation and reply.offer is None
+        return "it offers no keys" if lacks else None
 
     def _impossible_count(
         self, site: str, report: TrainingReport, number: int, parts: set[str]
@@ -222,11 +276,14 @@ class Coordinator:
         return Candidate(number, model, merits, self._task.calibrate(evidence))
 
     def _site_records(
-        self, trained: Answers[TrainingReport], validated: Answers[ScoreReport]
+        self,
+        trained: Answers[TrainingReport],
+        validated: Answers[ScoreReport],
+        weights: Mapping[str, float],
     ) -> dict[str, Json]:
         records: dict[str, Json] = {}
-        for site, weight in site_weights(trained.replies, self._study.federation).items():
-            records[site] = trained.replies[site].model_dump(exclude={"round"}) | {
+        for site, weight in weights.items():
+            records[site] = trained.replies[site].model_dump(exclude={"round", "offer"}) | {
                 "weight": weight,
                 "bytes_up": self._link.bytes_up[site],
                 "bytes_down": self._link.bytes_down[site],

@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
+from wardround.core.errors import WardroundError
 from wardround.core.parts import Tensors, sha256_of
 from wardround.core.progress import Progress
 from wardround.core.study import Study
@@ -17,7 +18,23 @@ from wardround.federation.messages import Engine, Message, Reply
 
 ReplyT = TypeVar("ReplyT", bound=Reply)
 
+RESTARTED = "it was restarted, and has lost its keys"
 _SECONDS_BETWEEN_REPORTS = 10
+# What a site may say in place of a reply.
+_EXCUSES = {
+    "failed": "it failed; the log at the site says why",
+    "diverged": "its own check found NaN or infinity in what it was to send",
+    "lacks_keys": RESTARTED,
+}
+
+
+class QuorumError(WardroundError):
+    """Too few sites gave a usable answer. Nothing is lost: the same command tries again."""
+
+    def __init__(self, stage: str, rejected: Mapping[str, str]) -> None:
+        self.sites = list(rejected)
+        reasons = "".join(f"\n  {site}: {reason}" for site, reason in rejected.items())
+        super().__init__(f"The run stopped in {stage}, with too few sites to go on.{reasons}")
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,8 @@ class Question(Generic[ReplyT]):
     model: GlobalModel | None = None
     #: Is shown each site's reply as it arrives, and gives the reason if it does not count.
     inspect: Callable[[str, ReplyT, Tensors], str | None] = lambda *reply: None
+    #: What each site's body holds besides, in a question without a model.
+    personal: Mapping[str, Json] = field(default_factory=dict)
 
 
 @dataclass
@@ -114,9 +133,8 @@ class Link:
             if lacking := [site for site in sites if self._model_at.get(site) != model.sha256]:
                 given = dict.fromkeys(lacking, Message(body, model.tensors).encode())
                 self._model_at |= dict.fromkeys(lacking, model.sha256)
-        short = Message(body).encode()
         for site in sorted(sites):
-            request = given.get(site, short)
+            request = given.get(site) or Message(body | question.personal.get(site, {})).encode()
             self.bytes_down[site] += len(request)
             self._engine.send(site, request)
         return set(given)
@@ -158,8 +176,8 @@ def _take(
     """Add a site's reply, or give the reason why it does not count."""
     if message is None:
         return "it gave no readable answer"
-    if "failed" in message.body:
-        return "it failed; the log at the site says why"
+    for excuse in _EXCUSES.keys() & message.body.keys():
+        return _EXCUSES[excuse]
     try:
         reply = question.kind.model_validate(message.body)
     except ValidationError as error:

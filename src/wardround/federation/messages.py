@@ -1,9 +1,10 @@
 """What the coordinator and a site say to each other: JSON and named tensors, as safetensors."""
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import safetensors.torch
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
@@ -15,6 +16,17 @@ from wardround.core.task import Json
 
 # Larger than any hospital's archive, and small enough for exact sums.
 MAX_CASES = 10**8
+# Powers of two, between which the size of a site's masked numbers may lie.
+LOWEST_RANGE, HIGHEST_RANGE = -64, 256
+
+#: By part, each site's weight in a sum.
+Weights = dict[str, dict[str, float]]
+#: In place of a part: the model as a whole, in which every site of the sum has a weight.
+WHOLE = ""
+
+
+def among(weights: Weights, sites: Container[str]) -> Weights:
+    return {part: {s: w for s, w in own.items() if s in sites} for part, own in weights.items()}
 
 
 @dataclass(frozen=True)
@@ -73,12 +85,39 @@ class Ready(Reply):
     pass
 
 
+class Readiness(Reply):
+    #: Only with secure aggregation, which cannot hide a part that few sites train.
+    trained_parts: list[str] = Field(default_factory=list)
+
+
+class Offer(Reply):
+    """What a site sends in place of numbers that are to be masked."""
+
+    sealing_key: str = Field(pattern="^[0-9a-f]{64}$")
+    pairing_key: str = Field(pattern="^[0-9a-f]{64}$")
+    ranges: dict[str, Annotated[int, Field(ge=LOWEST_RANGE, le=HIGHEST_RANGE)]]
+    #: The sum that it has already helped to unmask in this round.
+    unmasked: Weights | None
+
+
+class Offering(Reply):
+    offer: Offer | None = None
+
+
+class SealedShares(Reply):
+    sealed: dict[str, str]
+
+
+class Shares(Reply):
+    shares: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{32}$")]]
+
+
 class Description(Reply):
     cases: int = Field(ge=0, le=MAX_CASES)
     summary: dict[str, Any]
 
 
-class TrainingReport(Reply):
+class TrainingReport(Offering):
     round: int
     cases: int = Field(ge=1, le=MAX_CASES)
     examples: int = Field(ge=1, le=MAX_CASES * 10**4)

@@ -3,7 +3,7 @@
 import datetime
 import math
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,15 @@ from wardround.core.study import Study
 from wardround.core.task import Json, Scores, SiteData, Split
 from wardround.core.work import LocalWork
 from wardround.federation.learners import Learners
-from wardround.federation.messages import Description, Details, Message, ScoreReport, TrainingReport
+from wardround.federation.masking.at_site import STEPS, Masker
+from wardround.federation.messages import (
+    Description,
+    Details,
+    Message,
+    Readiness,
+    ScoreReport,
+    TrainingReport,
+)
 from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState
 from wardround.federation.updates import UpdateFormat
@@ -51,6 +59,8 @@ class SiteHandler:
         self._learners = learners
         self._progress = progress.about(name)
         self._state = SiteState(folder / "state.safetensors", saver)
+        masked = study.privacy.secure_aggregation
+        self._masker = Masker(name, study, folder / "unmasked.json", saver) if masked else None
         self._plan: Json | None = None
         self._held_sha256 = ""
         self._held_model: Tensors = {}
@@ -94,17 +104,34 @@ class SiteHandler:
                 summary = self._data.summary(self._study.privacy.min_patients)
                 return Message(Description(cases=cases, summary=summary).model_dump()).encode()
             case "prepare":
-                return Message({}).encode()
+                return Message(Readiness(trained_parts=self._trained_parts()).model_dump()).encode()
             case "sums":
-                minimum = self._study.privacy.min_patients
-                return Message({}, self._learner.sums(self._prepared, minimum)).encode()
+                sums = self._learner.sums(self._prepared, self._study.privacy.min_patients)
+                if self._masker is None:
+                    return Message({}, sums).encode()
+                shapes = {name: torch.zeros_like(tensor) for name, tensor in sums.items()}
+                return Message(_offer(self._masker, 0, Message({}, sums)), shapes).encode()
             case "train":
-                return self._train(body["round"])
+                reply = self._train(body["round"])
+                if self._masker is None:
+                    return reply
+                parameters = UpdateFormat.of(self._learner, "fp32").parameters
+                offer = _offer(self._masker, body["round"], Message.decode(reply), parameters)
+                return Message(offer).encode()
+            case step if step in STEPS and self._masker:
+                return self._masker.answer(body).encode()
             case "validate":
                 return self._score("val", body["calibration"])
             case "test":
                 return self._score("test", body["calibration"])
         raise ValueError(f"unknown request {body['ask']!r}")
+
+    def _trained_parts(self) -> list[str]:
+        if self._masker is None or self.name not in self._study.training_sites:
+            return []
+        learner, minimum = self._learner, self._study.privacy.min_patients
+        shared = {part for part, sharing in learner.parts.items() if sharing == "shared"}
+        return sorted(shared.difference(learner.untrained_parts(self._prepared, minimum)))
 
     def _train(self, round_number: int) -> bytes:
         before = self._state.read()
@@ -216,6 +243,13 @@ class SiteHandler:
     def _log(self, text: str) -> None:
         with self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as log:
             print(datetime.datetime.now().isoformat(timespec="seconds"), text, file=log)
+
+
+def _offer(masker: Masker, number: int, plain: Message, parameters: Set[str] = frozenset()) -> Json:
+    """The body of a reply whose tensors stay here. Once masked, nobody else could check them."""
+    if not all(map(all_finite, plain.tensors.values())):
+        return {"diverged": True}
+    return plain.body | {"offer": masker.offer(number, plain.tensors, parameters).model_dump()}
 
 
 def _details(scores: Scores, patients: Sequence[str]) -> Details | None:

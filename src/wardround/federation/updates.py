@@ -41,7 +41,7 @@ class UpdateFormat:
         """The update to send, and the rounding error to add to the next one."""
         changes = {name: (trained[name].cpu() - start[name]).contiguous() for name in start}
         for mean, variance in _moment_pairs(changes):
-            # With the square that `apply` takes off again, this pools the sites' variances.
+            # With the square that `moved` takes off again, this pools the sites' variances.
             changes[variance] += changes[mean] ** 2
         update, unsent = dict(changes), {}
         for name in self.parameters & changes.keys():
@@ -72,15 +72,24 @@ class UpdateFormat:
         weights: Mapping[str, Mapping[str, float]],
     ) -> Tensors:
         """The model moved by the mean update. `weights` gives, by part, each site's share."""
-        changes = {}
+        mean = {}
         for name, tensor in model.items():
             is_counter = not tensor.is_floating_point()
             total = torch.zeros_like(tensor, dtype=torch.float64 if is_counter else tensor.dtype)
             for site, weight in sorted(weights[part_of(name)].items()):
                 scale = float(updates[site].get(_scale_name(name), 1.0))
                 total.add_(updates[site][name], alpha=weight * scale)
-            changes[name] = total.round().to(tensor.dtype) if is_counter else total
-        for mean, variance in _moment_pairs(model):
-            # Bounded, since rounding can take a variance of nearly 0 below it.
-            changes[variance].sub_(changes[mean] ** 2).clamp_(min=-model[variance])
-        return {name: change.add_(model[name]) for name, change in changes.items()}
+            mean[name] = total
+        return moved(model, mean)
+
+
+def moved(model: Tensors, mean_update: Tensors) -> Tensors:
+    """It uses up the update. A tensor that the update lacks stays as it is."""
+    changes = {}
+    for name, tensor in model.items():
+        change = mean_update[name] if name in mean_update else torch.zeros_like(tensor)
+        changes[name] = (change if tensor.is_floating_point() else change.round()).to(tensor.dtype)
+    for mean, variance in _moment_pairs(model):
+        # Bounded, since rounding can take a variance of nearly 0 below it.
+        changes[variance].sub_(changes[mean] ** 2).clamp_(min=-model[variance])
+    return {name: change.add_(model[name]) for name, change in changes.items()}

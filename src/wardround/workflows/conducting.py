@@ -6,6 +6,7 @@ from statistics import fmean
 
 from wardround.core.files import write_json
 from wardround.core.parts import snapshot, tensors_of
+from wardround.core.privacy_words import unhidden_parts
 from wardround.core.progress import Progress, Silent
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
@@ -44,6 +45,8 @@ def conduct(
     else:
         if study.start_from:
             carry_over(study, plan, learner, progress)
+        if coordinator.plan.unhidden:
+            progress.warn(unhidden_parts(coordinator.plan.unhidden))
         learner.start_from(coordinator.totals())
         state = State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
     with progress.bar("Training", study.federation.rounds - state.round) as advance:
@@ -66,6 +69,11 @@ def conduct(
 def _announce(record: Json, study: Study, task: Task, progress: Progress) -> None:
     for site, reason in record.get("rejected", {}).items():
         progress.warn(f"Round {record['round']} went on without {site}: {reason}.")
+    if held := record.get("held"):
+        progress.warn(
+            f"Round {record['round']} left as it was what too few sites trained to hide it: "
+            f"{', '.join(held)}."
+        )
     main = next(iter(task.metrics))
     scores = [site.get("validation", {}).get(main) for site in record["sites"].values()]
     if given := [score for score in scores if score is not None]:

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, WardroundError
+from wardround.core.privacy_words import unhidden_parts
 from wardround.core.progress import Progress
 from wardround.core.study import differences
 from wardround.core.task import Json, SiteData
 from wardround.federation.coordinator import Candidate, Plan
 from wardround.federation.learners import Learners
 from wardround.federation.link import GlobalModel
+from wardround.federation.masking.at_site import STEPS
 from wardround.federation.messages import Message, header_of
 from wardround.federation.site import SiteHandler
 from wardround.report.site_page import write_site_page
@@ -22,7 +24,7 @@ from wardround.workflows.model_folder import save_model
 from wardround.workflows.run_folder import RunWriter
 
 _ASKS_OF_ROLE = {
-    "train": ("describe", "prepare", "sums", "train", "validate", "test", "finish"),
+    "train": ("describe", "prepare", "sums", "train", *STEPS, "validate", "test", "finish"),
     "external": ("prepare", "test", "finish"),
 }
 
@@ -69,6 +71,8 @@ class JoinedSite(SiteHandler):
             return Message({}).encode()
         if body["ask"] == "train":
             self._announce(body["round"])
+        if own := {p: sites for p, sites in body.get("unhidden", {}).items() if self.name in sites}:
+            self._progress.warn(unhidden_parts(own))
         return super()._do(body)
 
     def _refuse_outside_study(self, body: Json) -> None:

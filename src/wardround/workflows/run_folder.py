@@ -62,7 +62,9 @@ class RunWriter:
         self._file = run.folder / "run.json"
         self._begun: Json | None = read_json(self._file) if self._file.exists() else None
         if self._begun:
-            if not {"format", "id", "study", "plan", "cases", "runtime"} <= set(self._begun):
+            if not {"format", "id", "study", "plan", "cases", "unhidden", "runtime"} <= set(
+                self._begun
+            ):
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
             if self._begun["format"] > RUN_FORMAT:
                 raise InputError(f"{run.folder} was made by a later wardround. Upgrade to open it.")
@@ -72,7 +74,8 @@ class RunWriter:
 
     @property
     def plan(self) -> Plan | None:
-        return Plan(self._begun["plan"], self._begun["cases"]) if self._begun else None
+        begun = self._begun
+        return Plan(begun["plan"], begun["cases"], begun["unhidden"]) if begun else None
 
     def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
         """Bind the folder to this study. Until now, a mended study could still use it."""
@@ -84,6 +87,7 @@ class RunWriter:
                 "study": self._study.settings(),
                 "plan": plan.content,
                 "cases": plan.cases,
+                "unhidden": plan.unhidden,
                 "runtime": runtime.describe(),
             }
             write_json(self._file, record)

@@ -10,8 +10,9 @@ from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import find_task
-from wardround.federation.coordinator import Coordinator, QuorumError
+from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
+from wardround.federation.link import QuorumError
 from wardround.federation.messages import Engine
 from wardround.workflows.conducting import conduct
 from wardround.workflows.reporting import report_if_missing

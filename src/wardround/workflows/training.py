@@ -15,8 +15,9 @@ from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import SiteData, find_task
 from wardround.engines.local import LocalEngine
-from wardround.federation.coordinator import Coordinator, Plan, QuorumError, State
+from wardround.federation.coordinator import Coordinator, Plan, State
 from wardround.federation.learners import Learners
+from wardround.federation.link import QuorumError
 from wardround.federation.site import SiteHandler
 from wardround.report.site_page import write_site_page
 from wardround.workflows.conducting import conduct

@@ -30,6 +30,7 @@ from wardround.tasks.classify.scaling import moment_sums
 
 _SCORING_BATCH = 32
 _ENCODER_RATE = 1e-5
+_SCALINGS = ("image_scaling", "text_scaling")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class ClassifyLearner(Learner):
                 self.model["text_encoder"] = self.encoders.text
         self.parts: dict[str, Sharing] = dict.fromkeys(self.model, "shared")
         self._encoder_parts = [self.model[part] for part in self.parts if part.endswith("_encoder")]
+        self._text_parts = sorted(self.parts.keys() & {*self.network.text_parts, "text_encoder"})
 
     def optimisers(self) -> dict[str, Optimizer]:
         optimisers = self.network.optimisers()
@@ -87,6 +89,10 @@ class ClassifyLearner(Learner):
             if name in totals:
                 scaling.fit(totals[name])
 
+    def untrained_parts(self, prepared: Prepared, min_patients: int) -> list[str]:
+        reports = any(case.report for case in self._training_cases(prepared, min_patients))
+        return [*_SCALINGS, *([] if reports else self._text_parts)]
+
     def train(
         self, prepared: Prepared, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
@@ -109,13 +115,8 @@ class ClassifyLearner(Learner):
         for batch in work.batches(len(cases), self.options.batch_size):
             work.step(optimisers.values(), loss_of, batch)
             reports += sum(bool(cases[index].report) for index in batch)
-        examples = dict.fromkeys(self.parts, work.examples) | {
-            "image_scaling": 0,
-            "text_scaling": 0,
-        }
-        examples |= {
-            p: reports for p in (*self.network.text_parts, "text_encoder") if p in examples
-        }
+        examples = dict.fromkeys(self.parts, work.examples) | dict.fromkeys(_SCALINGS, 0)
+        examples |= dict.fromkeys(self._text_parts, reports)
         uncertainty = float(torch.stack(variances).sum()) / work.examples if variances else None
         return Trained(examples, uncertainty)
 

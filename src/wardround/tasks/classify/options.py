@@ -86,6 +86,7 @@ RECIPES: dict[str, Json] = {
         }
     },
     "paper": {
+        "privacy": {"secure_aggregation": False},
         "federation": {
             "rounds": 20,
             "local_epochs": 4,

@@ -42,6 +42,7 @@ RECIPES: dict[str, Json] = {
         "detect": {"encoder_blocks": 6},
     },
     "paper": {
+        "privacy": {"secure_aggregation": False},
         "federation": {"rounds": 10, "local_epochs": 1, "compression": "fp32"},
         "detect": {
             "head": "yolo",

@@ -41,6 +41,7 @@ class SynthesizeSite(Site):
 RECIPES: dict[str, Json] = {
     "default": {"federation": {"rounds": 120, "local_steps": 15, "validate_every": 20}},
     "paper": {
+        "privacy": {"secure_aggregation": False},
         "federation": {
             "rounds": 20,
             "local_epochs": 1,

@@ -1,0 +1,43 @@
+"""Which privacy measures a study gets, and what they cannot be combined with."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from wardround.core.errors import raise_problems
+from wardround.core.study import FEWEST_TO_HIDE, Study
+from wardround.core.task import Json
+
+_OR_UNMASKED = "or set privacy.secure_aggregation = false to let the coordinator see each update."
+
+
+def settle_privacy(study: Study, stated: Json) -> Study:
+    """`stated` is the user's own [federation] table: a recipe's keys give way, and those do not."""
+    privacy, federation = study.privacy, study.federation
+    if "secure_aggregation" not in privacy.model_fields_set:
+        enough = len(study.training_sites) >= FEWEST_TO_HIDE
+        privacy = privacy.model_copy(update={"secure_aggregation": enough})
+    if privacy.secure_aggregation:
+        raise_problems(list(_against_masking(study, stated)))
+        federation = federation.model_copy(update={"compression": "fp32"})
+    return replace(study, privacy=privacy, federation=federation)
+
+
+def _against_masking(study: Study, stated: Json) -> Iterator[str]:
+    trainers = len(study.training_sites)
+    # Any two sets of more than half share a site, which refuses to unmask the second.
+    fewest = max(FEWEST_TO_HIDE, trainers // 2 + 1)
+    if trainers < FEWEST_TO_HIDE:
+        yield (
+            f"privacy.secure_aggregation needs {FEWEST_TO_HIDE} sites that train, and this study "
+            f"has {trainers}. A sum of fewer hides nothing."
+        )
+    elif study.sites_needed < fewest:
+        yield (
+            f"with secure aggregation, federation.quorum must be at least {FEWEST_TO_HIDE}, and "
+            f"more than half of the sites that train. Raise it to {fewest}, {_OR_UNMASKED}"
+        )
+    if stated.get("compression", "fp32") != "fp32":
+        yield (
+            "secure aggregation sends 32 bits for each number, which federation.compression cannot "
+            f"shrink. Remove that key, {_OR_UNMASKED}"
+        )
