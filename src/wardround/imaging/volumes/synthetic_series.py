@@ -33,6 +33,7 @@ _KEPT_IF_THERE = (
     "IssuerOfPatientID",
     "StudyDescription",
     "BodyPartExamined",
+    "Laterality",
     "PatientIdentityRemoved",
     "DeidentificationMethod",
 )
@@ -67,6 +68,8 @@ def _shared_header(source: Dataset, hu: sitk.Image, comment: str) -> Dataset:
             image.add(source[keyword])
         elif keyword in _KEPT:
             setattr(image, keyword, "")
+    if not image.get("BodyPartExamined") and "Laterality" not in image:
+        image.Laterality = ""  # required for a paired part, which an unnamed one may be
     sex = str(source.get("PatientSex") or "")[:1].upper()
     image.PatientSex = sex if sex in ("M", "F", "O") else ""
     image.StudyInstanceUID = source.get("StudyInstanceUID") or uid.generate_uid(None)
