@@ -101,4 +101,4 @@ def test_pages_draw_in_a_browser(page, width, detect_run, toy_study, tmp_path):
     seen = seen_in_browser(file, width, tmp_path)
     assert seen["overflow"] == 0 and seen["requests"] == []
     assert len(seen["widths"]) >= 3 and min(seen["widths"]) > 200
-    assert len(seen["answers"]) == (0 if page == "review" else 3)
+    assert len(seen["answers"]) == {"comparison": 4, "run": 3, "review": 0}[page]

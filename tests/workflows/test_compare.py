@@ -74,14 +74,14 @@ def test_arms_make_equal_passes(toy_study, tmp_path, work):
 def test_answers_follow_the_truth(toy_study, tmp_path):
     """Site b lies between the others, so the shared line suits it and no other."""
     done = wardround.compare(toy_study, tmp_path / "apart", overrides={"federation.rounds": 40})
-    assert done.answers["a"].startswith("It does better alone")
+    assert done.answers["a"].startswith("Better alone")
     for site in "ab":
         shutil.copy(toy_study.parent / "c/rows.json", toy_study.parent / site)
     done = wardround.compare(toy_study, tmp_path / "alike")
     assert done.answers["a"].startswith("No clear difference")
     keys = {"privacy.min_patients": 7}
     done = wardround.compare(toy_study, tmp_path / "few", overrides=keys)
-    assert "too few" in done.answers["a"] and done.arms["local"]["mean"]["error"] is None
+    assert "Too few" in done.answers["a"] and done.arms["local"]["mean"]["error"] is None
 
 
 class StopAt(Progress):

@@ -28,8 +28,8 @@ from wardround.report.run_record import RunRecord, sites_in_order
 
 _ARMS = ("local", "federated", "personalised", "pooled")
 _VERDICTS: dict[Tone, tuple[str, str]] = {
-    "good": ("Joining helped", "The federated model is better than a single site's"),
-    "bad": ("It does better alone", "The federated model is worse than a single site's"),
+    "good": ("Joining helped", "The federated model is better"),
+    "bad": ("Better alone", "One site's model is better"),
     "plain": ("No clear difference", "No clear difference"),
 }
 
@@ -51,32 +51,40 @@ def write_comparison_page(folder: Path) -> None:
         f"{study['task'].capitalize()}, with the {study['recipe']} recipe: each site's own model "
         f"against the federated one, on test patients. {seeds} seed{'s' * (seeds > 1)}."
     )
-    article = Article("Was it worth joining?", subtitle, answers_of(details), sections)
+    answers, trainers = answers_of(details), [*external.values()].count(False)
+    if trainers > 1:
+        answers.insert(trainers, _answer(details, None, external=False))
+    article = Article("Was it worth joining?", subtitle, answers, sections)
     write_page(folder / "report.html", "report.html", articles=[article], notice="")
 
 
 def answers_of(details: Json) -> list[Answer]:
-    measures, answers = find_task(details["study"]["task"]).metrics, []
-    for site, external in sites_in_order(details["study"]).items():
-        sentences, tones = [], set()
-        for name, results in details["metrics"].items():
-            if lead := results["lead"]["local"]["sites"].get(site):
-                sentences.append(_sentence(site, external, results, measures[name]))
-                tones.add(_tone(lead))
-        tones.discard("plain")
-        text = " ".join(sentences) or "It has too few test patients for a score to be reported."
-        answers.append(Answer(site, external, text, tones.pop() if len(tones) == 1 else "plain"))
-    return answers
+    return [_answer(details, *site) for site in sites_in_order(details["study"]).items()]
 
 
-def _sentence(site: str, external: bool, results: Json, measure: Measure) -> str:
-    lead = results["lead"]["local"]["sites"][site]
-    shared, own = (
-        number(results["figures"][arm]["sites"][site]["value"], measure)
-        for arm in ("federated", "local")
+def _answer(details: Json, site: str | None, external: bool) -> Answer:
+    """By the first metric that the site may report. No site means the training sites' mean."""
+    measures = find_task(details["study"]["task"]).metrics
+
+    def own(table: Json) -> Json | None:
+        entry: Json | None = table["sites"].get(site) if site else table["mean"]
+        return entry
+
+    for name, results in details["metrics"].items():
+        lead, shared, alone = map(
+            own, (results["lead"]["local"], *map(results["figures"].get, ("federated", "local")))
+        )
+        if lead and shared and alone:
+            text = _sentence(shared, alone, lead, measures[name], external)
+            return Answer(site or MEAN, external, text, _tone(lead))
+    return Answer(site or MEAN, external, "Too few test patients for a score to be reported.")
+
+
+def _sentence(shared: Json, alone: Json, lead: Json, measure: Measure, external: bool) -> str:
+    figures = (
+        f"{measure.title} is {number(shared['value'], measure)} federated and "
+        f"{number(alone['value'], measure)} {'on average for one site' if external else 'alone'}"
     )
-    figures = f"{measure.title} is {shared} federated and {own} "
-    figures += "for the mean single site" if external else "alone"
     if lead["half_width"] is None:
         return f"There is no interval to judge by: {figures}."
     gain = f"gain {number(lead['value'], measure, '+')}, 95% interval {_gain_ends(lead, measure)}"
