@@ -30,7 +30,7 @@ def test_a_report_gives_each_sites_score_and_no_patient(detect_run, phantom_stud
         assert f"mAP50 is {scores['map50']:.3f}" in page
     assert "1.000 to" not in page
     assert "count as a patient each" not in page
-    assert page.count('mark worst"') >= 1 and "Precision and recall" in page
+    assert "Precision and recall" in page
     assert "http" not in page and "base64" not in page and "<script" not in page
     assert not any(path.stem in page for path in phantom_study.parent.rglob("*.png"))
 
@@ -63,6 +63,8 @@ def test_a_lost_report_is_written_again_and_curves_reach_tensorboard(toy_study, 
     run = wardround.train(toy_study, tmp_path / "run")
     page = run.report.read_text()
     assert len(re.findall(r"Error is [\d.]+ \(95% interval [\d.]+ to [\d.]+\), on 6 p", page)) == 3
+    errors = {site: scores["error"] for site, scores in run.metrics["sites"].items()}
+    assert re.findall(r'>(\w+) <span class="mark worst"', page) == [max(errors, key=errors.get)]
     run.report.unlink()
     assert wardround.train(toy_study, run.folder).report.read_text() == page
     for _ in range(2):
