@@ -8,6 +8,7 @@ from wardround.core.errors import InputError, WardroundError
 if TYPE_CHECKING:
     from wardround.workflows.checking import check
     from wardround.workflows.comparing import compare
+    from wardround.workflows.exporting import export
     from wardround.workflows.joining import join
     from wardround.workflows.prediction import evaluate, predict
     from wardround.workflows.provisioning import fetch, provision
@@ -23,6 +24,7 @@ __all__ = [
     "compare",
     "demo",
     "evaluate",
+    "export",
     "fetch",
     "init",
     "join",
@@ -42,6 +44,7 @@ _MODULES = {
     "write_report": "reporting",
     "predict": "prediction",
     "evaluate": "prediction",
+    "export": "exporting",
     "provision": "provisioning",
     "fetch": "provisioning",
     "serve": "serving",

@@ -45,7 +45,7 @@ def demo(
     for done in demos.values():
         show_metrics(done.run.metrics)
         console().print(f"Study: {done.study}\nModel: {done.run.model}")
-        console().print(f"Predictions and pictures: {done.predictions.file.parent}")
+        console().print(f"Predictions and pictures: {done.study.parent / 'predictions'}")
     console().print(f"\nThe report is {out / 'report.html'}")
 
 
@@ -164,6 +164,16 @@ def evaluate(
     )
     show_metrics(metrics)
     console().print(f"All figures are in {out / 'metrics.json'}")
+
+
+@app.command()
+@messages_for_errors()
+def export(model: Model, out: Results) -> None:
+    """Write a model as ONNX, and check it against PyTorch."""
+    done = wardround.export(model, out, progress=TerminalProgress())
+    for file, difference in done.differences.items():
+        console().print(f"{out / file} agrees with PyTorch to {difference:.0e}.")
+    console().print(f"{out / 'README.md'} says how to use it without wardround.")
 
 
 deployment.register(app)

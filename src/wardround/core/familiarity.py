@@ -17,6 +17,10 @@ from wardround.core.intervals import Array
 #: modalities and body regions above it.
 LIMIT = 6.0
 UNFAMILIAR = "Unlike the training data. Do not rely on this result."
+DISTANCE = (
+    f"About 1 for a usual input. Above {LIMIT:g}, it is unlike the training data, and its results "
+    "should not be relied on. NaN if the model cannot tell"
+)
 
 _KEY = "familiar"
 _MIN_PATIENTS = 3

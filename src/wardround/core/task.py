@@ -22,6 +22,7 @@ from wardround.core.familiarity import LIMIT, Familiarity, evidence_of, fit_fami
 from wardround.core.figures import Measure, Plot
 from wardround.core.files import read_text
 from wardround.core.intervals import Array
+from wardround.core.portable import Portable
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Section, Site
@@ -269,6 +270,10 @@ class Task(ABC):
         progress: Progress,
     ) -> Predictions:
         raise self.lacks("predict", "predict")
+
+    def export(self, learner: Any, calibration: Json) -> Portable:
+        """The learner is on the CPU, in fp32."""
+        raise self.lacks("be exported", "export")
 
     def describe(self, options: Any, plan: Json, calibration: Json) -> Description:
         """The task's part of the model card."""

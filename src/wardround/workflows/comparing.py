@@ -85,6 +85,8 @@ def compare(
     if joined and data:
         settings = _of_joined_site(settings, Run(Path(joined)), Path(data))
     task = find_task(settings.task)
+    if ablations and not task.ablations:
+        raise task.lacks("be compared with variants", "ablations")
     variants = {
         name: read_study(Path(study), overrides, keys)
         for name, keys in (task.ablations if ablations else {}).items()
@@ -94,6 +96,8 @@ def compare(
             refuse_inside(Path(written), site.data)
     with _claimed(folder, Path(cache) if cache else None) as features:
         arms = Arms(settings, read_sites(settings, task, progress), features, folder, progress)
+        if not joined:  # a task that cannot pool says so before anything is trained
+            task.pool([arms.data[site] for site in settings.training_sites])
         _require_same_study_and_data(arms)
         scores: dict[str, list[ArmScores]] = {}
         numbers = list(range(settings.seed, settings.seed + seeds))

@@ -48,7 +48,10 @@ def predict(
         done = loaded.task.predict(
             loaded.learner, loaded.calibration, source, Path(out), chosen, progress
         )
-    _flag_unfamiliar(done, Path(out) / "familiarity.json", progress)
+    flags = make_folder(Path(out)) / "familiarity.json"
+    flags.unlink(missing_ok=True)  # an earlier prediction's
+    if done.distances:
+        _flag_unfamiliar(done, flags, progress)
     return done
 
 
@@ -59,7 +62,6 @@ def _flag_unfamiliar(done: Predictions, file: Path, progress: Progress) -> None:
         else {"input": name, "unfamiliar": distance > LIMIT, "distance": round(distance, 2)}
         for name, distance in done.distances.items()
     ]
-    make_folder(file.parent)
     write_json(file, rows)
     if any(row["distance"] is None for row in rows):
         progress.warn(

@@ -51,7 +51,10 @@ class ImageEncoder(nn.Module):
         self._statistics = source.pixel_statistics
 
     def forward(self, images: Sequence[Tensor]) -> Tensor:
-        grey = torch.stack(list(images))[:, None].to(next(self.parameters()).device) / 255
+        return self.of_batch(torch.stack(list(images)))
+
+    def of_batch(self, images: Tensor) -> Tensor:
+        grey = images[:, None].to(next(self.parameters()).device) / 255
         if isinstance(self.network, VisionTransformer):
             maps = self.network.maps_after(self._blocks, grey)
         else:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.core.markdown import as_text
+from wardround.core.portable import Portable
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Description, Json, Predictions, Task
@@ -12,6 +13,7 @@ from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.names import agree_on_names, plain_name
 from wardround.tasks.classify import data, phantom
 from wardround.tasks.classify.conformal import IMAGE_ONLY, WAYS, Limits, choose_limits
+from wardround.tasks.classify.export import portable
 from wardround.tasks.classify.image_encoder import image_width
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.metrics import MEASURES
@@ -82,6 +84,9 @@ class ClassifyTask(Task):
         progress: Progress,
     ) -> Predictions:
         return predict_files(learner, calibration, source, out, options, progress)
+
+    def export(self, learner: ClassifyLearner, calibration: Json) -> Portable:
+        return portable(learner, calibration)
 
     def describe(self, options: ClassifyOptions, plan: Json, calibration: Json) -> Description:
         encoders, labels = options.encoders(), plan["labels"]

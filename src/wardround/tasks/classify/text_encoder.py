@@ -1,7 +1,8 @@
 """A report as one vector."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,8 @@ from wardround.tasks.classify.options import ClassifyOptions
 _MAX_TOKENS = 512
 _BATCH = 32
 # A stop between digits is a decimal point, and a new line in lower case is a wrapped one.
-_SENTENCE_END = re.compile(r"(?<!\d)\.|\.(?!\d)|[;!?。]|\n\s*(?=[-*•A-Z\n])")
+SENTENCE_END = re.compile(r"(?<!\d)\.|\.(?!\d)|[;!?。]|\n\s*(?=[-*•A-Z\n])")
+WORD = re.compile(r"[^\W\d]{2}")
 
 
 def text_width(source: Pretrained, options: ClassifyOptions, labels: int) -> int:
@@ -23,8 +25,8 @@ def text_width(source: Pretrained, options: ClassifyOptions, labels: int) -> int
 
 
 def sentences_of(report: str) -> list[str]:
-    pieces = (" ".join(piece.split()) for piece in _SENTENCE_END.split(report))
-    return [piece for piece in pieces if re.search(r"[^\W\d]{2}", piece)] or [report]
+    pieces = (" ".join(piece.split()) for piece in SENTENCE_END.split(report))
+    return [piece for piece in pieces if WORD.search(piece)] or [report]
 
 
 class TextEncoder(nn.Module):
@@ -42,41 +44,53 @@ class TextEncoder(nn.Module):
             source.config.get("max_position_embeddings", _MAX_TOKENS),
         )
         self._pooling = options.text_pooling
-        self._names = [label.replace("_", " ").lower() for label in labels]
+        names = [label.replace("_", " ").lower() for label in labels]
+        self._names = [*names, *(f"no {name}" for name in names)]
 
     def forward(self, reports: Sequence[str]) -> Tensor:
         if self._pooling != "sentences":
             return self._embed(reports)
         by_report = [sentences_of(report) for report in reports]
-        denials = [f"no {name}" for name in self._names]
-        texts = dict.fromkeys([*self._names, *denials, *(s for own in by_report for s in own)])
-        vectors = dict(zip(texts, F.normalize(self._embed(list(texts))), strict=True))
+        texts = dict.fromkeys([*self._names, *(s for own in by_report for s in own)])
+        vectors = dict(zip(texts, self._embed(list(texts)), strict=True))
+        names, *each = (torch.stack([vectors[s] for s in own]) for own in (self._names, *by_report))
+        return torch.stack([self.of_texts(own, names) for own in each])
+
+    def names(self) -> Tensor:
+        """The vectors of the labels' names, and then of their denials."""
+        return self._embed(self._names)
+
+    def of_texts(self, vectors: Tensor, names: Tensor) -> Tensor:
+        """One report's features, from the vectors of its sentences or of all of it."""
+        if self._pooling != "sentences":
+            return vectors.mean(0)
+        sentences, (affirmed, denied) = F.normalize(vectors), F.normalize(names).chunk(2)
         # "Effusion" and "no effusion" lie close together: their difference tells them apart.
-        affirming = torch.stack(
-            [vectors[n] - vectors[d] for n, d in zip(self._names, denials, strict=True)]
+        mentions = (sentences[:, None] * (affirmed - denied)).sum(-1).amax(0)
+        return torch.cat([sentences.mean(0), mentions])
+
+    def tokens(self, texts: Sequence[str]) -> Any:
+        return self._tokenizer(
+            texts, padding=True, truncation=True, max_length=self._limit, return_tensors="pt"
         )
-        rows = []
-        for own in by_report:
-            sentences = torch.stack([vectors[sentence] for sentence in own])
-            mentions = (sentences[:, None] * affirming).sum(-1).amax(0)
-            rows.append(torch.cat([sentences.mean(0), mentions]))
-        return torch.stack(rows)
+
+    def tokenizer_json(self) -> str:
+        self.tokens([""])  # which leaves it set to cut and pad
+        return str(self._tokenizer.backend_tokenizer.to_str())
+
+    def pooled(self, tokens: Mapping[str, Tensor]) -> Tensor:
+        hidden: Tensor = self.network(**tokens).last_hidden_state.float()
+        present = tokens["attention_mask"][..., None]
+        return (
+            hidden[:, 0] if self._pooling == "cls" else (hidden * present).sum(1) / present.sum(1)
+        )
 
     def _embed(self, texts: Sequence[str]) -> Tensor:
         """In batches of like length, so that little work goes into padding."""
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         vectors = []
         for start in range(0, len(order), _BATCH):
-            batch = [texts[index] for index in order[start : start + _BATCH]]
-            tokens = self._tokenizer(
-                batch, padding=True, truncation=True, max_length=self._limit, return_tensors="pt"
-            )
-            present = tokens.to(self.network.device)["attention_mask"][..., None]
-            self.cuts += int((present.sum(1) == self._limit).sum())
-            hidden = self.network(**tokens).last_hidden_state.float()
-            vectors.append(
-                hidden[:, 0]
-                if self._pooling == "cls"
-                else (hidden * present).sum(1) / present.sum(1)
-            )
+            tokens = self.tokens([texts[index] for index in order[start : start + _BATCH]])
+            self.cuts += int((tokens["attention_mask"].sum(1) == self._limit).sum())
+            vectors.append(self.pooled(tokens.to(self.network.device)))
         return torch.cat(vectors)[torch.tensor(order).argsort()]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 MAX_DETECTIONS = 100
 MIN_SCORE = 0.001
-_CANDIDATES = 1000
+CANDIDATES = 1000
 _TINY = 1e-7
 
 
@@ -73,7 +73,7 @@ def suppress(
     With `vote`, a kept box becomes the mean of those it suppresses, weighted by squared score.
     Those count even if they are under `min_score`, so a box is the same at any threshold.
     """
-    top, places = scores.flatten().topk(min(_CANDIDATES, scores.numel()))
+    top, places = scores.flatten().topk(min(CANDIDATES, scores.numel()))
     top, places = top[top >= MIN_SCORE], places[top >= MIN_SCORE]
     labels, cells = places // scores.shape[1], places % scores.shape[1]
     score, label = top.cpu().numpy(), labels.cpu().numpy()

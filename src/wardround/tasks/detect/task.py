@@ -5,12 +5,14 @@ from pathlib import Path
 
 from wardround.core.familiarity import Familiarity
 from wardround.core.markdown import as_text
+from wardround.core.portable import Portable
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Description, Json, Predictions, Task
 from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.names import agree_on_names
 from wardround.tasks.detect import data, phantom
+from wardround.tasks.detect.export import portable
 from wardround.tasks.detect.learning import DetectLearner
 from wardround.tasks.detect.metrics import MEASURES, choose_threshold
 from wardround.tasks.detect.options import (
@@ -66,6 +68,9 @@ class DetectTask(Task):
     ) -> Predictions:
         min_score = calibration["min_score"] if options.min_score is None else options.min_score
         return predict_files(learner, Familiarity(calibration), min_score, source, out, progress)
+
+    def export(self, learner: DetectLearner, calibration: Json) -> Portable:
+        return portable(learner, calibration)
 
     def describe(self, options: DetectOptions, plan: Json, calibration: Json) -> Description:
         chosen = (

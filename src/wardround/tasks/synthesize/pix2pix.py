@@ -41,9 +41,9 @@ class Batch:
 class Pix2PixLearner(SynthesisLearner):
     def __init__(self, options: SynthesizeOptions, runtime: Runtime) -> None:
         assert options.image_size is not None
-        self._options, self._runtime, self._size = options, runtime, options.image_size
-        self.preprocessing = ("pix2pix", self._size)
-        self._generator = Generator(self._size, options.width)
+        self._options, self._runtime, self.size = options, runtime, options.image_size
+        self.preprocessing = ("pix2pix", self.size)
+        self._generator = Generator(self.size, options.width)
         self._discriminator = Discriminator(options.width)
         self.model = nn.ModuleDict(
             {"generator": self._generator, "discriminator": self._discriminator}
@@ -103,7 +103,7 @@ class Pix2PixLearner(SynthesisLearner):
         return Synthetic(hu)
 
     def _generated(self, planes: Tensor) -> Tensor:
-        top, left = ((self._size - side) // 2 for side in planes.shape[1:])
+        top, left = ((self.size - side) // 2 for side in planes.shape[1:])
         results = []
         for batch in planes.split(self._options.batch_size):
             with self._runtime.autocast():
@@ -118,10 +118,10 @@ class Pix2PixLearner(SynthesisLearner):
         """The box around the body, and its shape once its longest side fills the cube."""
         box = bounds(scan.mask)
         extent = np.multiply(scan.mask[box].shape, scan.spacing)
-        return box, [max(1, round(side / extent.max() * self._size)) for side in extent]
+        return box, [max(1, round(side / extent.max() * self.size)) for side in extent]
 
     def _padded(self, planes: Tensor) -> Tensor:
-        rows, columns = (self._size - side for side in planes.shape[-2:])
+        rows, columns = (self.size - side for side in planes.shape[-2:])
         return functional.pad(
             planes, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
         )

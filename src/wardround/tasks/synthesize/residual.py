@@ -24,9 +24,9 @@ from wardround.tasks.synthesize.scans import Reference, Scan
 from wardround.tasks.synthesize.slices import Slice
 
 _HU_PER_DENSITY = 1000
-_COARSEST_MM, _PATCH_MM, _MAX_PATCH, _MARGIN_MM = 32, 220, 128, 15
+_COARSEST_MM, _PATCH_MM, _MAX_PATCH, MARGIN_MM = 32, 220, 128, 15
 # Resampling blurs, so a scan this near to the plan stays on its own voxels.
-_PIXEL_TOLERANCE, _SLICE_TOLERANCE = 1.25, 1.45
+PIXEL_TOLERANCE, SLICE_TOLERANCE = 1.25, 1.45
 _ADAM_RATE_SHARE = 0.1
 _UNCERTAINTY_WEIGHT = 0.005
 _MAX_SHIFT_IN_VOXELS = 0.7
@@ -36,11 +36,11 @@ _PIXELS_AT_ONCE = 100_000
 class ResidualLearner(SynthesisLearner):
     def __init__(self, options: SynthesizeOptions, plan: Json, runtime: Runtime) -> None:
         self._options, self._runtime = options, runtime
-        self._pixel_mm, _, self._slice_mm = plan["spacing_mm"]
-        halvings = min(max(round(math.log2(_COARSEST_MM / self._pixel_mm)), 2), 5)
-        self._multiple = 2**halvings
-        side = min(_PATCH_MM / self._pixel_mm, _MAX_PATCH)
-        self._patch = round(side / self._multiple) * self._multiple
+        self.pixel_mm, _, self.slice_mm = plan["spacing_mm"]
+        halvings = min(max(round(math.log2(_COARSEST_MM / self.pixel_mm)), 2), 5)
+        self.multiple = 2**halvings
+        side = min(_PATCH_MM / self.pixel_mm, _MAX_PATCH)
+        self._patch = round(side / self.multiple) * self.multiple
         self.preprocessing = ("residual", plan["spacing_mm"])
         self._corrector = Corrector(options.width, halvings + 1)
         self.model = nn.ModuleDict({"generator": self._corrector})
@@ -97,34 +97,38 @@ class ResidualLearner(SynthesisLearner):
         return Synthetic(hu, uncertainty)
 
     def _corrected(self, calibrated: Voxels) -> tuple[Voxels, Voxels]:
-        """The correction and its expected error in HU, as means over the scan and its mirror."""
+        """The correction and its expected error in HU."""
         _, rows, columns = calibrated.shape
         padded = np.pad(calibrated, [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)], mode="edge")
-        ends = (0, -columns % self._multiple, 0, -rows % self._multiple)
+        ends = (0, -columns % self.multiple, 0, -rows % self.multiple)
         volume = functional.pad(torch.from_numpy(padded)[None], ends, mode="replicate")[0]
         slabs = volume.unfold(0, 2 * NEIGHBOURS + 1, 1).permute(0, 3, 1, 2)
         results = []
         for batch in slabs.split(max(1, _PIXELS_AT_ONCE // (rows * columns))):
             batch = batch.to(self._runtime.device) / _HU_PER_DENSITY
-            with self._runtime.autocast():
-                plain = torch.stack(self._corrector(batch))
-                mirrored = torch.stack(self._corrector(batch.flip(-1))).flip(-1)
-            results.append(((plain + mirrored) / 2)[..., :rows, :columns].cpu())
+            results.append(self.correct(batch)[..., :rows, :columns].cpu())
         correction, expected = torch.cat(results, 1).numpy() * _HU_PER_DENSITY
         return correction, expected
 
+    def correct(self, slabs: Tensor) -> Tensor:
+        """The network's two results, as means over the slabs and their mirror images."""
+        with self._runtime.autocast():
+            plain = torch.stack(self._corrector(slabs))
+            mirrored = torch.stack(self._corrector(slabs.flip(-1))).flip(-1)
+        return (plain + mirrored) / 2
+
     def _crop_and_shape(self, scan: Scan) -> tuple[tuple[slice, ...], Sequence[int]]:
         """The box around the body, and its shape at the spacing that the network works in."""
-        margins = [0, *(math.ceil(_MARGIN_MM / step) for step in scan.spacing[1:])]
+        margins = [0, *(math.ceil(MARGIN_MM / step) for step in scan.spacing[1:])]
         box = tuple(
             slice(max(0, edge.start - margin), edge.stop + margin)
             for edge, margin in zip(bounds(scan.mask), margins, strict=True)
         )
         slice_mm, pixel_mm = scan.spacing[0], min(scan.spacing[1:])
-        if abs(math.log(slice_mm / self._slice_mm)) > math.log(_SLICE_TOLERANCE):
-            slice_mm = self._slice_mm
-        if abs(math.log(pixel_mm / self._pixel_mm)) > math.log(_PIXEL_TOLERANCE):
-            pixel_mm = self._pixel_mm
+        if abs(math.log(slice_mm / self.slice_mm)) > math.log(SLICE_TOLERANCE):
+            slice_mm = self.slice_mm
+        if abs(math.log(pixel_mm / self.pixel_mm)) > math.log(PIXEL_TOLERANCE):
+            pixel_mm = self.pixel_mm
         extent = np.multiply(scan.mask[box].shape, scan.spacing)
         return box, [max(1, round(n)) for n in extent / (slice_mm, pixel_mm, pixel_mm)]
 

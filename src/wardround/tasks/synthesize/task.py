@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from wardround.core.familiarity import Familiarity
+from wardround.core.portable import Portable
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Section
 from wardround.core.task import Description, Json, Predictions, Task
 from wardround.tasks.synthesize import data, phantom
+from wardround.tasks.synthesize.export import portable
 from wardround.tasks.synthesize.metrics import MEASURES
 from wardround.tasks.synthesize.options import ABLATIONS, RECIPES, SynthesizeOptions, SynthesizeSite
 from wardround.tasks.synthesize.pix2pix import CT_HIGH, Pix2PixLearner
@@ -67,6 +69,9 @@ class SynthesizeTask(Task):
         progress: Progress,
     ) -> Predictions:
         return predict_cases(learner, Familiarity(calibration), source, out, progress)
+
+    def export(self, learner: Pix2PixLearner | ResidualLearner, calibration: Json) -> Portable:
+        return portable(learner)
 
     def describe(self, options: SynthesizeOptions, plan: Json, calibration: Json) -> Description:
         how = (

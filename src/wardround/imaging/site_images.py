@@ -1,0 +1,28 @@
+"""A site's images, checked and split, for a task that reads its own labels."""
+
+from wardround.core.cache import Cache
+from wardround.core.errors import Remarks
+from wardround.core.progress import Progress
+from wardround.core.study import Site
+from wardround.imaging.cases_table import read_cases_table, rows_by_image
+from wardround.imaging.images import find_scans, list_files
+from wardround.imaging.patients import place_scans
+from wardround.imaging.scans import Case, check_scans
+
+
+def read_images(site: Site, folder: str, remarks: Remarks, progress: Progress) -> list[Case]:
+    """Each frame in that folder of the site's. A cases.csv beside it gives patients and splits."""
+    images = find_scans(list_files(site.data / folder), remarks)
+    table = read_cases_table(list_files(site.data), remarks.problems)
+    rows, faults = rows_by_image(table, images) if table else ({}, [])
+    remarks.problems += faults
+    if rows:
+        remarks.count([n for n in images if n not in rows], "Images that the table does not list")
+    with Cache() as thumbnails:
+        scans = check_scans(images, thumbnails, remarks, progress)
+        patients, splits = place_scans(scans, thumbnails, site, rows, {}, remarks)
+    return [
+        Case(scan, frame, patient, split)
+        for scan, patient, split in zip(scans, patients, splits, strict=True)
+        for frame in range(scan.shape.frames)
+    ]

@@ -1,0 +1,116 @@
+"""The classifier for ONNX: one graph for the image and the answers, and one for a report."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wardround.core.familiarity import DISTANCE, LIMIT, Familiarity
+from wardround.core.portable import Graph, Portable, example_beside
+from wardround.core.task import Json
+from wardround.tasks.classify.conformal import ANSWERS, Limits
+from wardround.tasks.classify.features import Features
+from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
+from wardround.tasks.classify.learning import ClassifyLearner
+from wardround.tasks.classify.metrics import uncertainty_of
+from wardround.tasks.classify.phantom import LABELS, draw_phantom
+from wardround.tasks.classify.text_encoder import SENTENCE_END, WORD, TextEncoder
+
+_IMAGE_STEP = (
+    "Take the image as 8-bit grey, as it is displayed, with bone white. Resize all of it to a "
+    "square of `image_size` with Pillow's bicubic filter. Do not crop or pad."
+)
+_REPORT_STEPS = [
+    "Without a report, `report` is `report_width` zeros and `has_report` is false. With one, if "
+    "`by_sentence` is true, split it at the regular expression `sentence_end`, make each run of "
+    "white space one space, and keep the pieces in which `word` matches. If `by_sentence` is "
+    "false, or no piece is left, the whole report is the one text.",
+    "Encode the texts with tokenizer.json, which Hugging Face's `tokenizers` reads. It cuts and "
+    "pads them. report.onnx turns them into one row of `report`.",
+]
+_LAST_STEP = "Run model.onnx. Labels are in the order of `labels`. Answers are for `error_rate`."
+_REPORTS = ("The heart is enlarged. No effusion. There is a nodule in the lung.", "Clear")
+
+
+def portable(learner: ClassifyLearner, calibration: Json) -> Portable:
+    options, files = learner.options, example_beside(__file__)
+    graphs = {"model": _main_graph(learner, calibration)}
+    constants: dict[str, Any] = {
+        "labels": learner.labels,
+        "answers": ANSWERS,
+        "error_rate": options.error_rate,
+        "image_size": options.image_size,
+    }
+    if not learner.knows_reports:
+        return Portable(graphs, [_IMAGE_STEP, _LAST_STEP], constants, files)
+    graphs["report"] = _report_graph(learner.encoders.text)
+    files["tokenizer.json"] = learner.encoders.text.tokenizer_json().encode()
+    constants |= {
+        "report_width": len(learner.network.text_scaling.mean),
+        "by_sentence": options.text_pooling == "sentences",
+        "sentence_end": SENTENCE_END.pattern,
+        "word": WORD.pattern,
+    }
+    return Portable(graphs, [_IMAGE_STEP, *_REPORT_STEPS, _LAST_STEP], constants, files)
+
+
+def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
+    options, network, encoder = learner.options, learner.network, learner.encoders.image
+    rule = Limits(calibration, learner.labels, options.error_rate).rule(learner.typical_logits())
+    familiarity, scaling = Familiarity(calibration), network.text_scaling
+
+    def run(image: Tensor, report: Tensor, has_report: Tensor) -> tuple[Tensor, ...]:
+        features = encoder.of_batch(image)
+        reading = network(Features(features, report, has_report))
+        distances = familiarity.distances(descriptors_of(features, options))
+        answers = rule.answers(reading.logits, has_report, distances > LIMIT)
+        uncertainty = uncertainty_of(reading.logits, reading.strangeness)
+        return reading.logits.sigmoid(), answers, uncertainty, distances
+
+    def run_on_image(image: Tensor) -> tuple[Tensor, ...]:
+        report = torch.zeros(image.shape[0], len(scaling.mean))
+        return run(image, report, torch.zeros(image.shape[0], dtype=torch.bool))
+
+    rng, findings = np.random.default_rng(0), dict.fromkeys(LABELS, True)
+    images = [to_pixels(draw_phantom(rng, findings, 1), options.image_size) for _ in range(3)]
+    reports = scaling.mean + scaling.spread * torch.randn(3, len(scaling.mean))
+    batch = torch.stack(images), reports, torch.tensor([True, False, True])
+    inputs = {"image": "Grey values from 0 to 255"}
+    if learner.knows_reports:
+        inputs |= {"report": "From report.onnx, or zeros", "has_report": "Whether there is one"}
+    return Graph(
+        nn.ModuleList([encoder, network]),
+        run if learner.knows_reports else run_on_image,
+        inputs,
+        {
+            "probabilities": "For each image and label",
+            "answers": ", ".join(f"{number} is {word}" for number, word in enumerate(ANSWERS)),
+            "uncertainty": "From 0 to 1, for the image as a whole",
+            "distance": DISTANCE,
+        },
+        [tuple(t[rows] for t in batch[: len(inputs)]) for rows in (slice(2), slice(2, 3))],
+        [("batch",)] * len(inputs),
+    )
+
+
+def _report_graph(encoder: TextEncoder) -> Graph:
+    names = encoder.names()
+
+    def run(input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        vectors = encoder.pooled({"input_ids": input_ids, "attention_mask": attention_mask})
+        return encoder.of_texts(vectors, names)[None]
+
+    inputs = {
+        "input_ids": "The tokens of one report's texts",
+        "attention_mask": "1 for a token, and 0 for padding",
+    }
+    examples = [encoder.tokens(report.split(". ")) for report in _REPORTS]
+    return Graph(
+        encoder,
+        run,
+        inputs,
+        {"report": "The report's features"},
+        [tuple(tokens[name] for name in inputs) for tokens in examples],
+        [("texts", "tokens")] * 2,
+    )
