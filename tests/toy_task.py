@@ -72,6 +72,9 @@ class ToyReview:
     def resample(self, counts):
         return {"error": counts @ self.by_case / counts.sum(1)}
 
+    def decisive_patients(self):
+        return None
+
     def plots(self):
         return []
 

@@ -48,7 +48,7 @@ def test_a_site_with_too_few_patients_reports_nothing_but_is_told(phantom_study,
     keys = {"federation.rounds": 1, "federation.local_steps": 1, "privacy.min_patients": 20}
     run = wardround.train(phantom_study, tmp_path, overrides=keys)
     assert json.loads((tmp_path / "details.json").read_text()) == {}
-    assert run.report.read_text().count("too few test patients") == 3
+    assert run.report.read_text().count("No score") == 3
     assert "<img" in (run.site("north") / "review.html").read_text()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from wardround.core.intervals import Estimate, bootstrap
 from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.review import ClassifyReview
 from wardround.tasks.detect.boxes import Found
@@ -59,3 +60,27 @@ def test_plots_leave_out_what_rests_on_few_patients():
     values[0] = 1
     (calibration,) = ClassifyReview(cases(40), "a", values, {"": chances}, 5).plots()
     assert (calibration.x, calibration.y) == ([0.01], [0.0])
+
+
+def auc_of(values, chances):
+    review, patients = (
+        ClassifyReview(cases(len(values)), "a", values, {"": chances}, 1),
+        range(len(values)),
+    )
+    draws = bootstrap(review.resample, [f"p{n}" for n in patients], review.decisive_patients())
+    return Estimate.of("a", review.resample(np.ones((1, len(values))))["auc"][0], [*draws["auc"]])
+
+
+@pytest.mark.parametrize("positives", [1, 2, 4])
+def test_a_rare_finding_gives_no_false_verdicts(positives):
+    rng, values = np.random.default_rng(0), (np.arange(40) < positives).astype(int)[:, None]
+    leads = [
+        auc_of(values, rng.random((40, 1))) - auc_of(values, rng.random((40, 1)))
+        for _ in range(100)
+    ]
+    assert sum(abs(lead.value) > (lead.half_width({"a": 40}) or 1) for lead in leads) <= 9
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_site_with_only_negatives_has_no_interval():
+    assert auc_of(np.zeros((9, 1), int), np.ones((9, 1)) / 2).half_width({"a": 9}) is None

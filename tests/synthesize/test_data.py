@@ -92,8 +92,8 @@ def test_patients_from_the_table_the_header_and_a_shared_ct(tmp_path):
     assert [(case.patient, case.split) for case in read(tmp_path).cases] == [
         ("p9", "train"),
         ("007", "val"),
-        ("monday", "test"),
-        ("monday", "test"),
+        ("monday (no id)", "test"),
+        ("monday (no id)", "test"),
     ]
     (tmp_path / "cases.csv").write_text(table.replace("monday;;", "monday;;train"))
     with pytest.raises(InputError, match="more than one split"):

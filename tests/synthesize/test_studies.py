@@ -188,3 +188,62 @@ def test_a_phantom_is_flagged_and_a_head_is_not(head_study, tmp_path, caplog):
         "head": False,
     }
     assert "(1 of 2 inputs): cylinder" in caplog.text
+
+
+@pytest.mark.parametrize("fill", [0, -1000, -3024])
+def test_where_a_resampled_ct_has_no_data_is_not_scored(head_run, tmp_path, fill):
+    cbct, ct = head(7, SHAPE)
+    errors = []
+    for name, own in (
+        ("short", ct[:, :, 5:]),
+        ("filled", sitk.Resample(ct[:, :, 5:], cbct, defaultPixelValue=fill)),
+    ):
+        mask = cbct > -500
+        case = save(tmp_path / name, cbct=cbct, ct=own, mask=mask)
+        errors.append(
+            wardround.evaluate(head_run.model, case, tmp_path / "out")["mean"]["mae_cbct"]
+        )
+    assert errors[1] == pytest.approx(errors[0], rel=0.1)
+
+
+@pytest.mark.parametrize(("fill", "suffix"), [(0, ".mha"), (np.nan, ".nii.gz")])
+def test_empty_slices_become_air(head_run, tmp_path, fill, suffix):
+    voxels = array(head(7, SHAPE)[0]).astype(np.float32)
+    voxels[:3] = fill
+    image = sitk.GetImageFromArray(voxels)
+    image.SetSpacing((6.4, 6.4, 6.7))
+    wardround.predict(head_run.model, save(tmp_path / "case", suffix, cbct=image), tmp_path / "out")
+    assert array(tmp_path / "out/case/sct.mha")[:2].max() == -1000
+
+
+def test_tissue_outside_a_partial_mask_is_no_air(head_run, tmp_path):
+    cbct, ct = head(7, SHAPE)
+    body = array(ct) > -200
+    half = image_of(body * (np.arange(40) < 20), cbct.GetSpacing())
+    done = wardround.predict(head_run.model, save(tmp_path / "a", cbct=cbct, mask=half), tmp_path)
+    assert array(tmp_path / "a/sct.mha")[body].min() > -900 and done.results[0]["mask_computed"]
+
+
+def test_no_scan_in_a_cases_folder_is_passed_over(head_run, tmp_path):
+    cbct, ct = head(7, SHAPE)
+    save(tmp_path / "in/p1", cbct=cbct, cbct_fx2=cbct, organs=ct > 0, cbct_mask=ct > 0)
+    save(tmp_path / "in/p1/fx3", cbct=cbct)
+    for name in ("CBCT", "CBCT_2"):
+        save_series(tmp_path / "in/p2" / name, cbct)
+    done = wardround.predict(head_run.model, tmp_path / "in", tmp_path / "out")
+    assert {row["case"] for row in done.results} == {"p1", "cbct_fx2", "fx3", "p2", "CBCT_2"}
+
+
+def test_another_patients_series_is_not_replaced(head_run, tmp_path):
+    for name in "AB":
+        tags = {"PatientID": name, "SeriesNumber": 7, "SeriesDate": "20240102"}
+        save_series(tmp_path / name / "fx1/cbct", head(7, SHAPE)[0], **tags)
+    wardround.predict(head_run.model, tmp_path / "A", tmp_path / "out")
+    (problem,) = wardround.predict(head_run.model, tmp_path / "B", tmp_path / "out").problems
+    kept = pydicom.dcmread(tmp_path / "out/fx1/sct/sct-0001.dcm")
+    assert "another patient" in problem and (kept.PatientID, kept.SeriesNumber) == ("A", 9007)
+    assert "20240102" in kept.SeriesDescription
+
+
+def test_the_report_says_that_cases_count_as_patients(head_run):
+    assert "count as a patient each" in head_run.report.read_text()

@@ -81,7 +81,7 @@ def test_answers_follow_the_truth(toy_study, tmp_path):
     assert done.answers["a"].startswith("No clear difference")
     keys = {"privacy.min_patients": 7}
     done = wardround.compare(toy_study, tmp_path / "few", overrides=keys)
-    assert "Too few" in done.answers["a"] and done.arms["local"]["mean"]["error"] is None
+    assert "No score" in done.answers["a"] and done.arms["local"]["mean"]["error"] is None
 
 
 class StopAt(Progress):
@@ -118,6 +118,9 @@ def test_it_refuses_another_study_other_data_and_a_foreign_folder(toy_study, tmp
         wardround.compare(toy_study, out, overrides={"toy.rate": 0.2, "seed": 5})
     with pytest.raises(wardround.InputError, match="not a comparison"):
         wardround.compare(toy_study, out / "federated-seed-0")
+    (tmp_path / "a/study.json").write_text("{}")
+    with pytest.raises(wardround.InputError, match="not a comparison"):
+        wardround.compare(toy_study, tmp_path / "a", overrides={"sites.a.data": "b"})
     shutil.copy(toy_study.parent / "c/rows.json", toy_study.parent / "a")
     with pytest.raises(wardround.InputError, match="has changed"):
         wardround.compare(toy_study, out)
@@ -130,6 +133,9 @@ def test_a_hospital_compares_with_the_model_that_it_received(toy_study, tmp_path
         wardround.compare(toy_study, tmp_path / "own", joined=joined.folder, data=tmp_path / "b")
     for other in "ac":
         shutil.rmtree(joined.site(other))
+    with pytest.raises(wardround.InputError, match="not the data"):
+        wardround.compare(toy_study, tmp_path / "own", joined=joined.folder, data=tmp_path / "a")
+    for other in "ac":
         shutil.rmtree(tmp_path / other)
     own = wardround.compare(toy_study, tmp_path / "own", joined=joined.folder, data=tmp_path / "b")
     assert own.answers == {"b": everywhere.answers["b"]}
@@ -142,6 +148,8 @@ def test_a_study_starts_from_an_earlier_model(toy_study, tmp_path, detect_run):
     tensors = safetensors.numpy.load_file(more.model / "model.safetensors")
     line = np.r_[tensors["line.weight"][0], tensors["line.bias"]]
     np.testing.assert_allclose(line, descended(rows, 6), rtol=1e-4)
+    with pytest.raises(wardround.InputError, match="start_from was"):
+        wardround.train(toy_study, more.folder, overrides={"start_from": "more/model"})
     for model, fault in ((detect_run.model, "a `detect` model"), (first.folder, "Give .*model")):
         with pytest.raises(wardround.InputError, match=fault):
             wardround.train(toy_study, tmp_path / "bad", overrides={"start_from": model})

@@ -50,6 +50,9 @@ class CaseReview:
             draws[name] = mean_by_patient([*values[known]], [*patients[known]], counts[:, known])
         return draws
 
+    def decisive_patients(self) -> None:
+        return None
+
     def plots(self) -> list[Plot]:
         return []
 

@@ -21,8 +21,14 @@ _DRAWS = 500
 _COUNTS_AT_ONCE = 500_000
 
 
-def bootstrap(resample: Resample, patients: Sequence[str]) -> dict[str, Array]:
-    """The same patients always give the same draws, so two models' draws are paired."""
+def bootstrap(
+    resample: Resample, patients: Sequence[str], decisive: int | None = None
+) -> dict[str, Array]:
+    """The same patients always give the same draws, so two models' draws are paired.
+
+    If the figures rest on a few `decisive` patients, such as those with a rare finding, the draws
+    are scaled to give the interval of a sample of that size. Only their variance is ever used.
+    """
     names, patient_of_case = np.unique(patients, return_inverse=True)
     rng, chances = np.random.default_rng(0), np.full(len(names), 1 / len(names))
     at_once = max(1, _COUNTS_AT_ONCE // len(patients))
@@ -31,7 +37,12 @@ def bootstrap(resample: Resample, patients: Sequence[str]) -> dict[str, Array]:
         counts = rng.multinomial(len(names), chances, min(at_once, _DRAWS - done))
         with np.errstate(invalid="ignore", divide="ignore"):  # undefined in a draw is NaN
             chunks.append(resample(counts[:, patient_of_case].astype(float)))
-    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    spread = 1.0 if decisive is None else _caution(decisive) / _caution(len(names))
+    return {name: spread * np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def _caution(size: int) -> float:
+    return float(stdtrit(size - 1, 0.975)) * math.sqrt(size / (size - 1)) if size > 1 else math.nan
 
 
 def mean_by_patient(values: Sequence[float], patients: Sequence[str], counts: Array) -> Array:
@@ -42,9 +53,10 @@ def mean_by_patient(values: Sequence[float], patients: Sequence[str], counts: Ar
     return means
 
 
-def mean_of_defined(figures: Sequence[Array]) -> Array:
+def mean_of_defined(figures: Sequence[Array], draws: int) -> Array:
     """In each draw, the mean over the labels or classes that are not NaN in it."""
-    means: Array = np.nansum(figures, 0) / np.isfinite(figures).sum(0)
+    table = np.reshape(figures, (-1, draws))
+    means: Array = np.nansum(table, 0) / np.isfinite(table).sum(0)
     return means
 
 

@@ -1,5 +1,6 @@
 """What a study file may say."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -153,7 +154,7 @@ class Study:
             "task": self.task,
             "recipe": self.recipe,
             "seed": self.seed,
-            "start_from": self.start_from is not None,
+            "start_from": self.start_from and _hash_of_model(self.start_from),
             "federation": self.federation.model_dump(),
             "privacy": self.privacy.model_dump(),
             self.task: self.options.model_dump(mode="json", context="without paths"),
@@ -162,6 +163,15 @@ class Study:
                 for name, site in self.sites.items()
             },
         }
+
+
+def _hash_of_model(folder: Path) -> str:
+    """A site that joins does not have the earlier model."""
+    file = folder / "model.safetensors"
+    if not file.is_file():
+        return "not on this machine"
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def differences(one: Any, other: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

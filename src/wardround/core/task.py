@@ -43,6 +43,9 @@ class Review(Protocol):
     def resample(self, counts: Array) -> Mapping[str, Array]:
         """Each judged metric in each draw. `counts` has a row for a draw, a column for a case."""
 
+    def decisive_patients(self) -> int | None:
+        """How many patients the judged metrics really rest on, if not on all."""
+
     def plots(self) -> Sequence[Plot]:
         """They leave the site, if the split has any score that does."""
 

@@ -258,7 +258,9 @@ def _details(scores: Scores, patients: Sequence[str]) -> Details | None:
     count = len(set(patients))
     variances = {
         name: variance_of(draws, count)
-        for name, draws in bootstrap(scores.review.resample, patients).items()
+        for name, draws in bootstrap(
+            scores.review.resample, patients, scores.review.decisive_patients()
+        ).items()
         if scores.metrics.get(name) is not None
     }
     return Details(

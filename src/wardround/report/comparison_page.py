@@ -9,6 +9,7 @@ from wardround.core.task import Json, find_task
 from wardround.report.charts import Point, forest
 from wardround.report.pages import (
     MEAN,
+    NO_SCORE,
     Answer,
     Article,
     Cell,
@@ -63,21 +64,23 @@ def answers_of(details: Json) -> list[Answer]:
 
 
 def _answer(details: Json, site: str | None, external: bool) -> Answer:
-    """By the first metric that the site may report. No site means the training sites' mean."""
+    """No site means the training sites' mean. A metric that only repeats another is left out."""
     measures = find_task(details["study"]["task"]).metrics
 
     def own(table: Json) -> Json | None:
         entry: Json | None = table["sites"].get(site) if site else table["mean"]
         return entry
 
+    sentences: dict[float, tuple[str, Tone]] = {}
     for name, results in details["metrics"].items():
         lead, shared, alone = map(
             own, (results["lead"]["local"], *map(results["figures"].get, ("federated", "local")))
         )
         if lead and shared and alone:
             text = _sentence(shared, alone, lead, measures[name], external)
-            return Answer(site or MEAN, external, text, _tone(lead))
-    return Answer(site or MEAN, external, "Too few test patients for a score to be reported.")
+            sentences.setdefault(round(lead["value"], 9), (text, _tone(lead)))
+    texts, tones = zip(*sentences.values() or [(NO_SCORE, "plain")], strict=True)
+    return Answer(site or MEAN, external, "\n".join(texts), tones[0])
 
 
 def _sentence(shared: Json, alone: Json, lead: Json, measure: Measure, external: bool) -> str:
@@ -86,8 +89,9 @@ def _sentence(shared: Json, alone: Json, lead: Json, measure: Measure, external:
         f"{number(alone['value'], measure)} {'on average for one site' if external else 'alone'}"
     )
     if lead["half_width"] is None:
-        return f"There is no interval to judge by: {figures}."
-    gain = f"gain {number(lead['value'], measure, '+')}, 95% interval {_gain_ends(lead, measure)}"
+        return f"Too few patients to judge by: {figures}."
+    gain = f"gain {number(lead['value'], measure, '+')}"
+    gain += f", 95% interval {_gain_ends(lead, measure)}" if lead["half_width"] else ""
     return f"{_VERDICTS[_tone(lead)][external]}: {figures} ({gain})."
 
 
@@ -98,7 +102,7 @@ def _tone(lead: Json) -> Tone:
 
 
 def _gain_ends(lead: Json, measure: Measure) -> str:
-    if lead["half_width"] is None:
+    if not lead["half_width"]:
         return ""
     low, high = (lead["value"] + sign * lead["half_width"] for sign in (-1, 1))
     return f"{number(low, measure, '+')} to {number(high, measure, '+')}"
@@ -229,8 +233,8 @@ def _reading_section(seeds: Sequence[int]) -> Section:
     return Section(
         "How to read this",
         "Local is a site alone. Personalised is the federated run with its last fifth at one site "
-        "alone. Pooled is all training data in one place, which hospitals may not do. All make "
-        "equal passes over a site's data. At an external site, local and personalised are means "
+        "alone. Pooled is all training data in one place, which hospitals may not do. Each "
+        "trains on as many examples. At an external site, local and personalised are means "
         "over the sites' models. Gains are paired: both models are scored on the same resampled "
         f"patients. {chance} Of twenty true ties, about one is called clear.",
         stands_alone=True,

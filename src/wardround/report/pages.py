@@ -12,6 +12,7 @@ from wardround.core.figures import Measure
 from wardround.core.files import write_bytes
 
 MEAN = "Mean of training sites"
+NO_SCORE = "No score: it is undefined on these test patients, or they are too few to report on."
 Tone = Literal["good", "bad", "plain"]
 
 _templates = Environment(

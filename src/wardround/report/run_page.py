@@ -10,6 +10,7 @@ from wardround.core.task import find_task
 from wardround.report.charts import SiteCharts
 from wardround.report.pages import (
     MEAN,
+    NO_SCORE,
     Answer,
     Article,
     Cell,
@@ -54,7 +55,7 @@ def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answe
     elif site in run.metrics.get("missing", ()):
         text = "It was not connected for the test."
     else:
-        text = "It has too few test patients for a score to be reported."
+        text = NO_SCORE
     return Answer(site, sites_in_order(run.study)[site], text)
 
 

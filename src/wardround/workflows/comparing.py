@@ -14,6 +14,8 @@ from wardround.core.progress import Progress, Silent
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import Json, SiteData, find_task
+from wardround.federation.saver import Saver
+from wardround.federation.site_state import SiteState
 from wardround.report.comparison_page import answers_of, write_comparison_page
 from wardround.workflows.arms import ALL_SITES, Arms
 from wardround.workflows.contrasts import ArmScores, arm_metrics, contrasts
@@ -128,6 +130,11 @@ def _all_arms(arms: Arms, variants: Mapping[str, Study]) -> Iterator[tuple[str, 
 
 def _beside(joined: Run, arms: Arms) -> Iterator[tuple[str, ArmScores]]:
     (site,), plan = arms.study.sites, read_json(joined.model / "model.json")["plan"]
+    with Saver() as saver:
+        trained_on = SiteState(joined.site(site) / "state.safetensors", saver).read().body
+    # Otherwise today's test patients might have trained the model that it received.
+    if trained_on.get("data") != arms.data[site].fingerprint:
+        raise InputError(f"--data is not the data with which {joined.folder} took part.")
     yield "local", {site: _scores(arms.local(site, plan), arms)}
     yield "federated", {None: _scores(joined, arms)}
 
@@ -152,7 +159,7 @@ def _of_joined_site(study: Study, joined: Run, data: Path) -> Study:
 @contextmanager
 def _claimed(folder: Path, caches: Path | None) -> Iterator[Cache]:
     visible = [entry for entry in make_folder(folder).iterdir() if not entry.name.startswith(".")]
-    if visible and not any((folder / name).exists() for name in (_LOCK, "study.json")):
+    if visible and not any((folder / name).exists() for name in (_LOCK, f"sites/{ALL_SITES}")):
         raise InputError(f"{folder} is not empty, and is not a comparison. Choose a new --out.")
     own = folder / "sites" / ALL_SITES / "cache"
     with locked(folder / _LOCK):

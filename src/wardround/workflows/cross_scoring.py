@@ -39,8 +39,8 @@ def _score(model: LoadedModel, site: str, data: SiteData, cache: Cache, study: S
     prepared = model.learner.prepare(data, cache, Silent())
     with seeded(study.seed, site, "test"):
         scores = model.learner.score(prepared, "test", model.calibration, minimum)
-    has_score = any(value is not None for value in scores.metrics.values())
-    draws = bootstrap(scores.review.resample, patients) if scores.review and has_score else {}
+    review = scores.review
+    draws = bootstrap(review.resample, patients, review.decisive_patients()) if review else {}
     return {
         "metrics": scores.metrics,
         "draws": {m: [None if math.isnan(v) else v for v in d.tolist()] for m, d in draws.items()},

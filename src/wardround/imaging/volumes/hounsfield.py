@@ -1,5 +1,6 @@
 """From the numbers in a file to HU: padding, and scanners that count from 0 for air."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,10 +21,7 @@ _SAMPLE_SIZE = 500_000
 
 def to_hounsfield(voxels: Voxels, path: Path, *, may_be_raw: bool) -> tuple[Voxels, bool]:
     """HU with air for padding, and whether the values were raw ones, about 1000 above HU."""
-    padding = voxels < _PADDING_BELOW
-    if voxels.min() < -600:  # else corners of 0 are the air of a raw scan
-        padding |= _solid_corners(voxels)
-    step = _sample_step(voxels)
+    padding, step = _padding(voxels), _sample_step(voxels)
     sample = voxels.ravel()[::step][~padding.ravel()[::step]]
     # Padding stands in for air when a scan has little of its own.
     lowest = float(np.quantile(sample, 0.001)) if sample.size else 0
@@ -45,6 +43,18 @@ def to_hounsfield(voxels: Voxels, path: Path, *, may_be_raw: bool) -> tuple[Voxe
     return hu, bool(is_raw)
 
 
+def without_data(voxels: Voxels) -> Mask:
+    """Padding, and slices of one value, which resampling leaves beyond a scan's end."""
+    lacking: Mask = _padding(voxels) | (np.ptp(voxels, (1, 2), keepdims=True) == 0)
+    return lacking
+
+
+def _padding(voxels: Voxels) -> Mask:
+    padding = voxels < _PADDING_BELOW
+    # In a raw scan, corners of 0 are air.
+    return padding | _solid_corners(voxels) if voxels.min() < -600 else padding
+
+
 def tissue_level(hu: Voxels) -> float:
     """What soft tissue reads in this scan. Scatter can put it hundreds of HU below 0."""
     sample = hu.ravel()[:: _sample_step(hu)]
@@ -60,13 +70,17 @@ def _sample_step(voxels: Voxels) -> int:
 
 
 def _solid_corners(voxels: Voxels) -> Mask:
-    """Resampling often fills what lies outside the scan with 0, which would be read as water."""
-    corners = voxels[:, [0, 0, -1, -1], [0, -1, 0, -1]]
-    values, counts = np.unique(corners, return_counts=True)
-    fill = values[counts.argmax()]
-    if fill < -500 or counts.max() < corners.size / 4:
-        return np.zeros(voxels.shape, bool)
+    """Resampling often fills what lies outside the scan with 0, which would be read as water.
+
+    ITK also gives 0 for NaN in a NIfTI file.
+    """
     seeds = np.zeros(voxels.shape, bool)
-    seeds[:, [0, 0, -1, -1], [0, -1, 0, -1]] = corners == fill
-    filled: Mask = ndimage.binary_propagation(seeds, mask=voxels == fill)
+    for rows, columns in product((slice(3), slice(-3, None)), repeat=2):
+        corner = voxels[:, rows, columns]
+        seeds[:, rows, columns] = (np.ptp(corner, (1, 2), keepdims=True) == 0) & (corner >= -500)
+    if not seeds.any():
+        return seeds
+    values, counts = np.unique(voxels[seeds], return_counts=True)
+    is_fill = voxels == values[counts.argmax()]
+    filled: Mask = ndimage.binary_propagation(seeds & is_fill, mask=is_fill)
     return filled

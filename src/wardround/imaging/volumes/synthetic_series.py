@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, FileMetaDataset, dcmread, uid
 from pydicom.valuerep import format_number_as_ds
 
+from wardround.core.errors import InputError
 from wardround.core.files import make_folder, replacing
 
 _INTERCEPT = -1024
@@ -32,6 +33,8 @@ _KEPT_IF_THERE = (
     "SpecificCharacterSet",
     "IssuerOfPatientID",
     "StudyDescription",
+    "AcquisitionDate",
+    "AcquisitionTime",
     "BodyPartExamined",
     "Laterality",
     "PatientIdentityRemoved",
@@ -53,12 +56,25 @@ def write_series(folder: Path, hu: sitk.Image, sources: Sequence[Dataset], comme
             image.PixelData = (plane - _INTERCEPT).astype("<u2").tobytes()
             with replacing(partial / f"sct-{number:04}.dcm") as file:
                 image.save_as(file, enforce_file_format=True)
-    for earlier in folder.glob("sct-*.dcm"):
-        earlier.unlink()
+    remove_series(folder)
     make_folder(folder)
     for file in partial.iterdir():
         file.replace(folder / file.name)
     partial.rmdir()
+
+
+def remove_series(folder: Path) -> None:
+    for earlier in folder.glob("sct-*.dcm"):
+        earlier.unlink()
+
+
+def require_same_patient(folder: Path, patient: str) -> None:
+    """Two patients' cases may well have one name, such as `fraction-1`."""
+    if file := next(folder.glob("sct-*.dcm"), None):
+        with warnings.catch_warnings(action="ignore"):
+            earlier = dcmread(file, stop_before_pixels=True, force=True).get("PatientID") or ""
+        if str(earlier).strip() not in ("", patient):
+            raise InputError(f"{folder} holds another patient's series. Choose another --out.")
 
 
 def _shared_header(source: Dataset, hu: sitk.Image, comment: str) -> Dataset:
@@ -81,8 +97,11 @@ def _shared_header(source: Dataset, hu: sitk.Image, comment: str) -> Dataset:
     image.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     image.SyntheticData = "YES"
     image.SeriesInstanceUID = uid.generate_uid(None)
-    image.SeriesNumber = 9001
-    image.SeriesDescription = "Synthetic CT, research only"
+    # So that a patient's fractions can be told apart in a list.
+    number, date = (str(source.get(key) or "") for key in ("SeriesNumber", "SeriesDate"))
+    image.SeriesNumber = 9000 + (int(number) % 1000 if number.isdecimal() else 0)
+    of_date = f" of {date}" if len(date) == 8 and date.isdecimal() else ""
+    image.SeriesDescription = f"Synthetic CT{of_date}, research only"
     image.DerivationDescription = "Made from a cone-beam CT by a neural network"
     image.ImageComments = comment
     image.SeriesDate = image.ContentDate = image.InstanceCreationDate = now.strftime("%Y%m%d")

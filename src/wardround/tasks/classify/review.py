@@ -33,10 +33,18 @@ class ClassifyReview:
     def resample(self, counts: Array) -> dict[str, Array]:
         return {
             f"auc{ending}": mean_of_defined(
-                [_auc(true, own, counts[:, known]) for known, true, own in self._columns(ending)]
+                [_auc(true, own, counts[:, known]) for known, true, own in self._columns(ending)],
+                len(counts),
             )
             for ending in self.probabilities
         }
+
+    def decisive_patients(self) -> int:
+        """Those who have the rarer answer of any label."""
+        patients, rarer = np.array([case.patient for case in self.cases]), set()
+        for true in self.values.T:
+            rarer |= min(set(patients[true == 0]), set(patients[true == 1]), key=len)
+        return len(rarer)
 
     def plots(self) -> list[Plot]:
         kinds = (self._roc, self._calibration)

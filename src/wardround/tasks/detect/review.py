@@ -54,7 +54,10 @@ class DetectReview:
 
     def resample(self, counts: Array) -> dict[str, Array]:
         by_class = [one.precision_at(_COCO_RECALLS, counts).mean(1) for one in self._rankings]
-        return {"map50": mean_of_defined(by_class)}
+        return {"map50": mean_of_defined(by_class, len(counts))}
+
+    def decisive_patients(self) -> int:
+        return len({truth.patient for truth in self.truths if len(truth.label)})
 
     def plots(self) -> list[Plot]:
         once = np.ones((1, len(self.cases)))

@@ -13,7 +13,7 @@ import SimpleITK as sitk
 from wardround.core.errors import InputError, Problems, raise_problems, some_of
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
-from wardround.core.splits import assign_splits
+from wardround.core.splits import GUESSED, assign_splits
 from wardround.core.task import Json, Split, Survey, Tile
 from wardround.imaging.cases_table import read_cases_table, rows_by_image
 from wardround.imaging.drawing import spread
@@ -37,6 +37,7 @@ from wardround.tasks.synthesize.scans import (
 _CASES_ON_SHEET = 12
 # Another patient's CT reached at most half of the likeness that a site's true pairs had.
 _POOR_LIKENESS, _POOR_SHARE_OF_USUAL = 0.2, 0.7
+_NO_ID = "Without a patient_id in cases.csv, each of these counts as a patient"
 _POOR = "The CT fits poorly, so may be misaligned or another patient's. See the contact sheet"
 
 
@@ -84,6 +85,8 @@ class SynthesizeData:
                 names.setdefault(remark, []).append(case.files.name)
         if poor := self._fitting_poorly():
             names[_POOR] = [case.files.name for case in poor]
+        if unnamed := [case.files.name for case in self.cases if case.patient.endswith(GUESSED)]:
+            names[_NO_ID] = unnamed
         return [f"{remark}: {some_of(listed)}." for remark, listed in names.items()]
 
     def of(self, split: Split) -> list[Case]:
@@ -167,7 +170,10 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
     cases = _with_patients(cases, problems)
     if site.role == "train":
         with problems.gathered():
-            names, patients = [c.files.name for c in cases], [c.patient for c in cases]
+            names, patients = (
+                [c.files.name for c in cases],
+                [c.patient.removesuffix(GUESSED) for c in cases],
+            )
             splits = assign_splits(names, patients, given)
             cases = [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
     data = SynthesizeData(cases, site.deformable)
@@ -232,7 +238,7 @@ def _with_patients(cases: Sequence[Case], problems: Problems) -> list[Case]:
                 "patients. Give them one patient_id in cases.csv."
             )
     return [
-        replace(case, patient=first.patient or first.files.name.casefold())
+        replace(case, patient=first.patient or first.files.name.casefold() + GUESSED)
         for case in cases
         for first in [by_ct[case.ct_sha256]]
     ]

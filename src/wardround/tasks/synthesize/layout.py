@@ -16,6 +16,7 @@ SYNTHETIC, UNCERTAINTY = "sct", "uncertainty"
 EXPECTED = "Expected CASE/cbct.mha (or .nii.gz, .nrrd), or a DICOM series in CASE/cbct/."
 
 _ROLES = ("cbct", "ct", "mask")
+_ANOTHER_SCAN = re.compile(r"(?!.*(mask|label|seg)).*cbct", re.IGNORECASE)
 # The task, the region, the centre and a number: 2HNA001 in 2025, 2BA001 in 2023.
 _SYNTHRAD_NAME = re.compile(r"\d[A-Z]{1,2}([A-Z])\d{3}", re.IGNORECASE)
 
@@ -54,17 +55,21 @@ def find_cases(source: Path) -> Found:
     for path in list_files(source).values():
         files.setdefault(path.parent, []).append(path)
     folders = {above for folder in files for above in (folder, *folder.parents)}
-    taken: set[Path] = set()
+    series: set[Path] = set()
+    case_folders: set[Path] = set()
     for folder in sorted(folder for folder in folders if folder.is_relative_to(source)):
-        place = folder.relative_to(source).as_posix()
-        if taken.intersection(folder.parents) or (folder.name == SYNTHETIC and folder != source):
-            taken.add(folder)
-        elif any(_is_part(path) for path in folder.iterdir()):
-            taken.add(folder)
+        if {folder, *folder.parents} & series or (folder.name == SYNTHETIC and folder != source):
+            series.add(folder)
+            continue
+        if parts := [path for path in folder.iterdir() if _is_part(path)]:
+            series.update(parts)
+            case_folders.add(folder)
             with problems.gathered():
-                cases.append(_case_in(folder, place))
-        else:
-            loose += _loose_in(folder, files.get(folder, []), source)
+                cases.append(_case_in(folder, folder.relative_to(source).as_posix()))
+        others = _loose_in(folder, [f for f in files.get(folder, []) if f not in parts], source)
+        if {folder, *folder.parents} & case_folders:  # where organ maps and doses lie too
+            others = [one for one in others if _ANOTHER_SCAN.match(one.name)]
+        loose += others
     names = Counter(case.name.casefold() for case in cases + loose)
     cases, loose = (
         [c if names[c.name.casefold()] == 1 else replace(c, name=_long_name(c)) for c in group]

@@ -12,7 +12,11 @@ from wardround.core.task import Json, Predictions
 from wardround.imaging.volumes.body import is_cut_off
 from wardround.imaging.volumes.files import write_mha
 from wardround.imaging.volumes.geometry import as_stored
-from wardround.imaging.volumes.synthetic_series import write_series
+from wardround.imaging.volumes.synthetic_series import (
+    remove_series,
+    require_same_patient,
+    write_series,
+)
 from wardround.tasks.synthesize.anatomy import descriptor_of
 from wardround.tasks.synthesize.layout import SYNTHETIC, UNCERTAINTY, CaseFiles, find_cases
 from wardround.tasks.synthesize.learning import SynthesisLearner
@@ -23,6 +27,7 @@ from wardround.tasks.synthesize.scans import (
     likeness_of,
     read_reference,
     read_scan,
+    with_whole_body,
 )
 
 _RESEARCH_ONLY = "For research only. Not for patient care."
@@ -60,6 +65,10 @@ def _predict(
     out: Path,
     progress: Progress,
 ) -> Json:
+    require_same_patient(out / files.name / SYNTHETIC, scan.stored.tag("PatientID"))
+    masked, scan = scan, with_whole_body(scan) if files.mask else scan
+    if scan is not masked:
+        progress.warn("The mask leaves out part of the body, so a computed one was added to it.")
     made = learner.synthesize(scan)
     if cut_off := is_cut_off(scan.hu, scan.spacing):
         progress.warn(_CUT_OFF)
@@ -72,6 +81,8 @@ def _predict(
     write_mha(folder / f"{SYNTHETIC}.mha", synthetic)
     if scan.stored.headers:
         write_series(folder / SYNTHETIC, synthetic, scan.stored.headers, " ".join(remarks))
+    else:
+        remove_series(folder / SYNTHETIC)
     if made.uncertainty is None:  # another model's would be taken for this one's
         (folder / f"{UNCERTAINTY}.mha").unlink(missing_ok=True)
     else:
@@ -84,7 +95,7 @@ def _predict(
         "unfamiliar": unfamiliar,
         "cut_off": cut_off,
         "raw_values": scan.was_raw,
-        "mask_computed": files.mask is None,
+        "mask_computed": files.mask is None or scan is not masked,
         "expected_error_hu": expected and round(expected, 1),
     }
 

@@ -1,6 +1,6 @@
 """One case as the networks take it: upright, in HU, with its mask, and its CT on the same grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +19,14 @@ from wardround.imaging.volumes.geometry import (
     upright,
     voxels_of,
 )
-from wardround.imaging.volumes.hounsfield import to_hounsfield
+from wardround.imaging.volumes.hounsfield import to_hounsfield, without_data
 from wardround.tasks.synthesize.layout import CaseFiles
 
 # A real abdomen has 0.34 when aligned, and 0.14 when off by half a vertebra.
 _MIN_LIKENESS = 0.05
 _MIN_COVERED_SHARE = 0.25
+_MAX_UNMASKED_SHARE = 0.05
+_AIR_BELOW = -800
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,24 @@ def read_reference(
     if deformable:
         start = rigid or registration.rigid_transform(scan.image, scan.mask, ct) or sitk.Transform()
         transform = registration.deformable_transform(scan.image, scan.mask, ct, start)
-    if transform is None and on_its_grid:
-        return Reference(voxels_of(ct), scan.mask, None, stored)
-    hu, covered = registration.resample(ct, scan.image, transform)
-    return Reference(np.round(hu), scan.mask & covered, rigid, stored)
+    hu, lacking, mask = voxels_of(ct), without_data(voxels_of(turned)), scan.mask
+    if transform is not None or not on_its_grid:
+        moved, covered = registration.resample(ct, scan.image, transform)
+        gaps = like(lacking.astype(np.float32), ct)
+        lacking = registration.resample(gaps, scan.image, transform)[0] > 0.01
+        hu, mask = np.round(moved), mask & covered
+    # Where the scan shows air too, the air that stands for no data is right.
+    return Reference(hu, mask & ~(lacking & (scan.hu > _AIR_BELOW)), rigid, stored)
+
+
+def with_whole_body(scan: Scan) -> Scan:
+    """A mask may leave out tissue from training and scoring, but that tissue is no air."""
+    tissue = scan.hu > -500
+    if (tissue & ~scan.mask).sum() > _MAX_UNMASKED_SHARE * tissue.sum():
+        body = body_mask(scan.hu, scan.spacing)
+        if (tissue & body & ~scan.mask).sum() > _MAX_UNMASKED_SHARE * (tissue & body).sum():
+            return replace(scan, mask=scan.mask | body)
+    return scan
 
 
 def likeness_of(scan: Scan, reference: Reference) -> float:
