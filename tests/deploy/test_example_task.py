@@ -35,7 +35,12 @@ def test_it_trains_predicts_and_gets_intervals_a_review_and_a_card(demo):
     assert (found != true).mean() < 0.04
     assert "95% interval" in demo.run.report.read_text()
     assert "Worst cases" in (demo.run.site("unseen") / "review.html").read_text()
-    assert "It outlines one structure" in (demo.run.model / "README.md").read_text()
+    card, dice = (
+        (demo.run.model / "README.md").read_text(),
+        demo.run.metrics["sites"]["unseen"]["dice"],
+    )
+    assert "It outlines one structure" in card and ".png" not in card
+    assert f"| unseen | {dice:.3f} (0." in card and "| federation.rounds | 8 |" in card
 
 
 def test_the_demo_of_all_tasks_passes_over_one_that_has_none(demo, toy_study, monkeypatch):

@@ -32,8 +32,9 @@ def _tapped_blocks(source: Pretrained, options: ClassifyOptions) -> set[int]:
 
 def descriptors_of(features: Tensor, options: ClassifyOptions) -> Tensor:
     """Without where things are, they say what kind of image it is."""
-    regions = _REGIONS**2 if options.image_pooling == "regions" else 1
-    return torch.unflatten(features, 1, (-1, regions)).mean(2)
+    if options.image_pooling == "mean":
+        return F.normalize(features)  # the length of a ResNet's varies among like images
+    return torch.unflatten(features, 1, (-1, _REGIONS**2)).mean(2)
 
 
 def to_pixels(image: Image.Image, size: int) -> Tensor:
