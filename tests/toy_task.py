@@ -55,7 +55,7 @@ class ToyLearner(Learner):
     def train(self, data, optimisers, work):
         rows = torch.tensor(data.rows["train"])
         for batch in work.batches(len(rows), self.options.batch_size):
-            work.step(optimisers.values(), self.loss, rows[batch])
+            work.step(optimisers.values(), lambda cases: self.loss(rows[cases]), batch)
         return Trained({"line": work.examples})
 
     def score(self, data, split, calibration, min_patients):
@@ -89,6 +89,7 @@ class ToyTask(Task):
     """A line."""
 
     options = ToyOptions
+    private_defaults = {}  # noqa: RUF012
     metrics = {"error": Measure("Error", lower_is_better=True, judged=True)}  # noqa: RUF012
     ablations = {"Adam": {"toy.adam": True}, "SGD": {"toy.adam": False}}  # noqa: RUF012
 

@@ -61,7 +61,7 @@ def test_epochs_replace_steps_from_below(study):
         ("federation.quorum=2", "more than the 1 sites"),
         ("detect=3", "should be a table"),
         ("detect.learning_rate=nan", "learning_rate"),
-        ("privacy.epsilon=8.0", "no differential privacy"),
+        ("privacy.clip_norm=2", "only with epsilon"),
         ("privacy.secure_aggregation=true", "needs 3 sites that train"),
         ("sites.a.role=external", "no site trains"),
         ("sites.a.patient_pattern='('", "not a regular expression"),

@@ -8,8 +8,10 @@ import transformers
 import wardround
 from wardround.engines.flare.transport import Transport
 from wardround.imaging.tables import write_table
+from wardround.report.run_record import read_rounds
 from wardround.tasks.classify import phantom
 from wardround.tasks.classify.learning import ClassifyLearner
+from wardround.workflows.joined_site import JoinedSite
 
 MARKER = "janedoe"
 
@@ -76,3 +78,25 @@ def test_nothing_of_a_patient_reaches_the_coordinator(deploy, marked_study, monk
     assert sum(line["bytes"] for line in log if "sent" in line) == sum(len(c) for _, c in sent)
     found = wardround.predict(at_site.model, marked_study.parent / "north", deployment.folder / "p")
     assert found.inputs == 30
+
+
+def test_a_private_study_survives_a_restart_within_its_budget(toy, monkeypatch):
+    settings, honest, failed = {"privacy.epsilon": 4}, JoinedSite._do, []
+
+    def b_fails_before_its_first_upload(self, body):
+        if self.name == "b" and body["ask"] == "mask" and not failed:
+            failed.append(body)
+            raise MemoryError
+        return honest(self, body)
+
+    monkeypatch.setattr(JoinedSite, "_do", b_fails_before_its_first_upload)
+    coordinator, (_, b, _) = (
+        toy.serve(overrides=settings),
+        [toy.join(s, overrides=settings) for s in "abc"],
+    )
+    with pytest.raises(wardround.WardroundError, match="MemoryError"):
+        b.result()
+    at_b = toy.join("b", overrides=settings).result()
+    assert all(len(line["sites"]) == 3 for line in read_rounds(coordinator.result().folder))
+    assert 3.98 < json.loads((at_b.site("b") / "ledger.json").read_text())["epsilon"] <= 4
+    assert "epsilon at most 4" in (at_b.model / "README.md").read_text()

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from wardround.core.errors import raise_problems
 from wardround.core.study import FEWEST_TO_HIDE, Study
-from wardround.core.task import Json
+from wardround.core.task import Json, Task
 
 _OR_UNMASKED = "or set privacy.secure_aggregation = false to let the coordinator see each update."
 
 
-def settle_privacy(study: Study, stated: Json) -> Study:
+def settle_privacy(study: Study, task: Task, stated: Json) -> Study:
     """`stated` is the user's own [federation] table: a recipe's keys give way, and those do not."""
     privacy, federation = study.privacy, study.federation
     if "secure_aggregation" not in privacy.model_fields_set:
@@ -19,7 +19,23 @@ def settle_privacy(study: Study, stated: Json) -> Study:
     if privacy.secure_aggregation:
         raise_problems(list(_against_masking(study, stated)))
         federation = federation.model_copy(update={"compression": "fp32"})
+    if privacy.epsilon:
+        raise_problems(list(_against_epsilon(study, task, stated)))
+        if federation.weighting == "uncertainty":
+            federation = federation.model_copy(update={"weighting": "cases"})
     return replace(study, privacy=privacy, federation=federation)
+
+
+def _against_epsilon(study: Study, task: Task, stated: Json) -> Iterator[str]:
+    if task.private_defaults is None:
+        yield f"the task '{study.task}' has no differential privacy. Remove privacy.epsilon."
+        return
+    yield from (f"with privacy.epsilon, {fault}" for fault in task.privacy_faults(study.options))
+    if stated.get("weighting") == "uncertainty":
+        yield (
+            'federation.weighting = "uncertainty" needs a figure that privacy.epsilon withholds. '
+            "Remove one of them."
+        )
 
 
 def _against_masking(study: Study, stated: Json) -> Iterator[str]:

@@ -1,8 +1,9 @@
 """A study's privacy in plain sentences, for the terminal, the report and the model card."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from wardround.core.study import FEWEST_TO_HIDE
+from wardround.core.task import Json
 
 
 def unhidden_parts(trainers: Mapping[str, Sequence[str]]) -> str:
@@ -10,4 +11,44 @@ def unhidden_parts(trainers: Mapping[str, Sequence[str]]) -> str:
     return (
         f"Secure aggregation cannot hide a part that fewer than {FEWEST_TO_HIDE} sites train, "
         f"nor the sums from the same data: {parts}."
+    )
+
+
+def budgets_spent(rounds: Iterable[Json]) -> dict[str, Json]:
+    """Each site's last "epsilon" and "delta" in the lines of rounds.jsonl."""
+    return {
+        site: {"epsilon": own["epsilon"], "delta": own["delta"]}
+        for line in rounds
+        for site, own in line["sites"].items()
+        if own["epsilon"] is not None
+    }
+
+
+def privacy_statement(
+    settings: Json, unhidden: Mapping[str, Sequence[str]], spent: Mapping[str, Json]
+) -> list[str]:
+    """Two paragraphs of plain text: on the coordinator, and on the model."""
+    masking = "There was no secure aggregation, so the coordinator saw each site's update."
+    if settings["privacy"]["secure_aggregation"]:
+        masking = "With secure aggregation, the coordinator saw only the sum of the sites' updates."
+        masking += f" {unhidden_parts(unhidden)}" if unhidden else ""
+    return [masking, " ".join(_on_the_model(settings, spent))]
+
+
+def _on_the_model(settings: Json, spent: Mapping[str, Json]) -> Iterable[str]:
+    if (budget := settings["privacy"]["epsilon"]) is None:
+        yield "There was no differential privacy, so the model may reveal something of a patient."
+        return
+    delta = max(own["delta"] for own in spent.values())
+    yield (
+        f"Each site's updates, and so the model, have differential privacy for each of its "
+        f"patients, with epsilon at most {budget:g} and delta at most {delta:g}."
+    )
+    if settings["privacy"]["one_file_per_patient"]:
+        yield "Where patients have no id, that holds for each file, and not for one with several."
+    if settings["start_from"]:
+        yield "It does not cover what the earlier model held."
+    yield (
+        "Outside the guarantee are the test scores, each site's numbers of cases and patients, "
+        "its class names, and which parts it trains. No validation figure left a site."
     )

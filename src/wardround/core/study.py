@@ -102,12 +102,26 @@ class Privacy(Section):
     min_patients: int = Field(5, ge=1)
     #: Where a study file and its recipe leave it open, it is on if enough sites train.
     secure_aggregation: bool = False
-    epsilon: float | None = None
+    epsilon: float | None = Field(default=None, ge=0.1, le=1000)
+    clip_norm: float = Field(default=1.0, gt=0)
+    patients_per_step: int = Field(default=256, ge=1)
+    cases_per_patient: int = Field(default=8, ge=1)
+    one_file_per_patient: bool = False
+
+    @property
+    def idle_keys(self) -> set[str]:
+        with_epsilon = {
+            "clip_norm",
+            "patients_per_step",
+            "cases_per_patient",
+            "one_file_per_patient",
+        }
+        return set() if self.epsilon else with_epsilon
 
     @model_validator(mode="after")
-    def _promise_nothing_absent(self) -> Self:
-        if self.epsilon is not None:
-            raise ValueError("this release has no differential privacy")
+    def _keys_agree(self) -> Self:
+        if idle := self.idle_keys & self.model_fields_set:
+            raise ValueError(f"{min(idle)} has an effect only with epsilon")
         return self
 
 
@@ -156,7 +170,7 @@ class Study:
             "seed": self.seed,
             "start_from": self.start_from and _hash_of_model(self.start_from),
             "federation": self.federation.model_dump(),
-            "privacy": self.privacy.model_dump(),
+            "privacy": self.privacy.model_dump(exclude=self.privacy.idle_keys),
             self.task: self.options.model_dump(mode="json", context="without paths"),
             "sites": {
                 name: site.model_dump(mode="json", exclude={"data"})

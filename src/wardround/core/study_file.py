@@ -120,7 +120,8 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
     raise_problems(problems)
     if top.recipe not in task.recipes:
         raise InputError(f"there is no recipe '{top.recipe}'. {suggest(top.recipe, task.recipes)}")
-    tables = _merge(task.recipes[top.recipe], content)
+    private_defaults = task.private_defaults if "epsilon" in top.privacy else None
+    tables = _merge(_merge(private_defaults or {}, task.recipes[top.recipe]), content)
     study = Study(
         task=name,
         recipe=top.recipe,
@@ -138,7 +139,7 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
     )
     raise_problems(problems)
     _check_sites(study)
-    return settle_privacy(study, top.federation)
+    return settle_privacy(study, task, top.federation)
 
 
 def _describe_faults(error: ValidationError, where: str, known: Sequence[str]) -> list[str]:

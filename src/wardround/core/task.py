@@ -23,6 +23,7 @@ from wardround.core.figures import Measure, Plot
 from wardround.core.files import read_text
 from wardround.core.intervals import Array
 from wardround.core.portable import Portable
+from wardround.core.private_work import NoisySum
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Section, Site
@@ -207,6 +208,12 @@ class Learner(ABC):
         """Sums over the training cases, such as feature moments: zeros for too few patients."""
         return {}
 
+    def private_sums(
+        self, prepared: Any, min_patients: int, noisy_sum: NoisySum
+    ) -> dict[str, Tensor]:
+        """With privacy.epsilon, in place of `sums`. They may rest on `noisy_sum` alone."""
+        return {}
+
     def start_from(self, totals: Mapping[str, Tensor]) -> None:  # noqa: B027
         """Set the model up for round 1, from the totals of all training sites' `sums`."""
 
@@ -236,6 +243,8 @@ class Task(ABC):
     recipes: Mapping[str, Json] = {"default": {}}
     #: Variants for `compare`, each as the dotted keys that it changes in a study.
     ablations: Mapping[str, Json] = {}
+    #: Further defaults with privacy.epsilon. Without them, the task cannot train privately.
+    private_defaults: Json | None = None
     #: That of its entry point. `find_task` sets it.
     name = ""
 
@@ -248,6 +257,10 @@ class Task(ABC):
 
     @abstractmethod
     def learner(self, options: Any, plan: Json, runtime: Runtime) -> Learner: ...
+
+    def privacy_faults(self, options: Any) -> Iterable[str]:
+        """Why these options cannot be combined with privacy.epsilon."""
+        return ()
 
     def pool(self, sites: Sequence[Any]) -> SiteData:
         """All sites' training and validation cases as one site's, for `compare`."""

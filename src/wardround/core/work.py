@@ -45,12 +45,15 @@ class LocalWork:
             per_epoch = math.ceil(cases / batch_size)
             epochs = (self.rng.permutation(cases) for _ in range(self.federation.local_epochs or 1))
             batches = [batch for epoch in epochs for batch in np.array_split(epoch, per_epoch)]
-        for done, batch in enumerate(batches):
-            rounds_done = self.round - 1 + (done + 0.5) / len(batches)
-            self._fraction_done = rounds_done / self.federation.rounds
-            self.examples += len(batch)
-            yield batch.tolist()
-            self.advance(1 / len(batches))
+        for done in self._course(len(batches)):
+            self.examples += len(batches[done])
+            yield batches[done].tolist()
+
+    def _course(self, steps: int) -> Iterator[int]:
+        for done in range(steps):
+            self._fraction_done = (self.round - 1 + (done + 0.5) / steps) / self.federation.rounds
+            yield done
+            self.advance(1 / steps)
 
     def step(
         self,
@@ -68,9 +71,7 @@ class LocalWork:
         """
         for optimiser in optimisers:
             optimiser.zero_grad()
-        with self.runtime.autocast():
-            loss = loss_of(batch)
-        torch.autograd.backward(loss)
+        loss = self._find_gradients(optimisers, loss_of, batch)
         parameters = [p for o in optimisers for group in o.param_groups for p in group["params"]]
         for parameter in parameters:
             if parameter.grad is not None and parameter in self.anchors:
@@ -79,12 +80,24 @@ class LocalWork:
                 parameter.grad.sub_(self.anchors[parameter], alpha=self.federation.mu)
         if max_norm is not None:
             nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
-        # Over the study, a rate rises for 5%, stays level, and falls from 40% on.
-        course = min(self._fraction_done / 0.05, 1.0, (1 - self._fraction_done) / 0.6 + 0.01)
         for optimiser in optimisers:
             for group in optimiser.param_groups:
                 if "peak" in group:
-                    group["lr"] = group["peak"] * course
+                    group["lr"] = group["peak"] * self._pace
             optimiser.step()
-        if reported:
-            self.losses.append(loss.detach())
+        if reported and loss is not None:
+            self.losses.append(loss)
+
+    @property
+    def _pace(self) -> float:
+        """Over the study, a rate rises for 5%, stays level, and falls from 40% on."""
+        return min(self._fraction_done / 0.05, 1.0, (1 - self._fraction_done) / 0.6 + 0.01)
+
+    def _find_gradients(
+        self, optimisers: Collection[Optimizer], loss_of: Callable[[BatchT], Tensor], batch: BatchT
+    ) -> Tensor | None:
+        """Returns the loss, if it may be reported."""
+        with self.runtime.autocast():
+            loss = loss_of(batch)
+        torch.autograd.backward(loss)
+        return loss.detach()

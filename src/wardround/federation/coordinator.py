@@ -177,6 +177,7 @@ class Coordinator:
         chosen: Candidate,
         metrics: Json,
         details: Json,
+        spent: Json,
         note: Callable[[str], None],
     ) -> list[str]:
         """Give the sites the final model, and `note` each that has it. Returns the others."""
@@ -188,6 +189,8 @@ class Coordinator:
             "calibration": chosen.calibration,
             "metrics": metrics,
             "cases": self.plan.cases,
+            "unhidden": self.plan.unhidden,
+            "spent": spent,
             "details": {site: own | {"plots": []} for site, own in details.items()},
         }
         question = Question("the handover", ask, Ready, chosen.model, lambda site, *_: note(site))

@@ -124,6 +124,9 @@ class TrainingReport(Offering):
     examples_by_part: dict[str, int]
     loss: float | None
     uncertainty: float | None = Field(None, ge=0)
+    #: Spent so far, by the site's own ledger.
+    epsilon: float | None = Field(None, ge=0)
+    delta: float | None = Field(None, gt=0, lt=1)
 
 
 class Details(Reply):

@@ -18,7 +18,7 @@ from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
 from wardround.core.splits import GUESSED
 from wardround.core.study import Study
-from wardround.core.task import Json, Scores, SiteData, Split
+from wardround.core.task import Json, Scores, SiteData, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.federation.learners import Learners
 from wardround.federation.masking.at_site import STEPS, Masker
@@ -30,6 +30,7 @@ from wardround.federation.messages import (
     ScoreReport,
     TrainingReport,
 )
+from wardround.federation.private_site import PrivateSite
 from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState
 from wardround.federation.updates import UpdateFormat
@@ -61,6 +62,8 @@ class SiteHandler:
         self._state = SiteState(folder / "state.safetensors", saver)
         masked = study.privacy.secure_aggregation
         self._masker = Masker(name, study, folder / "unmasked.json", saver) if masked else None
+        epsilon = study.privacy.epsilon if name in study.training_sites else None
+        self._private = PrivateSite(study, epsilon, data, folder, saver) if epsilon else None
         self._plan: Json | None = None
         self._held_sha256 = ""
         self._held_model: Tensors = {}
@@ -106,13 +109,17 @@ class SiteHandler:
             case "prepare":
                 return Message(Readiness(trained_parts=self._trained_parts()).model_dump()).encode()
             case "sums":
-                sums = self._learner.sums(self._prepared, self._study.privacy.min_patients)
+                sums = (
+                    self._private.sums(self._learner, self._prepared, body["plan"])
+                    if self._private
+                    else self._learner.sums(self._prepared, self._study.privacy.min_patients)
+                )
                 if self._masker is None:
                     return Message({}, sums).encode()
                 shapes = {name: torch.zeros_like(tensor) for name, tensor in sums.items()}
                 return Message(_offer(self._masker, 0, Message({}, sums)), shapes).encode()
             case "train":
-                reply = self._train(body["round"])
+                reply = self._train(body["round"], body["plan"])
                 if self._masker is None:
                     return reply
                 parameters = UpdateFormat.of(self._learner, "fp32").parameters
@@ -133,7 +140,7 @@ class SiteHandler:
         shared = {part for part, sharing in learner.parts.items() if sharing == "shared"}
         return sorted(shared.difference(learner.untrained_parts(self._prepared, minimum)))
 
-    def _train(self, round_number: int) -> bytes:
+    def _train(self, round_number: int, plan: Json) -> bytes:
         before = self._state.read()
         asked = {"round": round_number, "model": self._held_sha256, "data": self._data.fingerprint}
         if before.body == asked:
@@ -162,19 +169,18 @@ class SiteHandler:
                 advance,
                 self._study.privacy.min_patients,
             )
+            if self._private:
+                start = self._held_model | before.tensors
+                work = self._private.work(work, learner, self._prepared, plan, start)
             trained = learner.train(self._prepared, optimisers, work)
 
-        update, residual = UpdateFormat.of(learner, federation.compression).pack(
+        update_format = UpdateFormat.of(learner, federation.compression)
+        if self._private:  # a buffer would hold statistics that no noise covers
+            shared |= {n: self._held_model[n] for n in shared.keys() - update_format.parameters}
+        update, residual = update_format.pack(
             self._held_model, shared, group("residual", before.tensors)
         )
-        report = TrainingReport(
-            round=round_number,
-            cases=self._count(len(self._data.patients("train"))),
-            examples=self._count(work.examples),
-            examples_by_part={part: self._count(n) for part, n in trained.examples.items()},
-            loss=self._if_reportable(float(torch.stack(work.losses).float().mean())),
-            uncertainty=self._if_reportable(trained.uncertainty),
-        )
+        report = self._report(work, trained)
         reply = Message(report.model_dump(), update).encode()
         # A diverged round is not kept: the coordinator rejects it, and a retry starts clean.
         if all(all_finite(tensor) for tensor in update.values()):
@@ -185,6 +191,27 @@ class SiteHandler:
             )
             self._state.write(Message(asked, kept), reply)
         return reply
+
+    def _report(self, work: LocalWork, trained: Trained) -> TrainingReport:
+        figures: Json
+        if self._private:
+            idle = self._learner.untrained_parts(self._prepared, work.min_patients)
+            by_part = {part: work.examples * (part not in idle) for part in self._learner.parts}
+            ledger = self._private.ledger
+            figures = {"loss": None, "epsilon": ledger.epsilon, "delta": ledger.delta}
+        else:
+            by_part, loss = dict(trained.examples), float(torch.stack(work.losses).float().mean())
+            figures = {
+                "loss": self._if_reportable(loss),
+                "uncertainty": self._if_reportable(trained.uncertainty),
+            }
+        return TrainingReport(
+            round=work.round,
+            cases=self._count(len(self._data.patients("train"))),
+            examples=self._count(work.examples),
+            examples_by_part={part: self._count(n) for part, n in by_part.items()},
+            **figures,
+        )
 
     def _score(self, split: Split, calibration: Json) -> bytes:
         report, patients = (
@@ -220,6 +247,8 @@ class SiteHandler:
         return figure if usable else None
 
     def _may_report(self, split: Split) -> bool:
+        if split == "val" and self._study.privacy.epsilon:
+            return False  # it would choose the round and the thresholds, and so be in the model
         return len(set(self._data.patients(split))) >= self._study.privacy.min_patients
 
     def _load_model(self, state: Tensors) -> Tensors:

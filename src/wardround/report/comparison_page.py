@@ -24,7 +24,12 @@ from wardround.report.pages import (
     site_marks,
     write_page,
 )
-from wardround.report.run_page import method_section, scores_section, training_sections
+from wardround.report.run_page import (
+    method_section,
+    privacy_section,
+    scores_section,
+    training_sections,
+)
 from wardround.report.run_record import RunRecord, sites_in_order
 
 _ARMS = ("local", "federated", "personalised", "pooled")
@@ -46,7 +51,7 @@ def write_comparison_page(folder: Path) -> None:
         sections += [_ablations_section(*pair, external) for pair in judged]
         sections += [_matrix_section(*pair, external) for pair in judged]
         sections += [scores_section(run, measures), *training_sections(run, measures)]
-        sections.append(method_section(run))
+        sections += [privacy_section(run), method_section(run)]
     sections.append(_reading_section(details["seeds"]))
     subtitle = (
         f"{study['task'].capitalize()}, with the {study['recipe']} recipe: each site's own model "

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from wardround.core.figures import Measure, Plot
 from wardround.core.intervals import half_width
+from wardround.core.privacy_words import budgets_spent, privacy_statement
 from wardround.core.task import find_task
 from wardround.report.charts import SiteCharts
 from wardround.report.pages import (
@@ -37,7 +38,12 @@ def _article(run: RunRecord) -> Article:
         f"How well does the {study['task']} model do?",
         f"The {study['recipe']} recipe, scored once on each site's test patients.",
         [_answer(run, site, measures) for site in sites_in_order(study)],
-        [scores_section(run, measures), *training_sections(run, measures), method_section(run)],
+        [
+            scores_section(run, measures),
+            *training_sections(run, measures),
+            privacy_section(run),
+            method_section(run),
+        ],
     )
 
 
@@ -144,6 +150,20 @@ def _traffic(run: RunRecord, trainers: Sequence[str]) -> Table:
 
 def _megabytes(count: float) -> str:
     return f"{count / 1e6:,.{2 if count < 1e7 else 0}f} MB"
+
+
+def privacy_section(run: RunRecord) -> Section:
+    spent = budgets_spent(run.rounds)
+    rows = [
+        Row(site, [Cell(f"{own['epsilon']:.2f}"), Cell(f"{own['delta']:g}")])
+        for site, own in sorted(spent.items())
+    ]
+    return Section(
+        "Privacy",
+        " ".join(privacy_statement(run.study, run.begun["unhidden"], spent)),
+        [Table(["Site", "Epsilon spent", "Delta"], rows)] if rows else [],
+        stands_alone=True,
+    )
 
 
 def method_section(run: RunRecord) -> Section:

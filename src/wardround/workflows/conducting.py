@@ -6,7 +6,7 @@ from statistics import fmean
 
 from wardround.core.files import write_json
 from wardround.core.parts import snapshot, tensors_of
-from wardround.core.privacy_words import unhidden_parts
+from wardround.core.privacy_words import budgets_spent, unhidden_parts
 from wardround.core.progress import Progress, Silent
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
@@ -14,6 +14,7 @@ from wardround.federation.coordinator import Coordinator, State
 from wardround.federation.learners import Learners
 from wardround.federation.link import GlobalModel
 from wardround.federation.updates import UpdateFormat
+from wardround.report.run_record import read_rounds
 from wardround.workflows.earlier_model import carry_over
 from wardround.workflows.model_card import Outcome
 from wardround.workflows.model_folder import save_model
@@ -59,9 +60,9 @@ def conduct(
     writer.saver.wait()
     assert state.best is not None, "the last round is always validated"
     metrics, details = coordinator.test(state.best)
-    save_model(
-        writer.run.model, study, task, Outcome(coordinator.plan, state.best, metrics, details)
-    )
+    spent = budgets_spent(read_rounds(writer.run.folder))
+    outcome = Outcome(coordinator.plan, state.best, metrics, details, spent)
+    save_model(writer.run.model, study, task, outcome)
     write_json(writer.run.folder / "details.json", details)
     writer.finish(metrics)
 

@@ -106,9 +106,8 @@ class JoinedSite(SiteHandler):
         model = GlobalModel(self._held_model)
         chosen = Candidate(body["round"], model, body["merits"], body["calibration"])
         task, folder = self._learners.task, self._writer.run.model
-        outcome = Outcome(
-            Plan(body["plan"], body["cases"]), chosen, body["metrics"], body["details"]
-        )
+        plan = Plan(body["plan"], body["cases"], body["unhidden"])
+        outcome = Outcome(plan, chosen, body["metrics"], body["details"], body["spent"])
         save_model(folder, self._study, task, outcome)
         self._writer.finish(body["metrics"])
 

@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from wardround.core.familiarity import moments_in
 from wardround.core.markdown import as_text, table
+from wardround.core.privacy_words import privacy_statement
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
 from wardround.federation.coordinator import Candidate, Plan
@@ -23,6 +24,8 @@ class Outcome:
     #: As in metrics.json and details.json.
     metrics: Json
     details: Json
+    #: Each site's "epsilon" and "delta".
+    spent: Json
 
 
 def model_card(study: Study, task: Task, outcome: Outcome) -> str:
@@ -33,7 +36,7 @@ def model_card(study: Study, task: Task, outcome: Outcome) -> str:
         "Scores on test data": _scores(study, task, outcome),
         "Calibration": [_list([*described.calibration, _familiarity(outcome.chosen.calibration)])],
         "Limits": [_list([*described.limits, *_limits(study, outcome)])],
-        "Privacy": _privacy(study),
+        "Privacy": _privacy(study, outcome),
         "Training": _training(study, outcome.chosen),
     }
     paragraphs = [
@@ -95,8 +98,9 @@ def _limits(study: Study, outcome: Outcome) -> list[str]:
     return limits
 
 
-def _privacy(study: Study) -> list[str]:
-    return ["This card holds nothing of a single patient. A model's weights may."]
+def _privacy(study: Study, outcome: Outcome) -> list[str]:
+    statement = privacy_statement(study.settings(), outcome.plan.unhidden, outcome.spent)
+    return [*map(as_text, statement), "This card holds nothing of a single patient."]
 
 
 def _training(study: Study, chosen: Candidate) -> list[str]:

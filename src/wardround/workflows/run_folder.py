@@ -18,6 +18,7 @@ from wardround.core.study import Study, differences
 from wardround.core.task import Json
 from wardround.federation.checkpoint import Checkpoints
 from wardround.federation.coordinator import Plan
+from wardround.federation.ledger import SECRET_FILE
 from wardround.federation.saver import Saver
 
 RUN_FORMAT = 1
@@ -104,6 +105,7 @@ class RunWriter:
         """Delete what only resuming needed. The caches hold copies of patients' images."""
         for name in self._study.sites:
             shutil.rmtree(self.run.site(name) / "cache", ignore_errors=True)
+            (self.run.site(name) / SECRET_FILE).unlink(missing_ok=True)
         shutil.rmtree(self.run.folder / "checkpoint", ignore_errors=True)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from wardround.core.errors import WardroundError
 from wardround.core.files import read_json
+from wardround.core.privacy_words import budgets_spent
 from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
@@ -14,6 +15,7 @@ from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
 from wardround.federation.link import QuorumError
 from wardround.federation.messages import Engine
+from wardround.report.run_record import read_rounds
 from wardround.workflows.conducting import conduct
 from wardround.workflows.reporting import report_if_missing
 from wardround.workflows.run_folder import Run, RunWriter, open_run
@@ -71,7 +73,8 @@ def _coordinate(study: Study, engine: Engine, writer: RunWriter, progress: Progr
     owed = study.sites.keys() - writer.checkpoints.handed_over()
     note = writer.checkpoints.note_handover
     details = read_json(writer.run.folder / "details.json")
-    if left := coordinator.hand_over(owed, state.best, writer.run.metrics, details, note):
+    spent = budgets_spent(read_rounds(writer.run.folder))
+    if left := coordinator.hand_over(owed, state.best, writer.run.metrics, details, spent, note):
         progress.warn(
             f"The model has not reached {', '.join(left)}. The same command hands it over, once "
             "`join` runs there."

@@ -12,6 +12,7 @@ from wardround.core.cache import Cache
 from wardround.core.errors import InputError, Remarks, raise_problems, some_of, suggest
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
+from wardround.core.splits import GUESSED
 from wardround.core.study import Study
 from wardround.core.task import SPLITS, SiteData, Split, Survey, Surveyed, Task
 from wardround.imaging.names import lacking, plain_name
@@ -96,6 +97,8 @@ def _check_site(
     check.labels, check.lacking, check.facts = survey.labels, survey.lacking, survey.facts
     check.notes += data.notes
     _count(check, data, study.privacy.min_patients)
+    if check.trains and study.privacy.epsilon and not study.privacy.one_file_per_patient:
+        _require_ids(check, data)
     _compare_cases(check, data, survey, seen)
     use(check, data, survey)
     return check
@@ -118,6 +121,15 @@ def _count(check: SiteCheck, data: SiteData, minimum: int) -> None:
         check.notes.append(
             f"Fewer than {minimum} patients (privacy.min_patients), so no figure is reported for: "
             f"{', '.join(few)}."
+        )
+
+
+def _require_ids(check: SiteCheck, data: SiteData) -> None:
+    if unnamed := sum(patient.endswith(GUESSED) for patient in data.patients("train")):
+        check.problems.append(
+            f"privacy.epsilon is a promise to each patient, but the patient's id is missing for "
+            f"{unnamed} of the training cases. Give ids in cases.csv or with patient_pattern. Only "
+            "if no patient has several files, set privacy.one_file_per_patient = true."
         )
 
 

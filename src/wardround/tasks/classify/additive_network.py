@@ -5,19 +5,30 @@ variance is a share of its own spread: 1 means that the image says nothing about
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import SGD, Adam, Optimizer
 
+from wardround.imaging.names import plain_name
 from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.network import Network, Reading, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 
-# Features have unit length, so the loss curves by at most 1/4, and rates up to 8 are stable.
-_LEARNING_RATE = 8.0
-_BIAS_RATE_SHARE = 0.25
+
+class _Rates(NamedTuple):
+    image: float
+    bias_share: float
+    text_share: float
+
+
+# By the features' scaling. They have unit length, so the loss curves by at most 1/4, and rates
+# up to 8 are stable. With differential privacy, what learns slowly leaves the bound to the image.
+_RATES = {"standard": _Rates(8.0, 1 / 4, 1.0), "direction": _Rates(3.3, 1 / 16, 1 / 16)}
+_NAMES_OF_NORMAL = ("no_finding", "no_findings", "normal", "healthy")
 _IMPUTER_RATE = 0.01
 _IMPUTER_WIDTH = 32
 _RARE_LOGIT = -2.0
@@ -29,13 +40,22 @@ _MAX_DEVIATIONS = 8
 
 
 class ImageEvidence(nn.Module):
+    mixing: Tensor | None
+
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(labels, width))
         self.bias = nn.Parameter(torch.full((labels,), _RARE_LOGIT))
+        self.register_buffer("mixing", None, persistent=False)
+
+    def share_between(self, labels: Sequence[str]) -> None:
+        """Double what the findings have in common, so that a rare one learns from the others."""
+        signs = torch.tensor([-1.0 if plain_name(n) in _NAMES_OF_NORMAL else 1.0 for n in labels])
+        self.mixing = torch.eye(len(labels)) + signs.outer(signs) / len(labels)
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.linear(features / math.sqrt(features.shape[1]), self.weight, self.bias)
+        weight = self.weight if self.mixing is None else self.mixing @ self.weight
+        return F.linear(features / math.sqrt(features.shape[1]), weight, self.bias)
 
 
 class ReportEvidence(nn.Module):
@@ -115,19 +135,21 @@ class AdditiveNetwork(Network):
 
     def optimisers(self) -> dict[str, Optimizer]:
         """Plain gradient descent: Adam would give a site's noise on a rare label a full vote."""
-        rate, groups = self.options.learning_rate or _LEARNING_RATE, []
+        rates, groups = _RATES[self.options.feature_scaling], []
+        rate = self.options.learning_rate or rates.image
         sides = (
-            (self.image, self.image_scaling, _IMAGE_PRIOR),
-            (self.fusion, self.text_scaling, _TEXT_PRIOR),
+            (self.image, self.image_scaling, _IMAGE_PRIOR, 1.0),
+            (self.fusion, self.text_scaling, _TEXT_PRIOR, rates.text_share),
         )
-        for part, scaling, prior in sides:
+        for part, scaling, prior, side_share in sides:
             # The prior weighs less the more cases the whole study has.
             decay = 1 / (prior * max(int(scaling.count), 20))
             for name, parameter in part.named_parameters():
-                share, own_decay = (_BIAS_RATE_SHARE, 0.0) if name == "bias" else (1.0, decay)
-                groups.append(
-                    {"params": [parameter], "peak": rate * share, "weight_decay": own_decay}
+                share, own_decay = (
+                    (rates.bias_share, 0.0) if name == "bias" else (side_share, decay)
                 )
+                group = {"params": [parameter], "peak": rate * share, "weight_decay": own_decay}
+                groups.append(group | {"clip_weight": math.sqrt(share)})
         optimisers: dict[str, Optimizer] = {"evidence": SGD(groups)}
         if self.options.imputes:
             optimisers["imputer"] = Adam(

@@ -16,25 +16,28 @@ from wardround.encoders.vit_weights import is_plain_vit, load_vit
 from wardround.tasks.classify.options import ClassifyOptions
 
 _REGIONS = 4
+# Of each channel. "centre" has one over the whole image, and one over its middle.
+_MEANS = {"regions": _REGIONS**2, "centre": 2, "mean": 1}
 
 
 def image_width(source: Pretrained, options: ClassifyOptions) -> int:
-    if options.image_pooling == "mean":
-        return output_width(source)
-    return output_width(source) * _REGIONS**2 * len(_tapped_blocks(source, options))
+    return (
+        output_width(source) * _MEANS[options.image_pooling] * len(_tapped_blocks(source, options))
+    )
 
 
 def _tapped_blocks(source: Pretrained, options: ClassifyOptions) -> set[int]:
     """Middle blocks keep the texture that the last ones, made for photographs, let go."""
     depth = source.config["num_hidden_layers"] if is_plain_vit(source.config) else 1
-    return {depth} if options.image_pooling == "mean" else {(depth + 1) // 2, depth}
+    middle = (depth + 1) // 2
+    return {"regions": {middle, depth}, "centre": {middle}, "mean": {depth}}[options.image_pooling]
 
 
 def descriptors_of(features: Tensor, options: ClassifyOptions) -> Tensor:
     """Without where things are, they say what kind of image it is."""
     if options.image_pooling == "mean":
         return F.normalize(features)  # the length of a ResNet's varies among like images
-    return torch.unflatten(features, 1, (-1, _REGIONS**2)).mean(2)
+    return torch.unflatten(features, 1, (-1, _MEANS[options.image_pooling])).mean(2)
 
 
 def to_pixels(image: Image.Image, size: int) -> Tensor:
@@ -46,7 +49,7 @@ class ImageEncoder(nn.Module):
     def __init__(self, source: Pretrained, options: ClassifyOptions) -> None:
         super().__init__()
         self._name = source.name
-        self._side = _REGIONS if options.image_pooling == "regions" else 1
+        self._pooling = options.image_pooling
         self._blocks = _tapped_blocks(source, options)
         self.network = load_vit(source) if is_plain_vit(source.config) else load_model(source)
         self._statistics = source.pixel_statistics
@@ -60,7 +63,13 @@ class ImageEncoder(nn.Module):
             maps = self.network.maps_after(self._blocks, grey)
         else:
             maps = [self._library_map(grey)]
-        return torch.cat([F.adaptive_avg_pool2d(m.float(), self._side).flatten(1) for m in maps], 1)
+        return torch.cat([self._pooled(one.float()).flatten(1) for one in maps], 1)
+
+    def _pooled(self, features: Tensor) -> Tensor:
+        cells = F.adaptive_avg_pool2d(features, 1 if self._pooling == "mean" else _REGIONS)
+        if self._pooling != "centre":
+            return cells
+        return torch.stack([cells.mean((2, 3)), cells[..., 1:-1, 1:-1].mean((2, 3))], 2)
 
     def _library_map(self, grey: Tensor) -> Tensor:
         mean, std = (grey.new_tensor(values).view(-1, 1, 1) for values in self._statistics)

@@ -9,12 +9,13 @@ from torch.optim import Adam, Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.familiarity import LIMIT, Familiarity
+from wardround.core.private_work import NoisySum, PrivateWork, by_patient
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.imaging.names import compare_names
-from wardround.tasks.classify.additive_network import AdditiveNetwork
+from wardround.tasks.classify.additive_network import AdditiveNetwork, ImageEvidence
 from wardround.tasks.classify.attention_network import AttentionNetwork
 from wardround.tasks.classify.conformal import Limits
 from wardround.tasks.classify.coverage import Truth
@@ -26,10 +27,12 @@ from wardround.tasks.classify.metrics import Tally
 from wardround.tasks.classify.network import Network, Reading
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.review import ClassifyReview, coverage_plots
-from wardround.tasks.classify.scaling import moment_sums
+from wardround.tasks.classify.scaling import DirectionScaling
 
 _SCORING_BATCH = 32
 _ENCODER_RATE = 1e-5
+# Of a site's privacy budget, for the mean of each kind of feature.
+_IMAGE_SHARE, _TEXT_SHARE = 0.25, 0.1
 _SCALINGS = ("image_scaling", "text_scaling")
 
 
@@ -49,6 +52,8 @@ class ClassifyLearner(Learner):
         self.network: Network = kind(
             options, plan["image_width"], plan["text_width"], len(self.labels)
         )
+        if options.shared_evidence and isinstance(self.network.image, ImageEvidence):
+            self.network.image.share_between(self.labels)
         self.network.to(runtime.device)
         self.model = nn.ModuleDict(dict(self.network.named_children()))
         if options.train_encoders:
@@ -75,10 +80,28 @@ class ClassifyLearner(Learner):
         cases = self._training_cases(prepared, min_patients)
         enough = cases if _patients(cases) >= min_patients else []
         images = (features.image for features in self._batches(enough, prepared))
-        sums = {"image": moment_sums(images, len(self.network.image_scaling.mean))}
+        sums = {"image": self.network.image_scaling.sums(images)}
         if self.options.reads_reports:
             texts = (f.text for f in self._batches([c for c in cases if c.report], prepared))
-            sums["text"] = moment_sums(texts, len(self.network.text_scaling.mean))
+            sums["text"] = self.network.text_scaling.sums(texts)
+        return sums
+
+    @torch.no_grad()
+    def private_sums(
+        self, prepared: Prepared, min_patients: int, noisy_sum: NoisySum
+    ) -> dict[str, Tensor]:
+        def each_patient(cases: Sequence[ReportedCase]) -> Iterator[list[Features]]:
+            for own in by_patient(case.patient for case in cases):
+                yield list(self._batches([cases[index] for index in own], prepared))
+
+        image, text = self.network.image_scaling, self.network.text_scaling
+        assert isinstance(image, DirectionScaling) and isinstance(text, DirectionScaling)
+        cases = self._training_cases(prepared, min_patients)
+        images = (torch.cat([f.image for f in own]) for own in each_patient(cases))
+        sums = {"image": image.private_sums(images, noisy_sum, _IMAGE_SHARE), "text": text.sums([])}
+        if reported := [case for case in cases if case.report]:
+            texts = (torch.cat([f.text for f in own]) for own in each_patient(reported))
+            sums["text"] = text.private_sums(texts, noisy_sum, _TEXT_SHARE)
         return sums
 
     def start_from(self, totals: Mapping[str, Tensor]) -> None:
@@ -98,7 +121,9 @@ class ClassifyLearner(Learner):
     ) -> Trained:
         cases = self._training_cases(prepared, work.min_patients)
         values = prepared.values[prepared.data.indices("train")]
-        if self.options.network == "additive" and work.min_patients > 1:
+        # With noise there is no need, and one patient must not change what another is taught.
+        private = isinstance(work, PrivateWork)
+        if self.options.network == "additive" and work.min_patients > 1 and not private:
             values = _without_lone_answers(values, cases)
         for part in self._encoder_parts:
             part.eval()  # small batches would upset the pretrained normalisation

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from wardround.tasks.classify.features import Features
 from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.options import ClassifyOptions
-from wardround.tasks.classify.scaling import Scaling
+from wardround.tasks.classify.scaling import DirectionScaling, Scaling
 
 _BETA = 0.5
 
@@ -53,7 +53,8 @@ class Network(nn.Module):
     def __init__(self, options: ClassifyOptions, image_width: int, text_width: int) -> None:
         super().__init__()
         self.options = options
-        self.image_scaling, self.text_scaling = Scaling(image_width), Scaling(text_width)
+        kind = Scaling if options.feature_scaling == "standard" else DirectionScaling
+        self.image_scaling, self.text_scaling = kind(image_width), kind(text_width)
 
     def embed_image(self, features: Tensor) -> Tensor:
         raise NotImplementedError

@@ -32,13 +32,23 @@ class ClassifyOptions(Section):
     )
     image_encoder: HubNameOrFolder = "facebook/dinov2-small"
     image_size: int = Field(224, ge=32, le=1024)
-    image_pooling: Literal["regions", "mean"] = "regions"
+    image_pooling: Literal["regions", "centre", "mean"] = "regions"
+    feature_scaling: Literal["standard", "direction"] = "standard"
+    shared_evidence: bool = False
     text_encoder: HubNameOrFolder = "sentence-transformers/all-MiniLM-L6-v2"
     text_pooling: Literal["sentences", "mean", "cls"] = "sentences"
     train_encoders: bool = False
     batch_size: int = Field(32, ge=1, le=4096)
     learning_rate: float | None = Field(None, gt=0)
     error_rate: ErrorRate = 0.1
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.missing_text == "mean" and self.feature_scaling == "direction":
+            raise ValueError(
+                'missing_text = "mean" needs feature_scaling = "standard", and no privacy.epsilon'
+            )
+        return self
 
     @property
     def reads_reports(self) -> bool:
@@ -97,11 +107,23 @@ RECIPES: dict[str, Json] = {
         },
         "classify": {
             "network": "attention",
+            "missing_text": "probabilistic",
             "image_encoder": "microsoft/resnet-50",
             "image_pooling": "mean",
             "text_encoder": "google-bert/bert-base-uncased",
             "text_pooling": "cls",
         },
+    },
+}
+
+# Noise grows with the number of features, and would be all that an imputer learns.
+PRIVATE_DEFAULTS: Json = {
+    "privacy": {"clip_norm": 0.75},
+    "classify": {
+        "image_pooling": "centre",
+        "feature_scaling": "direction",
+        "shared_evidence": True,
+        "missing_text": "zeros",
     },
 }
 

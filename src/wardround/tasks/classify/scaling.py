@@ -1,12 +1,18 @@
 """Each feature's mean and spread over all training sites, found from their sums."""
 
+import math
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wardround.core.private_work import NoisySum
 
 # The mean squared standard score is 1 for a typical image, and seldom above this for a sound one.
 _FAMILIAR = 1.5
+# A patient's row is this for the count, and their mean direction in the rest of a length of 1.
+_COUNT_WEIGHT = 0.3
 
 
 def moment_sums(batches: Iterable[Tensor], width: int) -> Tensor:
@@ -29,6 +35,9 @@ class Scaling(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
 
+    def sums(self, batches: Iterable[Tensor]) -> Tensor:
+        return moment_sums(batches, len(self.mean))
+
     def fit(self, sums: Tensor) -> None:
         """The count stays 0 if all cases are alike, as when every report says "see PACS"."""
         count = int(sums[0, 0])
@@ -47,3 +56,28 @@ class Scaling(nn.Module):
         """1 for an image like the training data, and more the further it lies from all of it."""
         distance: Tensor = self(features).square().mean(1) / _FAMILIAR
         return torch.where(self.count > 0, distance.clamp(min=1), 1.0)
+
+
+class DirectionScaling(Scaling):
+    """The direction from the mean direction. It needs no spread, and no bound on a feature."""
+
+    def sums(self, batches: Iterable[Tensor]) -> Tensor:
+        return super().sums(map(F.normalize, batches))
+
+    def private_sums(self, patients: Iterable[Tensor], noisy_sum: NoisySum, share: float) -> Tensor:
+        """The rows of `sums`, from each patient's features. The squares are left at 0."""
+        rest = math.sqrt(1 - _COUNT_WEIGHT**2)
+        means = (F.normalize(features).mean(0) * rest for features in patients)
+        rows = (F.pad(mean, (1, 0), value=_COUNT_WEIGHT) for mean in means)
+        total, sums = noisy_sum(rows, 1 + len(self.mean), share), self.sums([])
+        sums[0], sums[1] = total[0] / _COUNT_WEIGHT, total[1:] / rest
+        return sums
+
+    def fit(self, sums: Tensor) -> None:
+        if sums.any():
+            count = max(float(sums[0, 0]), 1)  # noise may have taken it below 0
+            self.count.fill_(round(count))
+            self.mean.copy_(sums[1] / max(count, float(sums[1].norm()) / 2))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize(F.normalize(features) - self.mean) * math.sqrt(len(self.mean))

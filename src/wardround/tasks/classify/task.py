@@ -1,6 +1,6 @@
 """`classify`, as the core sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wardround.core.errors import InputError
@@ -19,6 +19,7 @@ from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.metrics import MEASURES
 from wardround.tasks.classify.options import (
     ABLATIONS,
+    PRIVATE_DEFAULTS,
     RECIPES,
     ClassifyOptions,
     ClassifySite,
@@ -38,6 +39,11 @@ class ClassifyTask(Task):
     recipes = RECIPES
     metrics = MEASURES
     ablations = ABLATIONS
+    private_defaults = PRIVATE_DEFAULTS
+
+    def privacy_faults(self, options: ClassifyOptions) -> Iterator[str]:
+        if options.feature_scaling != "direction":
+            yield 'classify.feature_scaling must be "direction": it needs no bound on the features.'
 
     def read_site(
         self, options: ClassifyOptions, site: ClassifySite, progress: Progress

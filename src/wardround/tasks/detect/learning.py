@@ -84,9 +84,14 @@ class DetectLearner(Learner):
         self, prepared: SiteViews, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
         cases = prepared.data.of("train")
+
+        def loss_of(indices: list[int]) -> Tensor:
+            with torch.autocast(self._device.type, enabled=False):  # geometry needs fp32
+                batch = self._augmented([cases[index] for index in indices], prepared, work.rng)
+            return self._loss(batch)
+
         for indices in work.batches(len(cases), self._options.batch_size):
-            batch = self._augmented([cases[index] for index in indices], prepared, work.rng)
-            work.step(optimisers.values(), self._loss, batch, _MAX_GRADIENT_NORM)
+            work.step(optimisers.values(), loss_of, indices, _MAX_GRADIENT_NORM)
         return Trained(
             {part: work.examples for part, sharing in self.parts.items() if sharing == "shared"}
         )

@@ -54,6 +54,8 @@ RECIPES: dict[str, Json] = {
     },
 }
 
+PRIVATE_DEFAULTS: Json = {"privacy": {"patients_per_step": 16, "cases_per_patient": 2}}
+
 _TUNINGS = {"lora": "LoRA", "full": "Full fine-tuning", "frozen": "Frozen encoder"}
 ABLATIONS: dict[str, Json] = {
     f"{title}, {rule}": {"detect.tuning": tuning, "federation.algorithm": rule.lower()}

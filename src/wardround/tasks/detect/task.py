@@ -1,6 +1,6 @@
 """`detect`, as the core sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wardround.core.familiarity import Familiarity
@@ -17,6 +17,7 @@ from wardround.tasks.detect.learning import DetectLearner
 from wardround.tasks.detect.metrics import MEASURES, choose_threshold
 from wardround.tasks.detect.options import (
     ABLATIONS,
+    PRIVATE_DEFAULTS,
     RECIPES,
     DetectOptions,
     DetectSite,
@@ -34,6 +35,11 @@ class DetectTask(Task):
     recipes = RECIPES
     metrics = MEASURES
     ablations = ABLATIONS
+    private_defaults = PRIVATE_DEFAULTS
+
+    def privacy_faults(self, options: DetectOptions) -> Iterator[str]:
+        if options.head == "yolo":
+            yield 'detect.head must be "fine": the BatchNorm of "yolo" mixes patients.'
 
     def read_site(
         self, options: DetectOptions, site: DetectSite, progress: Progress
