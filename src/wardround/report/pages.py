@@ -97,10 +97,11 @@ def ends(value: float, half_width: float, measure: Measure) -> tuple[float, floa
 
 
 def interval(value: float | None, half_width: float | None, measure: Measure) -> str:
-    # A perfect score is the same in every draw, which says nothing of how sure it is.
-    if value is None or not half_width:
+    if value is None or half_width is None:
         return ""
-    return " to ".join(number(end, measure) for end in ends(value, half_width, measure))
+    low, high = (number(end, measure) for end in ends(value, half_width, measure))
+    # A perfect score is the same in every draw, which says nothing of how sure it is.
+    return "" if low == high else f"{low} to {high}"
 
 
 def capitalised(text: str) -> str:
