@@ -11,6 +11,7 @@ from toy_task import ToyLearner
 import wardround
 from wardround.core.study_file import read_study
 from wardround.core.task import Trained
+from wardround.engines.local import LocalEngine
 from wardround.federation.messages import Message
 from wardround.federation.site import SiteHandler
 
@@ -144,3 +145,25 @@ def test_sums_and_updates_leave_only_masked(toy_study, tmp_path, monkeypatch):
     np.testing.assert_allclose(totals["rows"], np.concatenate(rows).sum(0), rtol=1e-12)
     tensors = [tensor for reply in sent for tensor in Message.decode(reply).tensors.values()]
     assert not any(tensor.is_floating_point() and tensor.any() for tensor in tensors)
+
+
+def test_a_site_that_is_slow_to_prepare_is_waited_for(five_sites, tmp_path, monkeypatch):
+    """Otherwise a part that it alone trains would pass for one that can be hidden."""
+    honest, pauses = LocalEngine.receive, []
+
+    def receive(self):
+        waiting = {site: Message.decode(one).body["ask"] for site, one in self._requests.items()}
+        if waiting == {"e": "prepare"} and not pauses:
+            pauses.append(1)
+            return None
+        return honest(self)
+
+    monkeypatch.setattr(LocalEngine, "receive", receive)
+    monkeypatch.setattr(
+        ToyLearner, "untrained_parts", lambda _, data, n: ["line"] * (len(data.rows["train"]) != 25)
+    )
+    keys = {"federation.deadline_seconds": 1e-9}
+    run = wardround.train(five_sites, tmp_path / "run", overrides=keys)
+    assert pauses and json.loads((run.folder / "run.json").read_text())["unhidden"] == {
+        "line": ["e"]
+    }

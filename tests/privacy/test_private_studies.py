@@ -167,7 +167,53 @@ def test_in_a_comparison_only_the_federated_arm_has_noise_and_masks(toy_study, t
     folder = wardround.compare(toy_study, tmp_path / "out", overrides=PRIVATE).folder
     for name in ("ledger.json", "unmasked.json"):
         assert [file.parts[-4] for file in folder.rglob(name)] == ["federated-seed-0"] * 3
-    assert "epsilon at most 4" in (folder / "report.html").read_text()
+    page = (folder / "report.html").read_text()
+    assert "epsilon at most 4" in page and "other arms trained without noise" in page
+    with pytest.raises(wardround.InputError, match="anew"):
+        wardround.compare(toy_study, folder, overrides=PRIVATE, ablations=True)
+
+
+def test_the_arms_without_noise_do_not_get_the_private_defaults(toy_study, tmp_path, monkeypatch):
+    monkeypatch.setattr(ToyTask, "private_defaults", {"toy": {"rate": 0.001}})
+    private, plain = (
+        wardround.compare(toy_study, tmp_path / name, overrides=keys).arms
+        for name, keys in (("x", PRIVATE), ("y", {}))
+    )
+    assert [private[arm] == plain[arm] for arm in plain] == [True, False, False, True]
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_a_private_site_trains_only_the_model_that_is_named(
+    toy_study, tmp_path, monkeypatch, masked
+):
+    honest, replies = SiteHandler.handle, []
+
+    def with_another_model(self, content):
+        request = Message.decode(content)
+        if request.tensors and request.body["ask"] == "train":
+            request.tensors["line.bias"] = torch.ones(1)
+            replies.append(Message.decode(honest(self, request.encode())))
+            return replies[-1].encode()
+        return honest(self, content)
+
+    monkeypatch.setattr(SiteHandler, "handle", with_another_model)
+    keys = PRIVATE | {"privacy.secure_aggregation": masked}
+    with pytest.raises(wardround.InputError, match="not the one it names"):
+        wardround.train(toy_study, tmp_path / "run", overrides=keys)
+    assert replies == [Message({"failed": True})] * 3
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_a_private_site_that_diverges_sends_no_numbers(toy_study, tmp_path, monkeypatch, masked):
+    honest, replies = SiteHandler.handle, []
+    monkeypatch.setattr(SiteHandler, "handle", lambda *a: replies.append(honest(*a)) or replies[-1])
+    monkeypatch.setattr(
+        ToyLearner, "start_from", lambda self, _: self.model.line.bias.data.fill_(np.inf)
+    )
+    keys = PRIVATE | {"privacy.secure_aggregation": masked}
+    with pytest.raises(wardround.WardroundError, match="NaN"):
+        wardround.train(toy_study, tmp_path / "run", overrides=keys)
+    assert Message.decode(replies[-1]) == Message({"diverged": True})
 
 
 def test_the_private_mean_is_over_patients_and_no_row_needs_clipping():

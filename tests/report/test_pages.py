@@ -31,7 +31,7 @@ def test_a_report_gives_each_sites_score_and_no_patient(detect_run, phantom_stud
     assert "1.000 to" not in page
     assert "count as a patient each" not in page
     assert "Precision and recall" in page
-    assert "http" not in page and "base64" not in page and "<script" not in page
+    assert "://" not in page and "base64" not in page and "<script" not in page
     assert not any(path.stem in page for path in phantom_study.parent.rglob("*.png"))
 
 

@@ -34,8 +34,13 @@ class _TopLevel(Section):
     sites: dict[str, Any]
 
 
-def read_study(path: Path, *overrides: Overrides, deployed: bool = False) -> Study:
-    """When `deployed`, each site gives its own data folder, so the file's are not looked at."""
+def read_study(
+    path: Path, *overrides: Overrides, deployed: bool = False, private: bool = True
+) -> Study:
+    """When `deployed`, each site gives its own data folder, so the file's are not looked at.
+
+    Unless `private`, the study is as it would be without its [privacy] table.
+    """
     try:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -45,6 +50,8 @@ def read_study(path: Path, *overrides: Overrides, deployed: bool = False) -> Stu
         ) from error
     for override in chain.from_iterable(map(_as_tables, overrides)):
         content = _merge(content, override)
+    if not private:
+        content["privacy"] = {"secure_aggregation": False}
     if deployed and isinstance(content.get("sites"), dict):
         tables = [name for name, table in content["sites"].items() if isinstance(table, dict)]
         content = _merge(content, {"sites": {name: {"data": name} for name in tables}})

@@ -88,7 +88,9 @@ class Coordinator:
         prepared = None
         while self.plan != prepared:
             question = Question("preparation", {"ask": "prepare"}, Readiness)
-            ready = self._ask(self._study.sites, question).replies
+            # Which parts can be hidden must not depend on who was quick.
+            patient = self._study.privacy.secure_aggregation
+            ready = self._ask(self._study.sites, question, patient=patient).replies
             prepared, self.plan = self.plan, self._make_plan()
         trainers: dict[str, list[str]] = {}
         for site in sorted(ready.keys() & self._study.training_sites):
@@ -200,9 +202,9 @@ class Coordinator:
         self, sites: Iterable[str], question: Question[ReplyT], *, patient: bool = False
     ) -> Answers[ReplyT]:
         """Every request holds the plan, so that a site that was restarted can answer it."""
-        quorum = self._study.federation.quorum
+        quorum = len(self._study.training_sites) if patient else self._study.federation.quorum
         question = replace(question, body=question.body | {"plan": self.plan.content})
-        answers = self._link.ask(sites, question, None if patient else quorum)
+        answers = self._link.ask(sites, question, quorum)
         self._require_quorum(question.stage, answers)
         return answers
 

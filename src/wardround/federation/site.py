@@ -13,7 +13,16 @@ from torch.optim import Optimizer
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError
 from wardround.core.intervals import bootstrap, variance_of
-from wardround.core.parts import Tensors, all_finite, assign, group, snapshot, tensors_of, under
+from wardround.core.parts import (
+    Tensors,
+    all_finite,
+    assign,
+    group,
+    sha256_of,
+    snapshot,
+    tensors_of,
+    under,
+)
 from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
 from wardround.core.splits import GUESSED
@@ -34,6 +43,8 @@ from wardround.federation.private_site import PrivateSite
 from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState
 from wardround.federation.updates import UpdateFormat
+
+_DIVERGED: Json = {"diverged": True}
 
 
 class SiteHandler:
@@ -92,6 +103,9 @@ class SiteHandler:
         if "model" in body and body["model"] != self._held_sha256:
             if not request.tensors:
                 return Message({"lacks_model": True}).encode()
+            # Otherwise two models could be trained with one draw of noise, and be paid for once.
+            if self._private and sha256_of(request.tensors) != body["model"]:
+                raise InputError("The coordinator is refused: its model is not the one it names.")
             self._held_sha256, self._held_model = body["model"], request.tensors
         return self._do(body)
 
@@ -190,6 +204,8 @@ class SiteHandler:
                 | under("residual", residual)
             )
             self._state.write(Message(asked, kept), reply)
+        elif self._private:  # where it is NaN would tell of the patients, beyond the noise
+            return Message(_DIVERGED).encode()
         return reply
 
     def _report(self, work: LocalWork, trained: Trained) -> TrainingReport:
@@ -276,8 +292,8 @@ class SiteHandler:
 
 def _offer(masker: Masker, number: int, plain: Message, parameters: Set[str] = frozenset()) -> Json:
     """The body of a reply whose tensors stay here. Once masked, nobody else could check them."""
-    if not all(map(all_finite, plain.tensors.values())):
-        return {"diverged": True}
+    if plain.body == _DIVERGED or not all(map(all_finite, plain.tensors.values())):
+        return _DIVERGED
     return plain.body | {"offer": masker.offer(number, plain.tensors, parameters).model_dump()}
 
 

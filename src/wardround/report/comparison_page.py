@@ -52,6 +52,8 @@ def write_comparison_page(folder: Path) -> None:
         sections += [_matrix_section(*pair, external) for pair in judged]
         sections += [scores_section(run, measures), *training_sections(run, measures)]
         sections += [privacy_section(run), method_section(run)]
+    if epsilon := study["privacy"]["epsilon"]:
+        sections.append(_outside_epsilon_section(epsilon, seeds))
     sections.append(_reading_section(details["seeds"]))
     subtitle = (
         f"{study['task'].capitalize()}, with the {study['recipe']} recipe: each site's own model "
@@ -226,6 +228,16 @@ def _matrix_section(results: Json, measure: Measure, external: Mapping[str, bool
         "In each column, darker is better. A frame marks a model at its own site.",
         [Table(["Model", *external], rows)],
     )
+
+
+def _outside_epsilon_section(epsilon: float, seeds: int) -> Section:
+    text = (
+        "Only the federated arm has differential privacy. The other arms trained without noise, "
+        "so their models and their scores on this page are outside it."
+    )
+    if seeds > 1:
+        text += f" Each of the {seeds} seeds is a run of its own, with an epsilon of {epsilon:g}."
+    return Section("What epsilon does not cover here", text, stands_alone=True)
 
 
 def _reading_section(seeds: Sequence[int]) -> Section:

@@ -11,7 +11,7 @@ from wardround.core.cache import Cache
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, read_json, write_json
 from wardround.core.progress import Progress, Silent
-from wardround.core.study import Study
+from wardround.core.study import Section, Study
 from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import Json, SiteData, find_task
 from wardround.federation.saver import Saver
@@ -89,6 +89,10 @@ def compare(
     task = find_task(settings.task)
     if ablations and not task.ablations:
         raise task.lacks("be compared with variants", "ablations")
+    if ablations and settings.privacy.epsilon:
+        raise InputError("Each of the --ablations would spend privacy.epsilon anew. Remove one.")
+    # The defaults that suit noise would hold back the arms that have none.
+    plain = read_study(Path(study), overrides, deployed=bool(joined), private=False).options
     variants = {
         name: read_study(Path(study), overrides, keys)
         for name, keys in (task.ablations if ablations else {}).items()
@@ -105,21 +109,28 @@ def compare(
         numbers = list(range(settings.seed, settings.seed + seeds))
         for seed in numbers:
             seeded = replace(arms, study=replace(settings, seed=seed))
-            trained = _beside(Run(Path(joined)), seeded) if joined else _all_arms(seeded, variants)
+            trained = (
+                _beside(Run(Path(joined)), seeded, plain)
+                if joined
+                else _all_arms(seeded, plain, variants)
+            )
             for arm, own in trained:
                 scores.setdefault(arm, []).append(own)
         _write(arms, scores, numbers, has_run=not joined)
     return Comparison(folder)
 
 
-def _all_arms(arms: Arms, variants: Mapping[str, Study]) -> Iterator[tuple[str, ArmScores]]:
+def _all_arms(
+    arms: Arms, plain: Section, variants: Mapping[str, Study]
+) -> Iterator[tuple[str, ArmScores]]:
     federated, trainers = arms.federated(), arms.study.training_sites
     report_if_missing(federated)
     plan = read_json(federated.model / "model.json")["plan"]
-    yield "local", {site: _scores(arms.local(site, plan), arms) for site in trainers}
+    unshared, own_plan = _with_options(arms, plan, plain)
+    yield "local", {site: _scores(unshared.local(site, own_plan), arms) for site in trainers}
     yield "federated", {None: _scores(federated, arms)}
     yield "personalised", {site: _scores(arms.personalised(site, plan), arms) for site in trainers}
-    yield "pooled", {None: _scores(arms.pooled(plan), arms)}
+    yield "pooled", {None: _scores(unshared.pooled(own_plan), arms)}
     for name, variant in variants.items():
         own = replace(arms, study=replace(variant, seed=arms.study.seed))
         if variant.options != arms.study.options:  # they may change what is read
@@ -128,15 +139,24 @@ def _all_arms(arms: Arms, variants: Mapping[str, Study]) -> Iterator[tuple[str, 
         yield name, {None: _scores(federated if same else own.ablation(name), own)}
 
 
-def _beside(joined: Run, arms: Arms) -> Iterator[tuple[str, ArmScores]]:
+def _beside(joined: Run, arms: Arms, plain: Section) -> Iterator[tuple[str, ArmScores]]:
     (site,), plan = arms.study.sites, read_json(joined.model / "model.json")["plan"]
     with Saver() as saver:
         trained_on = SiteState(joined.site(site) / "state.safetensors", saver).read().body
     # Otherwise today's test patients might have trained the model that it received.
     if trained_on.get("data") != arms.data[site].fingerprint:
         raise InputError(f"--data is not the data with which {joined.folder} took part.")
-    yield "local", {site: _scores(arms.local(site, plan), arms)}
+    unshared, own_plan = _with_options(arms, plan, plain)
+    yield "local", {site: _scores(unshared.local(site, own_plan), arms)}
     yield "federated", {None: _scores(joined, arms)}
+
+
+def _with_options(arms: Arms, plan: Json, options: Section) -> tuple[Arms, Json]:
+    if options == arms.study.options:
+        return arms, plan
+    study = replace(arms.study, options=options)
+    summaries = {s: arms.data[s].summary(study.privacy.min_patients) for s in study.training_sites}
+    return replace(arms, study=study), find_task(study.task).plan(options, summaries)
 
 
 def _scores(run: Run, arms: Arms) -> dict[str, Json]:
@@ -183,8 +203,8 @@ def _require_same_study_and_data(arms: Arms) -> None:
             write_json(file, data.fingerprint)
         elif read_json(file) != data.fingerprint:
             raise InputError(
-                f"The data of the site '{site}' has changed since this "
-                "comparison began. Put it back as it was, or choose a new folder for --out."
+                f"The data of the site '{site}' has changed since this comparison began. Put it "
+                "back as it was, or choose a new folder for --out."
             )
 
 

@@ -75,7 +75,7 @@ def _familiarity(calibration: Json) -> str:
     if (moments := moments_in(calibration)) is None:
         return (
             "It cannot flag an input that is unlike the training data: its task has no such check, "
-            "or too few validation patients were reported on."
+            "validation patients were too few, or privacy.epsilon withheld them."
         )
     return (
         f"`predict` flags an input that is far from the {moments.patients:,} validation patients, "

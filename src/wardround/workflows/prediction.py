@@ -65,8 +65,8 @@ def _flag_unfamiliar(done: Predictions, file: Path, progress: Progress) -> None:
     write_json(file, rows)
     if any(row["distance"] is None for row in rows):
         progress.warn(
-            "This model cannot tell an input that is unlike its training data: too few validation "
-            "patients were reported on."
+            "This model cannot tell an input that is unlike its training data: validation "
+            "patients were too few, or privacy.epsilon withheld them."
         )
     if flagged := done.unfamiliar:
         progress.warn(

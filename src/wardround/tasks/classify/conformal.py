@@ -96,6 +96,11 @@ class Limits:
 
     def gaps(self, way: str) -> list[str]:
         """Where there were too few patients, in words."""
+        if not any(self._group(way, n, ALL_LABELS).get("patients") for n in (PRESENT, ABSENT)):
+            return [
+                f"{WAYS[way]}, it always answers unsure. Too few validation patients were reported "
+                "on, or none because of privacy.epsilon."
+            ]
         gaps = []
         for truth, opposite in ((PRESENT, ABSENT), (ABSENT, PRESENT)):
             sharing = [name for name in self._labels if self._limit(way, truth, name) == -math.inf]

@@ -82,7 +82,7 @@ class DetectTask(Task):
         chosen = (
             "which gave the best F1 on validation data"
             if calibration["validated"]
-            else "a default, since too few validation patients were reported on"
+            else "a default, as validation patients were too few or privacy.epsilon hid them"
         )
         return Description(
             f"It draws boxes around: {', '.join(map(as_text, plan['classes']))}. "
