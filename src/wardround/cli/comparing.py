@@ -44,7 +44,8 @@ def compare(
     )
     show_arms(done.arms, list(done.details["metrics"]), done.details["study"]["sites"])
     for site, answer in done.answers.items():
-        console().print(f"{site}: {answer}")
+        for sentence in answer.splitlines():
+            console().print(f"{site}: {sentence}")
     console().print(f"\nThe report is {done.report}")
 
 
