@@ -16,6 +16,9 @@ Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to c
 Precision = Annotated[
     Literal["auto", "fp32", "bf16"], typer.Option(help="auto is bf16 where that is fast.")
 ]
+Features = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Keep the computed features here, for reuse.")
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option(

@@ -7,7 +7,15 @@ import typer
 
 import wardround
 from wardround.cli import deployment
-from wardround.cli.arguments import Device, Model, Precision, Results, Settings, messages_for_errors
+from wardround.cli.arguments import (
+    Device,
+    Features,
+    Model,
+    Precision,
+    Results,
+    Settings,
+    messages_for_errors,
+)
 from wardround.cli.checking import check
 from wardround.cli.comparing import compare, report
 from wardround.cli.display import TerminalProgress, console, show_best_frames, show_metrics
@@ -71,9 +79,7 @@ def train(
     study: Annotated[Path, typer.Argument(help="The study file.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
     settings: Settings = None,
-    cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the sites' features here, for reuse.")
-    ] = None,
+    cache: Features = None,
 ) -> None:
     """Train a study with all sites on this machine, or continue an unfinished run."""
     run = wardround.train(

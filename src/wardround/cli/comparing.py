@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import wardround
-from wardround.cli.arguments import Results, Settings, messages_for_errors
+from wardround.cli.arguments import Features, Results, Settings, messages_for_errors
 from wardround.cli.display import TerminalProgress, console, show_arms
 
 
@@ -26,9 +26,7 @@ def compare(
         Path | None, typer.Option(metavar="DIR", help="With --joined: the hospital's data.")
     ] = None,
     settings: Settings = None,
-    cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the sites' features here, for reuse.")
-    ] = None,
+    cache: Features = None,
 ) -> None:
     """Train each site alone, federated, personalised and pooled, and say which is better."""
     done = wardround.compare(

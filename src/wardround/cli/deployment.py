@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import wardround
-from wardround.cli.arguments import Settings, messages_for_errors
+from wardround.cli.arguments import Features, Settings, messages_for_errors
 from wardround.cli.display import TerminalProgress, console, show_metrics
 
 Study = Annotated[Path, typer.Argument(help="The study file.")]
@@ -80,9 +80,7 @@ def join(
         typer.Option(metavar="DIR", help="For state, logs and model; by default wardround-SITE."),
     ] = None,
     settings: Settings = None,
-    cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the site's features here, for reuse.")
-    ] = None,
+    cache: Features = None,
 ) -> None:
     """Take part in a study as one hospital, or continue to."""
     run = wardround.join(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -42,17 +42,6 @@ class Examples:
 
     def summary(self, min_patients: int) -> dict[str, Any]:
         return {}
-
-    @classmethod
-    def pooled(cls, sites: Sequence[Self]) -> Self:
-        return cls(
-            [
-                replace(case, patient=f"{number}/{case.patient}")
-                for number, site in enumerate(sites)
-                for case in site.cases
-                if case.split != "test"
-            ]
-        )
 
 
 def _hash(tensor: Tensor) -> str:

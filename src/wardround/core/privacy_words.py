@@ -20,7 +20,7 @@ def budgets_spent(rounds: Iterable[Json]) -> dict[str, Json]:
         site: {"epsilon": own["epsilon"], "delta": own["delta"]}
         for line in rounds
         for site, own in line["sites"].items()
-        if own.get("epsilon") is not None
+        if own["epsilon"] is not None
     }
 
 

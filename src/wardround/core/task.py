@@ -22,6 +22,7 @@ from wardround.core.familiarity import LIMIT, Familiarity, evidence_of, fit_fami
 from wardround.core.figures import Measure, Plot
 from wardround.core.files import read_text
 from wardround.core.intervals import Array
+from wardround.core.pooling import pooled_cases
 from wardround.core.portable import Portable
 from wardround.core.private_work import NoisySum
 from wardround.core.progress import Progress
@@ -266,7 +267,7 @@ class Task(ABC):
         """All sites' training and validation cases as one site's, for `compare`."""
         if not all(isinstance(site, Examples) for site in sites):
             raise self.lacks("be compared with pooled training", "pool")
-        return Examples.pooled(sites)
+        return Examples(pooled_cases(site.cases for site in sites))
 
     def plan(self, options: Any, summaries: Mapping[str, Json]) -> Json:
         """Fix what all sites must agree on, from the training sites' summaries."""
@@ -321,12 +322,18 @@ class Task(ABC):
 def metrics_by_site(task: Task, scores: Mapping[str, Metrics], averaged: Sequence[str]) -> Json:
     """The shape of metrics.json. A figure that a site did not give is None, and not in the mean."""
     names = dict.fromkeys([*task.metrics, *(name for site in scores.values() for name in site)])
-    mean = {}
-    for name in names:
-        given = [value for site in averaged if (value := scores[site].get(name)) is not None]
-        mean[name] = fmean(given) if given else None
+    mean = mean_metrics([scores[site] for site in averaged])
     sites = {site: {name: metrics.get(name) for name in names} for site, metrics in scores.items()}
-    return {"sites": sites, "mean": mean}
+    return {"sites": sites, "mean": {name: mean.get(name) for name in names}}
+
+
+def mean_metrics(each: Sequence[Metrics]) -> Metrics:
+    """Each figure's mean over those that give it."""
+    means: Metrics = {}
+    for name in dict.fromkeys(name for metrics in each for name in metrics):
+        given = [value for metrics in each if (value := metrics.get(name)) is not None]
+        means[name] = fmean(given) if given else None
+    return means
 
 
 def task_names() -> list[str]:

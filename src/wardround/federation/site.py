@@ -230,10 +230,8 @@ class SiteHandler:
         )
 
     def _score(self, split: Split, calibration: Json) -> bytes:
-        report, patients = (
-            ScoreReport(metrics={}, merit=None, evidence={}),
-            self._data.patients(split),
-        )
+        report = ScoreReport(metrics={}, merit=None, evidence={})
+        patients = self._data.patients(split)
         # However few the test patients, the site's own operator gets to see their results.
         if self._may_report(split) or (split == "test" and patients):
             self._load_model(self._state.read().tensors)

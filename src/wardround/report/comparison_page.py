@@ -61,18 +61,20 @@ def write_comparison_page(folder: Path) -> None:
     )
     answers, trainers = answers_of(details), [*external.values()].count(False)
     if trainers > 1:
-        answers.insert(trainers, _answer(details, None, external=False))
+        answers.insert(trainers, _answer(details, measures, None, external=False))
     article = Article("Was it worth joining?", subtitle, answers, sections)
     write_page(folder / "report.html", "report.html", articles=[article], notice="")
 
 
 def answers_of(details: Json) -> list[Answer]:
-    return [_answer(details, *site) for site in sites_in_order(details["study"]).items()]
-
-
-def _answer(details: Json, site: str | None, external: bool) -> Answer:
-    """No site means the training sites' mean. A metric that only repeats another is left out."""
     measures = find_task(details["study"]["task"]).metrics
+    return [_answer(details, measures, *site) for site in sites_in_order(details["study"]).items()]
+
+
+def _answer(
+    details: Json, measures: Mapping[str, Measure], site: str | None, external: bool
+) -> Answer:
+    """No site means the training sites' mean. A metric that only repeats another is left out."""
 
     def own(table: Json) -> Json | None:
         entry: Json | None = table["sites"].get(site) if site else table["mean"]

@@ -24,7 +24,7 @@ _PERSONAL_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Arms:
-    """Every arm makes as many passes over a site's data as the federated run does."""
+    """Every arm trains on as many examples as the federated run does."""
 
     study: Study
     data: Mapping[str, SiteData]

@@ -1,11 +1,10 @@
 """From each model's scores at each site to the arms' figures, differences and intervals."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 
 from wardround.core.intervals import Estimate
 from wardround.core.study import Study
-from wardround.core.task import Json, Metrics, Task, metrics_by_site
+from wardround.core.task import Json, Task, mean_metrics, metrics_by_site
 
 #: An arm's scores in one seed: by the site that owns the model (or None), and the site scored at.
 ArmScores = Mapping[str | None, Mapping[str, Json]]
@@ -15,7 +14,9 @@ _BySite = dict[str, Estimate]
 def arm_metrics(task: Task, study: Study, by_seed: Sequence[ArmScores]) -> Json:
     """In the shape of metrics.json."""
     figures = {
-        site: _mean([_mean([s["metrics"] for s in _counting(arm, site)]) for arm in by_seed])
+        site: mean_metrics(
+            [mean_metrics([s["metrics"] for s in _counting(arm, site)]) for arm in by_seed]
+        )
         for site in study.sites
     }
     return metrics_by_site(task, figures, study.training_sites)
@@ -65,14 +66,6 @@ def _counting(arm: ArmScores, site: str) -> list[Json]:
     return [arm[site][site]] if site in arm else [scores[site] for scores in arm.values()]
 
 
-def _mean(each: Sequence[Metrics]) -> Metrics:
-    means: Metrics = {}
-    for name in dict.fromkeys(name for metrics in each for name in metrics):
-        given = [value for metrics in each if (value := metrics.get(name)) is not None]
-        means[name] = fmean(given) if given else None
-    return means
-
-
 def _estimates(by_seed: Sequence[ArmScores], metric: str, study: Study) -> _BySite:
     estimates = {}
     for site in study.sites:
@@ -95,7 +88,7 @@ def _matrix(arms: Mapping[str, Sequence[ArmScores]], metric: str) -> list[Json]:
             "arm": arm,
             "owner": owner,
             "sites": {
-                site: _mean([seed[owner][site]["metrics"] for seed in by_seed]).get(metric)
+                site: mean_metrics([seed[owner][site]["metrics"] for seed in by_seed]).get(metric)
                 for site in scores
             },
         }

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, Remarks, raise_problems
+from wardround.core.pooling import pooled_cases
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Json, Split, Survey, Tile
@@ -92,14 +93,9 @@ class ClassifyData:
 
 def pool(sites: Sequence[ClassifyData]) -> ClassifyData:
     labels = agree_on_names(None, [site.labels for site in sites])
-    cases = [
-        replace(case, patient=f"{number}/{case.patient}")
-        for number, site in enumerate(sites)
-        for case in site.cases
-    ]
-    kept = [case.split != "test" for case in cases]
+    kept = [case.split != "test" for site in sites for case in site.cases]
     values = np.concatenate([site.values_of(labels) for site in sites])[kept]
-    return ClassifyData(list(compress(cases, kept)), labels, values, [], [])
+    return ClassifyData(pooled_cases(site.cases for site in sites), labels, values, [], [])
 
 
 def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) -> ClassifyData:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, Remarks, raise_problems, some_of, suggest
+from wardround.core.pooling import pooled_cases
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Box, Json, Split, Survey, Tile
@@ -87,12 +88,7 @@ class DetectData:
 
 
 def pool(sites: Sequence[DetectData]) -> DetectData:
-    cases = [
-        replace(case, patient=f"{number}/{case.patient}")
-        for number, site in enumerate(sites)
-        for case in site.cases
-        if case.split != "test"
-    ]
+    cases = pooled_cases(site.cases for site in sites)
     return DetectData(cases, agree_on_names(None, [site.classes for site in sites]), [], [])
 
 

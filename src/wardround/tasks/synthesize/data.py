@@ -11,6 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from wardround.core.errors import InputError, Problems, raise_problems, some_of
+from wardround.core.pooling import pooled_cases
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.splits import GUESSED, assign_splits
@@ -133,12 +134,7 @@ class SynthesizeData:
 
 
 def pool(sites: Sequence[SynthesizeData]) -> SynthesizeData:
-    cases = [
-        replace(case, patient=f"{number}/{case.patient}")
-        for number, site in enumerate(sites)
-        for case in site.cases
-        if case.split != "test"
-    ]
+    cases = pooled_cases(site.cases for site in sites)
     return SynthesizeData(cases, all(site.deformable for site in sites))
 
 

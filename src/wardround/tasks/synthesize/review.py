@@ -12,9 +12,6 @@ from wardround.tasks.synthesize.metrics import TISSUES
 class SynthesizeReview(CaseReview):
     metrics: Metrics
 
-    def decisive_patients(self) -> None:
-        return None
-
     def plots(self) -> list[Plot]:
         return [
             Plot(
