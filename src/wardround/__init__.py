@@ -8,13 +8,16 @@ from wardround.core.errors import InputError, WardroundError
 if TYPE_CHECKING:
     from wardround.workflows.checking import check
     from wardround.workflows.comparing import compare
+    from wardround.workflows.demonstrating import demo
+    from wardround.workflows.evaluation import evaluate
     from wardround.workflows.exporting import export
+    from wardround.workflows.fetching import fetch
     from wardround.workflows.joining import join
-    from wardround.workflows.prediction import evaluate, predict
-    from wardround.workflows.provisioning import fetch, provision
+    from wardround.workflows.prediction import predict
+    from wardround.workflows.provisioning import provision
     from wardround.workflows.reporting import write_report
     from wardround.workflows.serving import serve
-    from wardround.workflows.starting import demo, init
+    from wardround.workflows.starting import init
     from wardround.workflows.training import train
 
 __all__ = [
@@ -36,17 +39,17 @@ __all__ = [
 ]
 
 _MODULES = {
-    "demo": "starting",
+    "demo": "demonstrating",
     "init": "starting",
     "check": "checking",
     "train": "training",
     "compare": "comparing",
     "write_report": "reporting",
     "predict": "prediction",
-    "evaluate": "prediction",
+    "evaluate": "evaluation",
     "export": "exporting",
     "provision": "provisioning",
-    "fetch": "provisioning",
+    "fetch": "fetching",
     "serve": "serving",
     "join": "joining",
 }

@@ -286,3 +286,12 @@ def test_with_epsilon_it_still_learns_and_only_reports_pay_for_the_text(
     ledgers = [json.loads((run.site(s) / "ledger.json").read_text()) for s in ("north", "west")]
     assert [len(ledger["spent"]) for ledger in ledgers] == [3, 2]
     assert wardround.predict(run.model, chest_study.parent / "unseen", tmp_path / "p").inputs == 60
+
+
+def test_evaluating_one_split_encodes_no_other(classify_run, chest_study, tmp_path, monkeypatch):
+    honest, encoded = ImageEncoder.forward, []
+    monkeypatch.setattr(
+        ImageEncoder, "forward", lambda self, some: encoded.extend(some) or honest(self, some)
+    )
+    wardround.evaluate(classify_run.model, chest_study.parent / "north", tmp_path, split="test")
+    assert len(encoded) == 12

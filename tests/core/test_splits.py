@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wardround import InputError
 from wardround.core.splits import assign_splits, split_of
 
 
 def split_freely(patients):
-    return assign_splits(patients, patients, [None] * len(patients))
+    return assign_splits(patients, patients, [None] * len(patients), [])
 
 
 @given(st.lists(st.text(min_size=1)), st.lists(st.text(min_size=1)))
@@ -25,9 +24,10 @@ def test_shares():
 
 
 def test_a_given_split_holds_for_the_whole_patient():
-    assert assign_splits("abc", ["p"] * 3, [None, "test", None]) == ["test"] * 3
+    assert assign_splits("abc", ["p"] * 3, [None, "test", None], []) == ["test"] * 3
 
 
 def test_a_patient_in_two_splits_is_named():
-    with pytest.raises(InputError, match=r"'p'.*a in train, b in test"):
-        assign_splits("ab", ["p", "p"], ["train", "test"])
+    problems = []
+    assign_splits("ab", ["p", "p"], ["train", "test"], problems)
+    assert "'p' is in more than one split: a in train, b in test" in problems[0]

@@ -80,3 +80,15 @@ def test_a_wrong_key_is_named(study, override, message):
 def test_broken_toml_names_its_line(study):
     with pytest.raises(InputError, match="line 2"):
         study('task = "detect"\nseed = \n')
+
+
+def test_an_external_part_may_share_the_folder_of_other_parts(study):
+    text = """
+        task = "classify"
+        sites.a = { data = "all", part = { number = 1, of = 2 } }
+        sites.b = { data = "all", part = { number = 2, of = 2 }, role = "external" }
+    """
+    assert study(text).training_sites == ["a"]
+    for overlapping in ("sites.b.part.number=1", "sites.b.part.of=3", "sites.b.part.dirichlet=1"):
+        with pytest.raises(InputError, match="same data folder"):
+            study(text, [overlapping])

@@ -1,5 +1,7 @@
 """Our transformer against the transformers and peft libraries."""
 
+import copy
+
 import pytest
 import torch
 import transformers
@@ -49,8 +51,11 @@ def test_features_equal_the_librarys(tmp_path, kind, extra, arguments):
     torch.testing.assert_close(ours(grey), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_lora_and_its_gradients_equal_pefts(tmp_path):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_lora_and_its_gradients_equal_pefts(tmp_path, frozen):
     reference, ours = saved("Dinov2", tmp_path)
+    if frozen:
+        ours.freeze(torch.float32)
     targets = ["query", "value", "q_proj", "v_proj"]
     reference = get_peft_model(reference, LoraConfig(r=4, lora_alpha=4, target_modules=targets))
     adapters = nn.ModuleList(Adapter(32, 4) for _ in range(2))
@@ -70,10 +75,18 @@ def test_lora_and_its_gradients_equal_pefts(tmp_path):
 def test_bf16_training_path_stays_near_fp32(tmp_path):
     _, ours = saved("Dinov2", tmp_path)
     grey, adapters = torch.rand(2, 1, 42, 56), nn.ModuleList(Adapter(32, 4) for _ in range(2))
-    expected = ours(grey, adapters)
+    expected = copy.deepcopy(ours)(grey, adapters)
+    direction = torch.randn_like(expected)
+    ours.freeze(torch.bfloat16)
     with torch.autocast("cpu", torch.bfloat16):
-        found = ours.requires_grad_(False).bfloat16()(grey, adapters)
-    assert (found - expected).norm() < 0.03 * expected.norm()
+        trained, predicted = ours(grey, adapters), ours(grey)
+    for found in (trained, predicted):
+        assert (found - expected).norm() < 0.03 * expected.norm()
+    slope, true = (
+        torch.autograd.grad((one * direction).sum(), adapters[0].value.b)[0]
+        for one in (trained, expected)
+    )
+    assert (slope - true).norm() < 0.05 * true.norm()
 
 
 def test_an_encoder_is_known_by_its_hash_wherever_it_lies(tiny_encoder, monkeypatch):

@@ -133,4 +133,4 @@ def test_a_missing_extra_is_named():
         "except InputError as error: print(error)"
     )
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "wardround[deploy]" in shown.stdout
+    assert "`deploy` extra" in shown.stdout

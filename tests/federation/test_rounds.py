@@ -208,3 +208,23 @@ def test_a_site_of_too_few_patients_gives_no_exact_count_and_no_loss(toy_study, 
     figures = ("cases", "examples", "examples_by_part", "loss")
     assert [sites["a"][name] for name in figures] == [12, 24, {"line": 24}, None]
     assert [sites["b"][name] for name in figures[:3]] == [20, 40, {"line": 40}]
+
+
+def test_updates_that_wait_on_disk_give_the_same_model(toy_study, tmp_path, monkeypatch):
+    expected = line_of(wardround.train(toy_study, tmp_path / "memory", overrides=PLAIN))
+    monkeypatch.setattr("wardround.federation.held_updates._BYTES_IN_MEMORY", 20)
+    found = line_of(wardround.train(toy_study, tmp_path / "disk", overrides=PLAIN))
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_the_sites_of_one_process_hold_one_copy_of_the_model(toy_study, tmp_path, monkeypatch):
+    honest, held = SiteHandler.handle, {}
+
+    def noting(self, content):
+        reply = honest(self, content)
+        held[self.name] = self._held_model
+        return reply
+
+    monkeypatch.setattr(SiteHandler, "handle", noting)
+    wardround.train(toy_study, tmp_path / "run")
+    assert held["a"] and held["a"] is held["b"] is held["c"]

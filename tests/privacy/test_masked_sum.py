@@ -58,7 +58,8 @@ class Sites:
         while self.requests:
             site, body = self.requests.popitem()
             if body["ask"] == "train":
-                offer = self.maskers[site].offer(1, self.updates[site], {"p.weight"})
+                update = self.updates[site]
+                offer = self.maskers[site].offer(1, update, {"p.weight"}, update.copy)
                 reply = Message({"offer": offer.model_dump()})
             else:
                 reply = self.maskers[site].answer(body)

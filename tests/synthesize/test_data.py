@@ -146,3 +146,15 @@ def test_the_spacing_of_few_patients_stays_at_the_site(tmp_path):
     data = read(tmp_path)
     assert data.summary(2) == {"cases": 2, "pixel_mm": 8, "slice_mm": 8}
     assert data.summary(3) == {}
+
+
+def test_the_header_names_a_patient_whom_the_pattern_misses(tmp_path):
+    for role, image in zip(("cbct", "ct"), head(0, SHAPE), strict=True):
+        save_series(tmp_path / "case" / role, image, PatientID="P7")
+    assert [case.patient for case in read(tmp_path, patient_pattern=r"id-(\d+)").cases] == ["p7"]
+
+
+def test_an_external_sites_splits_are_not_read(tmp_path):
+    write_case(tmp_path / "one")
+    (tmp_path / "cases.csv").write_text("case,split\none,external\n")
+    assert [case.split for case in read(tmp_path, role="external").cases] == ["test"]

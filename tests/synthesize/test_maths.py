@@ -96,7 +96,7 @@ def test_muon_agrees_with_pytorchs():
     kernel = nn.Parameter(torch.randn(8, 4, 3, 3).to(memory_format=torch.channels_last))
     start = kernel.detach().clone()
     matrix = nn.Parameter(start.flatten(1).clone())
-    ours, theirs = Muon([kernel], 0.1, torch.float32), torch.optim.Muon([matrix], 0.1, 0, 0.9)
+    ours, theirs = Muon([kernel], 0.1), torch.optim.Muon([matrix], 0.1, 0, 0.9)
     for _ in range(3):
         kernel.grad = torch.randn_like(kernel)
         matrix.grad = kernel.grad.flatten(1).clone()

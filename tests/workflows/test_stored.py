@@ -69,3 +69,11 @@ def test_a_kit_keeps_its_form(stored):
     record = {"format": 1, "site": "a", "host": "127.0.0.1", "port": 8002}
     assert json.loads((kit / "kit.json").read_text()) == record
     assert identity_of("a") == "site-ca978112ca1bbdcafac231b39a23dc4d"
+
+
+def test_a_later_releases_comparison_is_left_alone(stored):
+    file = stored / "comparison/details.json"
+    file.write_text('{"format": 2}')
+    with pytest.raises(wardround.InputError, match="later wardround"):
+        wardround.compare(stored / "masked.toml", stored / "comparison")
+    assert file.read_text() == '{"format": 2}'

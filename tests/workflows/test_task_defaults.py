@@ -63,6 +63,6 @@ def test_export_writes_nothing_wrong_and_overwrites_nothing_foreign(
     assert not list((tmp_path / "out").iterdir())
     with pytest.raises(wardround.InputError, match=r"README\.md is not an export's"):
         wardround.export(toy_model, toy_model)
-    monkeypatch.setattr("wardround.workflows.exporting.find_spec", lambda name: None)
+    monkeypatch.setattr("wardround.core.errors.find_spec", lambda name: None)
     with pytest.raises(wardround.InputError, match="`export` extra"):
         wardround.export(toy_model, tmp_path / "out")

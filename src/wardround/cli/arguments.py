@@ -10,6 +10,8 @@ import typer
 from wardround.cli.display import console
 from wardround.core.errors import InputError, WardroundError
 
+Study = Annotated[Path, typer.Argument(help="The study file.")]
+RunFolder = Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")]
 Model = Annotated[Path, typer.Argument(help="The model folder of a run: RUN/model.")]
 Results = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where to compute.")]

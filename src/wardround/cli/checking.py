@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Column, Table
 
 import wardround
-from wardround.cli.arguments import Settings, messages_for_errors
+from wardround.cli.arguments import Settings, Study
 from wardround.cli.display import TerminalProgress, console
 
 if TYPE_CHECKING:
@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 _SHOWN_VALUES = 4
 
 
-@messages_for_errors()
 def check(
-    study: Annotated[Path, typer.Argument(help="The study file.")],
+    study: Study,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="The folder for the contact sheets.")
     ] = Path("wardround-check"),

@@ -6,19 +6,27 @@ from typing import Annotated, Literal
 import typer
 
 import wardround
-from wardround.cli import deployment
 from wardround.cli.arguments import (
     Device,
     Features,
     Model,
     Precision,
     Results,
+    RunFolder,
     Settings,
+    Study,
     messages_for_errors,
 )
 from wardround.cli.checking import check
 from wardround.cli.comparing import compare, report
-from wardround.cli.display import TerminalProgress, console, show_best_frames, show_metrics
+from wardround.cli.deployment import fetch, join, provision, serve
+from wardround.cli.display import (
+    TerminalProgress,
+    console,
+    show_best_frames,
+    show_metrics,
+    show_run,
+)
 from wardround.core.errors import raise_problems
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -41,8 +49,6 @@ def main(
     """Train one imaging model across hospitals. For research; not a medical device."""
 
 
-@app.command()
-@messages_for_errors()
 def demo(
     task: Annotated[str | None, typer.Argument(help="One task; by default, all.")] = None,
     out: Results = Path("wardround-demo"),
@@ -57,8 +63,6 @@ def demo(
     console().print(f"\nThe report is {out / 'report.html'}")
 
 
-@app.command()
-@messages_for_errors()
 def init(
     task: Annotated[str, typer.Argument(help="The study's task, such as detect.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write.")] = Path("study.toml"),
@@ -70,14 +74,9 @@ def init(
     )
 
 
-app.command()(check)
-
-
-@app.command()
-@messages_for_errors()
 def train(
-    study: Annotated[Path, typer.Argument(help="The study file.")],
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
+    study: Study,
+    out: RunFolder,
     settings: Settings = None,
     cache: Features = None,
 ) -> None:
@@ -85,17 +84,9 @@ def train(
     run = wardround.train(
         study, out, overrides=settings or (), cache=cache, progress=TerminalProgress()
     )
-    show_metrics(run.metrics)
-    console().print(f"These are scores on test data. The model is in {run.model}")
-    console().print(f"The report is {run.report}")
+    show_run(run)
 
 
-app.command()(compare)
-app.command()(report)
-
-
-@app.command()
-@messages_for_errors()
 def predict(
     model: Model,
     input: Annotated[Path, typer.Argument(help="A file, or a folder of them.")],
@@ -129,8 +120,6 @@ def predict(
     raise_problems(done.problems)
 
 
-@app.command()
-@messages_for_errors()
 def evaluate(
     model: Model,
     data: Annotated[Path, typer.Argument(help="A labelled folder, laid out as a site's.")],
@@ -172,8 +161,6 @@ def evaluate(
     console().print(f"All figures are in {out / 'metrics.json'}")
 
 
-@app.command()
-@messages_for_errors()
 def export(model: Model, out: Results) -> None:
     """Write a model as ONNX, and check it against PyTorch."""
     done = wardround.export(model, out, progress=TerminalProgress())
@@ -182,4 +169,6 @@ def export(model: Model, out: Results) -> None:
     console().print(f"{out / 'README.md'} says how to use it without wardround.")
 
 
-deployment.register(app)
+_ON_ONE_MACHINE = (demo, init, check, train, compare, report, predict, evaluate, export)
+for command in (*_ON_ONE_MACHINE, provision, fetch, serve, join):
+    app.command()(messages_for_errors()(command))

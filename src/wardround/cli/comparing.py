@@ -6,13 +6,17 @@ from typing import Annotated
 import typer
 
 import wardround
-from wardround.cli.arguments import Features, Results, Settings, messages_for_errors
+from wardround.cli.arguments import (
+    Features,
+    Results,
+    Settings,
+    Study,
+)
 from wardround.cli.display import TerminalProgress, console, show_arms
 
 
-@messages_for_errors()
 def compare(
-    study: Annotated[Path, typer.Argument(help="The study file.")],
+    study: Study,
     out: Results,
     ablations: Annotated[
         bool, typer.Option("--ablations", help="Also train the variants of the task's paper.")
@@ -47,7 +51,6 @@ def compare(
     console().print(f"\nThe report is {done.report}")
 
 
-@messages_for_errors()
 def report(
     folder: Annotated[Path, typer.Argument(help="A run, or a comparison.")],
     tensorboard: Annotated[

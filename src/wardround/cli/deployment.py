@@ -6,13 +6,10 @@ from typing import Annotated
 import typer
 
 import wardround
-from wardround.cli.arguments import Features, Settings, messages_for_errors
-from wardround.cli.display import TerminalProgress, console, show_metrics
-
-Study = Annotated[Path, typer.Argument(help="The study file.")]
+from wardround.cli.arguments import Features, RunFolder, Settings, Study
+from wardround.cli.display import TerminalProgress, console, show_run
 
 
-@messages_for_errors()
 def provision(
     study: Study,
     host: Annotated[str, typer.Option(help="The name at which the sites reach the coordinator.")],
@@ -42,7 +39,6 @@ def provision(
     )
 
 
-@messages_for_errors()
 def fetch(
     study: Study,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the encoders.")],
@@ -56,21 +52,17 @@ def fetch(
         console().print("This study needs no pretrained encoder.")
 
 
-@messages_for_errors()
 def serve(
     study: Study,
     kit: Annotated[Path, typer.Option(metavar="DIR", help="The kit KITS/coordinator.")],
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run's folder.")],
+    out: RunFolder,
     settings: Settings = None,
 ) -> None:
     """Coordinate a study across hospitals, or continue an unfinished run."""
     run = wardround.serve(study, kit, out, overrides=settings or (), progress=TerminalProgress())
-    show_metrics(run.metrics)
-    console().print(f"These are scores on test data. The model is in {run.model}")
-    console().print(f"The report is {run.report}")
+    show_run(run)
 
 
-@messages_for_errors()
 def join(
     study: Study,
     kit: Annotated[Path, typer.Option(metavar="DIR", help="This site's kit.")],
@@ -86,10 +78,4 @@ def join(
     run = wardround.join(
         study, kit, data, out, overrides=settings or (), cache=cache, progress=TerminalProgress()
     )
-    show_metrics(run.metrics)
-    console().print(f"These are scores on test data. The model is in {run.model}")
-
-
-def register(app: typer.Typer) -> None:
-    for command in (provision, fetch, serve, join):
-        app.command()(command)
+    show_run(run)

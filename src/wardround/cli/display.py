@@ -4,7 +4,7 @@ import datetime
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import rich.progress
 from rich import box
@@ -12,6 +12,9 @@ from rich.console import Console
 from rich.table import Table
 
 from wardround.core.progress import Advance, Progress
+
+if TYPE_CHECKING:
+    from wardround.workflows.run_folder import Run
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 _SHOWN_CLIPS = 10
@@ -72,6 +75,13 @@ class TerminalProgress(Progress):
 
     def warn(self, text: str) -> None:
         self._console.print(self.prefix + text, style="yellow")
+
+
+def show_run(run: "Run") -> None:
+    show_metrics(run.metrics)
+    console().print(f"These are scores on test data. The model is in {run.model}")
+    if run.report.exists():  # a site that joined has none
+        console().print(f"The report is {run.report}")
 
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:

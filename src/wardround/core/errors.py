@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 
 SHOWN_PROBLEMS = 20
 
@@ -60,6 +61,14 @@ def raise_problems(problems: Sequence[str], usable: object = None) -> None:
     """Report many faults at once, so that users do not mend them one run at a time."""
     if problems:
         raise InputError(*problems, usable=usable)
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError(
+            f"This needs wardround's `{extra}` extra. Install wardround again as you did, with "
+            f"[{extra}] after its folder or wheel. In a clone: pip install '.[{extra}]'"
+        )
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -1,5 +1,7 @@
 """Read users' text files, and write ours so that a crash never leaves half of one."""
 
+import functools
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -50,6 +52,25 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is nested too deeply, or holds too long a number.") from error
 
 
+def read_versioned(path: Path, latest_format: int) -> Any:
+    """A record of ours. Whether it is whole is for the caller to check."""
+    content = read_json(path)
+    stored_format = content.get("format") if isinstance(content, dict) else None
+    if isinstance(stored_format, int) and stored_format > latest_format:
+        raise InputError(f"{path.parent} was made by a later wardround. Upgrade to open it.")
+    return content
+
+
+def sha256_of_file(path: Path) -> str:
+    return _hash_once(path, path.stat().st_ctime_ns)
+
+
+@functools.cache
+def _hash_once(path: Path, changed_at: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` only once it is whole and on disk."""
@@ -68,6 +89,11 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_json(path: Path, content: Any) -> None:
     text = json.dumps(content, indent=2, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())
+
+
+def holds_files(folder: Path) -> bool:
+    """Hidden ones, which file managers leave, do not count."""
+    return any(not entry.name.startswith(".") for entry in folder.iterdir())
 
 
 def make_folder(path: Path, *, private: bool = False) -> Path:

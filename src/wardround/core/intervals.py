@@ -11,7 +11,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 Array = NDArray[np.float64]
 #: Takes how often each case is drawn, with a row for each draw. Gives each metric in each draw.
@@ -41,8 +40,14 @@ def bootstrap(
     return {name: spread * np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
+def _student(freedom: float) -> float:
+    from scipy.special import stdtrit  # late, since prediction has no use for its import
+
+    return float(stdtrit(freedom, 0.975))
+
+
 def _caution(size: int) -> float:
-    return float(stdtrit(size - 1, 0.975)) * math.sqrt(size / (size - 1)) if size > 1 else math.nan
+    return _student(size - 1) * math.sqrt(size / (size - 1)) if size > 1 else math.nan
 
 
 def mean_by_patient(values: Sequence[float], patients: Sequence[str], counts: Array) -> Array:
@@ -76,7 +81,7 @@ def half_width(sources: Iterable[tuple[float | None, int]]) -> float | None:
     if not (total := sum(variance for variance, _ in known)):
         return 0.0
     freedom = 1 / sum((variance / total) ** 2 / (size - 1) for variance, size in known)  # Welch's
-    return float(stdtrit(freedom, 0.975)) * math.sqrt(total)
+    return _student(freedom) * math.sqrt(total)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ def choose_runtime(device: DeviceChoice = "auto", precision: PrecisionChoice = "
     on_gpu = device != "cpu" and torch.cuda.is_available()
     half = _has_fast_bf16(on_gpu) if precision == "auto" else precision == "bf16"
     _keep_freed_memory()
+    if on_gpu:  # its convolutions would otherwise round fp32 to ten bits
+        torch.backends.cudnn.allow_tf32 = half
     return Runtime(
         torch.device("cuda" if on_gpu else "cpu"), torch.bfloat16 if half else torch.float32
     )
@@ -56,5 +58,5 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**30)
+        mallopt(trim_threshold, 2**31 - 1)
         mallopt(mmap_threshold, 2**28)

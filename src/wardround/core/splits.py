@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Literal
 
-from wardround.core.errors import raise_problems
-from wardround.core.task import Split
+Split = Literal["train", "val", "test"]
 
 TRAIN_SHARE, VALIDATION_SHARE = 0.70, 0.15
 
@@ -40,11 +40,11 @@ def assign_splits(
     names: Sequence[str],
     patients: Sequence[str],
     given: Sequence[Split | None],
-    problems: list[str] | None = None,
+    problems: list[str],
 ) -> list[Split]:
     """A split for each case. Where one case of a patient was given a split, all follow it.
 
-    A patient in two splits is added to `problems`, or without that list is raised.
+    A patient in two splits is added to `problems`.
     """
     first: dict[str, Split] = {}
     torn: dict[str, dict[Split, str]] = {}
@@ -54,16 +54,12 @@ def assign_splits(
     for name, patient, split in zip(names, patients, given, strict=True):
         if split and patient in torn:
             torn[patient].setdefault(split, name)
-    faults = [
+    problems += [
         f"The patient '{patient}' is in more than one split: "
         + ", ".join(f"{name} in {split}" for split, name in splits.items())
         + ". Keep each patient in one, or the scores flatter the model."
         for patient, splits in torn.items()
     ]
-    if problems is None:
-        raise_problems(faults)
-    else:
-        problems += faults
     return [
         split or first.get(patient) or split_of(patient)
         for patient, split in zip(patients, given, strict=True)

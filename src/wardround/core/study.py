@@ -1,9 +1,8 @@
 """What a study file may say."""
 
-import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +17,8 @@ from pydantic import (
     model_validator,
 )
 
-from wardround.core.runtime import DeviceChoice, PrecisionChoice
+from wardround.core.files import sha256_of_file
+from wardround.core.runtime import DeviceChoice, PrecisionChoice, Runtime, choose_runtime
 
 Compression = Literal["fp32", "fp16", "int8"]
 
@@ -129,6 +129,9 @@ class Compute(Section):
     device: DeviceChoice = "auto"
     precision: PrecisionChoice = "auto"
 
+    def runtime(self) -> Runtime:
+        return choose_runtime(self.device, self.precision)
+
 
 class Site(Section):
     """A task subclasses this to add keys of its own."""
@@ -159,8 +162,16 @@ class Study:
         return [name for name, site in self.sites.items() if site.role == "train"]
 
     @property
+    def data_folders(self) -> list[Path]:
+        return [site.data for site in self.sites.values()]
+
+    @property
     def sites_needed(self) -> int:
         return self.federation.quorum or len(self.training_sites)
+
+    def with_data(self, site: str, folder: Path) -> Self:
+        own = self.sites[site].model_copy(update={"data": folder.expanduser().resolve()})
+        return replace(self, sites=self.sites | {site: own})
 
     def settings(self) -> dict[str, Any]:
         """What makes this study itself, defaults included: no path, and no choice of device."""
@@ -182,10 +193,7 @@ class Study:
 def _hash_of_model(folder: Path) -> str:
     """A site that joins does not have the earlier model."""
     file = folder / "model.safetensors"
-    if not file.is_file():
-        return "not on this machine"
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+    return sha256_of_file(file) if file.is_file() else "not on this machine"
 
 
 def differences(one: Any, other: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

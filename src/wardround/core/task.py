@@ -16,17 +16,18 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
 from wardround.core.cache import Cache
+from wardround.core.cases import pooled_cases
 from wardround.core.errors import InputError, suggest
 from wardround.core.examples import Examples
 from wardround.core.familiarity import LIMIT, Familiarity, evidence_of, fit_familiarity
 from wardround.core.figures import Measure, Plot
 from wardround.core.files import read_text
 from wardround.core.intervals import Array
-from wardround.core.pooling import pooled_cases
 from wardround.core.portable import Portable
 from wardround.core.private_work import NoisySum
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
+from wardround.core.splits import Split as Split
 from wardround.core.study import Section, Site
 from wardround.core.work import LocalWork
 
@@ -34,7 +35,6 @@ ENTRY_POINT_GROUP = "wardround.tasks"
 
 Json = dict[str, Any]
 Metrics = dict[str, float | None]
-Split = Literal["train", "val", "test"]
 Sharing = Literal["frozen", "shared", "local"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
@@ -267,7 +267,7 @@ class Task(ABC):
         """All sites' training and validation cases as one site's, for `compare`."""
         if not all(isinstance(site, Examples) for site in sites):
             raise self.lacks("be compared with pooled training", "pool")
-        return Examples(pooled_cases(site.cases for site in sites))
+        return Examples(pooled_cases(sites))
 
     def plan(self, options: Any, summaries: Mapping[str, Json]) -> Json:
         """Fix what all sites must agree on, from the training sites' summaries."""

@@ -3,9 +3,11 @@
 from typing import Any
 
 import torch
+from torch import nn
 
 from wardround.core.errors import InputError
 from wardround.encoders.pretrained import Pretrained
+from wardround.encoders.vit import VisionTransformer
 
 
 def output_width(source: Pretrained) -> int:
@@ -37,6 +39,15 @@ def load_model(source: Pretrained) -> Any:
     if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
         raise InputError(f"The encoder {source.name} is incomplete: it lacks {missing[0]}.")
     return model
+
+
+def freeze(encoder: nn.Module, dtype: torch.dtype) -> None:
+    """Convert once the weights that autocast would convert for every batch."""
+    for layer in encoder.requires_grad_(False).modules():
+        if isinstance(layer, VisionTransformer):
+            layer.freeze(dtype)
+        elif isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def load_tokenizer(source: Pretrained) -> Any:

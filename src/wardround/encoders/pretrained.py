@@ -1,7 +1,6 @@
 """Find pretrained weights by hub name or folder, and know them by their hash."""
 
 import functools
-import hashlib
 import os
 import shutil
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 import huggingface_hub
 
 from wardround.core.errors import InputError
-from wardround.core.files import make_folder, read_json, replacing
+from wardround.core.files import make_folder, read_json, replacing, sha256_of_file
 from wardround.core.seeds import digest
 
 _FILES = ("config.json", "model.safetensors")
@@ -48,12 +47,12 @@ class Pretrained:
     def sha256(self) -> str:
         """That of the weights and, after a plus, a short one of how its input is prepared."""
         vocabulary = [
-            _sha256(self.folder / f) for f in _VOCABULARIES if (self.folder / f).is_file()
+            sha256_of_file(self.folder / f) for f in _VOCABULARIES if (self.folder / f).is_file()
         ]
         preparation = digest(self.pixel_statistics, vocabulary[:1])[:8]
-        return f"{_sha256(self.folder / 'model.safetensors')}+{preparation}"
+        return f"{sha256_of_file(self.folder / 'model.safetensors')}+{preparation}"
 
-    @property
+    @functools.cached_property
     def config(self) -> dict[str, Any]:
         return dict(read_json(self.folder / "config.json"))
 
@@ -91,16 +90,6 @@ def find_pretrained(
             f"{found.sha256}, not {expected_sha256}. {_carry_in(name)}"
         )
     return found
-
-
-def _sha256(path: Path) -> str:
-    return _hash_once(path, path.stat().st_ctime_ns)
-
-
-@functools.cache
-def _hash_once(path: Path, changed_at: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _carry_in(name: str) -> str:

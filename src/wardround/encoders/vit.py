@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wardround.encoders.projection import Projection
+
 
 @dataclass(frozen=True)
 class VitShape:
@@ -25,20 +27,6 @@ class VitShape:
     norm_eps: float
     pixel_mean: tuple[float, ...]
     pixel_std: tuple[float, ...]
-
-
-class Projection(nn.Linear):
-    """Sent through oneDNN for fp32 on a CPU, which on AMD cores is a tenth faster than MKL."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.device.type != "cpu" or input.dtype != torch.float32:
-            return super().forward(input)
-        as_images = input[:, :, None].permute(0, 3, 1, 2)
-        return (
-            F.conv2d(as_images, self.weight[:, :, None, None], self.bias)
-            .permute(0, 2, 3, 1)
-            .squeeze(2)
-        )
 
 
 class LowRank(nn.Module):
@@ -80,23 +68,37 @@ class Block(nn.Module):
         self.key = Projection(shape.width, shape.width)
         self.value = Projection(shape.width, shape.width)
         self.attention_out = Projection(shape.width, shape.width)
-        self.attention_scale = nn.Parameter(torch.ones(shape.width))
+        self.attention_scale: Tensor | None = nn.Parameter(torch.ones(shape.width))
         self.mlp_norm = nn.LayerNorm(shape.width, shape.norm_eps)
         self.mlp_in = Projection(shape.width, shape.hidden_width)
         self.mlp_out = Projection(shape.hidden_width, shape.width)
-        self.mlp_scale = nn.Parameter(torch.ones(shape.width))
+        self.mlp_scale: Tensor | None = nn.Parameter(torch.ones(shape.width))
 
     def forward(self, tokens: Tensor, adapter: Adapter | None) -> Tensor:
         normed = self.attention_norm(tokens)
-        query, key, value = self.query(normed), self.key(normed), self.value(normed)
-        if adapter is not None:
-            query = query + adapter.query(normed)
-            value = value + adapter.value(normed)
-        by_head = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
-        attended = self.attention_out(_attend(*by_head).transpose(1, 2).flatten(2))
-        tokens = torch.addcmul(tokens, attended, self.attention_scale)
-        hidden = F.gelu(self.mlp_in(self.mlp_norm(tokens)))
-        return torch.addcmul(tokens, self.mlp_out(hidden), self.mlp_scale)
+        query = self.query(normed, adapter.query(normed) if adapter else None)
+        value = self.value(normed, adapter.value(normed) if adapter else None)
+        by_head = (
+            x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for x in (query, self.key(normed), value)
+        )
+        attended = _attend(*by_head).transpose(1, 2).flatten(2)
+        tokens = _added(tokens, self.attention_out, attended, self.attention_scale)
+        hidden = self.mlp_in.with_gelu(self.mlp_norm(tokens))
+        return _added(tokens, self.mlp_out, hidden, self.mlp_scale)
+
+    def fold_scales(self) -> None:
+        for layer, scale in (
+            (self.attention_out, self.attention_scale),
+            (self.mlp_out, self.mlp_scale),
+        ):
+            if scale is not None:
+                layer.change(layer.weight * scale[:, None], layer.bias * scale)
+        self.attention_scale = self.mlp_scale = None
+
+
+def _added(tokens: Tensor, layer: Projection, input: Tensor, scale: Tensor | None) -> Tensor:
+    return layer(input, tokens) if scale is None else torch.addcmul(tokens, layer(input), scale)
 
 
 class VisionTransformer(nn.Module):
@@ -128,7 +130,7 @@ class VisionTransformer(nn.Module):
         placed = (patches + self._positions_on(rows, columns)).flatten(2).transpose(1, 2)
         tokens = torch.cat([leading.expand(batch, -1, -1), placed], 1)
         maps = []
-        for index, block in enumerate(self.blocks):
+        for index, block in enumerate(self.blocks[: max(depths)]):
             tokens = block(tokens, adapters[index] if adapters else None)
             if index + 1 in depths:
                 features = self.norm(tokens[:, leading.shape[1] :])
@@ -144,9 +146,18 @@ class VisionTransformer(nn.Module):
         )
         return resized.to(table.dtype)
 
-    @torch.no_grad()
+    def freeze(self, dtype: torch.dtype) -> None:
+        """Do once what every step would repeat: the layer scales, and autocast's conversions."""
+        self.requires_grad_(False)
+        for block in self.blocks:
+            assert isinstance(block, Block)
+            block.fold_scales()
+        self.to(dtype)
+
     def absorb(self, adapters: nn.ModuleList) -> None:
         """Add the adapters into the weights, so that prediction pays nothing for them."""
         for name, update in adapters.named_modules():
             if isinstance(update, LowRank):
-                self.blocks.get_parameter(f"{name}.weight").add_(update.b @ update.a)
+                layer = self.blocks.get_submodule(name)
+                assert isinstance(layer, Projection)
+                layer.change(layer.weight + update.b @ update.a, layer.bias)

@@ -11,6 +11,7 @@ from wardround.core.parts import Tensors, find_mismatch, part_of
 from wardround.core.progress import Progress
 from wardround.core.study import FEWEST_TO_HIDE, Study
 from wardround.core.task import Json, Task, metrics_by_site
+from wardround.federation.held_updates import HeldUpdates
 from wardround.federation.link import Answers, GlobalModel, Link, Question, QuorumError, ReplyT
 from wardround.federation.masking.at_coordinator import MaskedSum
 from wardround.federation.masking.fixed_point import Layout
@@ -218,17 +219,19 @@ class Coordinator:
         def inspect(site: str, report: TrainingReport, update: Tensors) -> str | None:
             fault = self._impossible_count(site, report, number, parts)
             fault = fault or self._check_offer(site, report, update)
-            fault = fault or find_mismatch(update, template)
-            return fault and f"its update was rejected: {fault}"
+            if fault := fault or find_mismatch(update, template):
+                return f"its update was rejected: {fault}"
+            updates.take(site, update)
+            return None
 
         ask = {"ask": "train", "round": number}
         question = Question(f"round {number}", ask, TrainingReport, state.model, inspect)
-        trained = self._ask(self._study.training_sites, question)
-        if not masked:
-            weights = self._weigh(parts, trained.replies)
-            after = update_format.apply(before, trained.tensors, weights)
-            trained.tensors.clear()  # validation needs their memory
-            return GlobalModel(after), trained, weights
+        with HeldUpdates() as updates:
+            trained = self._ask(self._study.training_sites, question)
+            if not masked:
+                weights = self._weigh(parts, trained.replies)
+                after = update_format.apply(before, updates.read, weights)
+                return GlobalModel(after), trained, weights
         mean, weights = MaskedSum(
             self._link,
             self._study,

@@ -1,4 +1,4 @@
-"""Build the plan's learner once in a process, however many sites the process holds."""
+"""One learner and one copy of the global model in a process, however many sites it holds."""
 
 from dataclasses import dataclass
 
@@ -24,6 +24,13 @@ class Learners:
     #: The hash of the global model that the learner holds, unless training has changed it.
     loaded_sha256: str | None = None
     _built: Built | None = None
+    _received: tuple[str, Tensors] | None = None
+
+    def one_copy(self, sha256: str, model: Tensors) -> Tensors:
+        """Of the global model, for all sites that receive it."""
+        if self._received is None or self._received[0] != sha256:
+            self._received = sha256, model
+        return self._received[1]
 
     def for_plan(self, plan: Json) -> Built:
         if self._built is None or self._built.plan != plan:

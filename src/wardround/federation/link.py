@@ -19,6 +19,10 @@ from wardround.federation.messages import Engine, Message, Reply
 ReplyT = TypeVar("ReplyT", bound=Reply)
 
 RESTARTED = "it was restarted, and has lost its keys"
+TRY_AGAIN = (
+    "The same command tries again. If it meets NaN again, training has diverged: lower the "
+    "learning rate, and start anew with another --out."
+)
 _SECONDS_BETWEEN_REPORTS = 10
 # What a site may say in place of a reply.
 _EXCUSES = {

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Protocol
 
@@ -35,6 +36,11 @@ class Message:
     tensors: Tensors = field(default_factory=dict)
 
     def encode(self) -> bytes:
+        return self._content
+
+    @cached_property
+    def _content(self) -> bytes:
+        """A site both saves and sends its update."""
         return safetensors.torch.save(self.tensors, {"body": json.dumps(self.body)})
 
     def save(self, path: Path) -> None:

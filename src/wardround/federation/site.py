@@ -3,12 +3,10 @@
 import datetime
 import math
 import traceback
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch.optim import Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError
@@ -27,7 +25,7 @@ from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
 from wardround.core.splits import GUESSED
 from wardround.core.study import Study
-from wardround.core.task import Json, Scores, SiteData, Split, Trained
+from wardround.core.task import SPLITS, Json, Scores, SiteData, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.federation.learners import Learners
 from wardround.federation.masking.at_site import STEPS, Masker
@@ -41,10 +39,10 @@ from wardround.federation.messages import (
 )
 from wardround.federation.private_site import PrivateSite
 from wardround.federation.saver import Saver
-from wardround.federation.site_state import SiteState
+from wardround.federation.site_state import SiteState, optimisers_state, restore_optimisers
 from wardround.federation.updates import UpdateFormat
 
-_DIVERGED: Json = {"diverged": True}
+_DIVERGED = Message({"diverged": True})
 
 
 class SiteHandler:
@@ -68,6 +66,8 @@ class SiteHandler:
         self._cache = cache
         self._study = study
         self._data = data
+        self._cases = len(data.patients("train"))
+        self._patients = {split: len(set(data.patients(split))) for split in SPLITS}
         self._learners = learners
         self._progress = progress.about(name)
         self._state = SiteState(folder / "state.safetensors", saver)
@@ -89,7 +89,7 @@ class SiteHandler:
     def handle(self, content: bytes) -> bytes:
         try:
             request = Message.decode(content)
-            reply = self._answer(request)
+            reply = self._answer(request).encode()
             self._log(f"{request.body['ask']}: {len(content)} bytes in, {len(reply)} bytes out")
         except Exception as error:
             # An error's text may name a patient's file, so it stays in the site's own log.
@@ -98,18 +98,19 @@ class SiteHandler:
             return Message({"failed": True}).encode()
         return reply
 
-    def _answer(self, request: Message) -> bytes:
+    def _answer(self, request: Message) -> Message:
         body = request.body
         if "model" in body and body["model"] != self._held_sha256:
             if not request.tensors:
-                return Message({"lacks_model": True}).encode()
+                return Message({"lacks_model": True})
             # Otherwise two models could be trained with one draw of noise, and be paid for once.
             if self._private and sha256_of(request.tensors) != body["model"]:
                 raise InputError("The coordinator is refused: its model is not the one it names.")
-            self._held_sha256, self._held_model = body["model"], request.tensors
+            self._held_sha256 = body["model"]
+            self._held_model = self._learners.one_copy(body["model"], request.tensors)
         return self._do(body)
 
-    def _do(self, body: Json) -> bytes:
+    def _do(self, body: Json) -> Message:
         if "plan" in body and body["plan"] != self._plan:
             built = self._learners.for_plan(body["plan"])
             self._learner, self._untrained_local = built.learner, built.untrained_local
@@ -117,30 +118,17 @@ class SiteHandler:
             self._plan = body["plan"]
         match body["ask"]:
             case "describe":
-                cases = self._count(len(self._data.patients("train")))
                 summary = self._data.summary(self._study.privacy.min_patients)
-                return Message(Description(cases=cases, summary=summary).model_dump()).encode()
+                described = Description(cases=self._count(self._cases), summary=summary)
+                return Message(described.model_dump())
             case "prepare":
-                return Message(Readiness(trained_parts=self._trained_parts()).model_dump()).encode()
+                return Message(Readiness(trained_parts=self._trained_parts()).model_dump())
             case "sums":
-                sums = (
-                    self._private.sums(self._learner, self._prepared, body["plan"])
-                    if self._private
-                    else self._learner.sums(self._prepared, self._study.privacy.min_patients)
-                )
-                if self._masker is None:
-                    return Message({}, sums).encode()
-                shapes = {name: torch.zeros_like(tensor) for name, tensor in sums.items()}
-                return Message(_offer(self._masker, 0, Message({}, sums)), shapes).encode()
+                return self._sums(body["plan"])
             case "train":
-                reply = self._train(body["round"], body["plan"])
-                if self._masker is None:
-                    return reply
-                parameters = UpdateFormat.of(self._learner, "fp32").parameters
-                offer = _offer(self._masker, body["round"], Message.decode(reply), parameters)
-                return Message(offer).encode()
+                return self._offered(self._train(body["round"], body["plan"]))
             case step if step in STEPS and self._masker:
-                return self._masker.answer(body).encode()
+                return self._masker.answer(body)
             case "validate":
                 return self._score("val", body["calibration"])
             case "test":
@@ -154,8 +142,34 @@ class SiteHandler:
         shared = {part for part, sharing in learner.parts.items() if sharing == "shared"}
         return sorted(shared.difference(learner.untrained_parts(self._prepared, minimum)))
 
-    def _train(self, round_number: int, plan: Json) -> bytes:
-        before = self._state.read()
+    def _sums(self, plan: Json) -> Message:
+        sums = (
+            self._private.sums(self._learner, self._prepared, plan)
+            if self._private
+            else self._learner.sums(self._prepared, self._study.privacy.min_patients)
+        )
+        if self._masker is None:
+            return Message({}, sums)
+        if not all(map(all_finite, sums.values())):  # once masked, nobody else could check them
+            return _DIVERGED
+        shapes = {name: torch.zeros_like(tensor) for name, tensor in sums.items()}
+        offer = self._masker.offer(0, sums, set(), lambda: sums)
+        return Message({"offer": offer.model_dump()}, shapes)
+
+    def _offered(self, trained: Message) -> Message:
+        """With secure aggregation, the update stays here until its mask is agreed on."""
+        if self._masker is None or trained is _DIVERGED:
+            return trained
+        offer = self._masker.offer(
+            trained.body["round"],
+            trained.tensors,
+            UpdateFormat.of(self._learner, "fp32").parameters,
+            lambda: self._state.last_reply().tensors,
+        )
+        return Message(trained.body | {"offer": offer.model_dump()})
+
+    def _train(self, round_number: int, plan: Json) -> Message:
+        before = self._state.read(("optimiser/", "local/", "residual/"))
         asked = {"round": round_number, "model": self._held_sha256, "data": self._data.fingerprint}
         if before.body == asked:
             return self._state.last_reply()
@@ -167,7 +181,7 @@ class SiteHandler:
         learner, federation = self._learner, self._study.federation
         shared = self._load_model(before.tensors)
         optimisers = learner.optimisers()
-        _restore(optimisers, group("optimiser", before.tensors))
+        restore_optimisers(optimisers, group("optimiser", before.tensors))
         self._learners.loaded_sha256 = None
         learner.model.train()
         with (
@@ -195,17 +209,18 @@ class SiteHandler:
             self._held_model, shared, group("residual", before.tensors)
         )
         report = self._report(work, trained)
-        reply = Message(report.model_dump(), update).encode()
+        reply = Message(report.model_dump(), update)
         # A diverged round is not kept: the coordinator rejects it, and a retry starts clean.
         if all(all_finite(tensor) for tensor in update.values()):
             kept = (
-                under("optimiser", _state_of(optimisers))
+                under("optimiser", optimisers_state(optimisers))
                 | under("local", snapshot(tensors_of(learner, "local")))
                 | under("residual", residual)
             )
-            self._state.write(Message(asked, kept), reply)
-        elif self._private:  # where it is NaN would tell of the patients, beyond the noise
-            return Message(_DIVERGED).encode()
+            self._state.write(Message(asked, kept), reply.encode())
+        # Where it is NaN would tell of the patients beyond the noise, and a mask would hide it.
+        elif self._private or self._masker:
+            return _DIVERGED
         return reply
 
     def _report(self, work: LocalWork, trained: Trained) -> TrainingReport:
@@ -223,18 +238,18 @@ class SiteHandler:
             }
         return TrainingReport(
             round=work.round,
-            cases=self._count(len(self._data.patients("train"))),
+            cases=self._count(self._cases),
             examples=self._count(work.examples),
             examples_by_part={part: self._count(n) for part, n in by_part.items()},
             **figures,
         )
 
-    def _score(self, split: Split, calibration: Json) -> bytes:
+    def _score(self, split: Split, calibration: Json) -> Message:
         report = ScoreReport(metrics={}, merit=None, evidence={})
         patients = self._data.patients(split)
         # However few the test patients, the site's own operator gets to see their results.
         if self._may_report(split) or (split == "test" and patients):
-            self._load_model(self._state.read().tensors)
+            self._load_model(self._state.read(("local/",)).tensors)
             self._learner.model.eval()
             minimum = self._study.privacy.min_patients
             with torch.no_grad(), seeded(self._study.seed, self.name, split):
@@ -249,7 +264,7 @@ class SiteHandler:
                     evidence=scores.evidence if split == "val" else {},
                     details=details,
                 )
-        return Message(report.model_dump()).encode()
+        return Message(report.model_dump())
 
     def _count(self, exact: int) -> int:
         """A site of too few patients still needs a weight, so its counts are rounded up."""
@@ -263,7 +278,7 @@ class SiteHandler:
     def _may_report(self, split: Split) -> bool:
         if split == "val" and self._study.privacy.epsilon:
             return False  # it would choose the round and the thresholds, and so be in the model
-        return len(set(self._data.patients(split))) >= self._study.privacy.min_patients
+        return self._patients[split] >= self._study.privacy.min_patients
 
     def _load_model(self, state: Tensors) -> Tensors:
         """Overwrite all that another site may have left in the learner."""
@@ -288,13 +303,6 @@ class SiteHandler:
             print(datetime.datetime.now().isoformat(timespec="seconds"), text, file=log)
 
 
-def _offer(masker: Masker, number: int, plain: Message, parameters: Set[str] = frozenset()) -> Json:
-    """The body of a reply whose tensors stay here. Once masked, nobody else could check them."""
-    if plain.body == _DIVERGED or not all(map(all_finite, plain.tensors.values())):
-        return _DIVERGED
-    return plain.body | {"offer": masker.offer(number, plain.tensors, parameters).model_dump()}
-
-
 def _details(scores: Scores, patients: Sequence[str]) -> Details | None:
     if scores.review is None or all(value is None for value in scores.metrics.values()):
         return None
@@ -312,28 +320,3 @@ def _details(scores: Scores, patients: Sequence[str]) -> Details | None:
         variances=variances,
         plots=list(scores.review.plots()),
     )
-
-
-def _state_of(optimisers: Mapping[str, Optimizer]) -> Tensors:
-    return snapshot(
-        {
-            f"{name}/{index}/{key}": value
-            for name, optimiser in optimisers.items()
-            for index, state in optimiser.state_dict()["state"].items()
-            for key, value in state.items()
-        }
-    )
-
-
-def _restore(optimisers: Mapping[str, Optimizer], saved: Tensors) -> None:
-    for name, optimiser in optimisers.items():
-        parameters = [p for entry in optimiser.param_groups for p in entry["params"]]
-        state: dict[int, dict[str, Any]] = {}
-        for path, value in group(name, saved).items():
-            index, key = path.split("/")
-            parameter = parameters[int(index)]
-            # Fused optimisers walk memory in order, so a moment needs its parameter's layout.
-            same_shape = value.shape == parameter.shape
-            restored = torch.empty_like(parameter).copy_(value) if same_shape else value.clone()
-            state.setdefault(int(index), {})[key] = restored
-        optimiser.load_state_dict({**optimiser.state_dict(), "state": state})

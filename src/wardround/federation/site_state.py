@@ -1,13 +1,17 @@
 """What a site carries from one round to the next, in one file that is replaced atomically."""
 
 import json
+from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors import safe_open
+from torch.optim import Optimizer
 
+from wardround.core.parts import Tensors, group, snapshot
 from wardround.federation.messages import Message
 from wardround.federation.saver import Saver
 
@@ -24,21 +28,20 @@ class SiteState:
     def exists(self) -> bool:
         return self._writing is not None or self._path.exists()
 
-    def read(self) -> Message:
+    def read(self, groups: tuple[str, ...] = ()) -> Message:
+        """With the tensors whose names start with one of `groups`."""
         if self._writing:
             self._writing.result()
         if not self._path.exists():
             return Message({})
         with safe_open(self._path, "pt") as file:
-            names = set(file.keys()) - {"reply"}
+            names = [name for name in file.offset_keys() if name.startswith(groups)]
             return Message(
                 json.loads(file.metadata()["body"]), {name: file.get_tensor(name) for name in names}
             )
 
-    def last_reply(self) -> bytes:
-        """The reply that was written with the state that `read` gave."""
-        with safe_open(self._path, "pt") as file:
-            return bytes(file.get_tensor("reply").numpy())
+    def last_reply(self) -> Message:
+        return Message.decode(self.read(("reply",)).tensors["reply"].numpy().tobytes())
 
     def write(self, state: Message, reply: bytes) -> None:
         def save() -> None:
@@ -46,3 +49,28 @@ class SiteState:
             Message(state.body, state.tensors | {"reply": stored_reply}).save(self._path)
 
         self._writing = self._saver.later(save)
+
+
+def optimisers_state(optimisers: Mapping[str, Optimizer]) -> Tensors:
+    return snapshot(
+        {
+            f"{name}/{index}/{key}": value
+            for name, optimiser in optimisers.items()
+            for index, state in optimiser.state_dict()["state"].items()
+            for key, value in state.items()
+        }
+    )
+
+
+def restore_optimisers(optimisers: Mapping[str, Optimizer], saved: Tensors) -> None:
+    for name, optimiser in optimisers.items():
+        parameters = [p for entry in optimiser.param_groups for p in entry["params"]]
+        state: dict[int, dict[str, Any]] = {}
+        for path, value in group(name, saved).items():
+            index, key = path.split("/")
+            parameter = parameters[int(index)]
+            # Fused optimisers walk memory in order, so a moment needs its parameter's layout.
+            same_shape = value.shape == parameter.shape
+            restored = torch.empty_like(parameter).copy_(value) if same_shape else value.clone()
+            state.setdefault(int(index), {})[key] = restored
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": state})

@@ -4,7 +4,7 @@ Every step between a site and the new model is linear, so a plain weighted sum i
 coordinator needs of the updates.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -68,18 +68,21 @@ class UpdateFormat:
     def apply(
         self,
         model: Tensors,
-        updates: Mapping[str, Tensors],
+        update_of: Callable[[str], Tensors],
         weights: Mapping[str, Mapping[str, float]],
     ) -> Tensors:
         """The model moved by the mean update. `weights` gives, by part, each site's share."""
-        mean = {}
-        for name, tensor in model.items():
-            is_counter = not tensor.is_floating_point()
-            total = torch.zeros_like(tensor, dtype=torch.float64 if is_counter else tensor.dtype)
-            for site, weight in sorted(weights[part_of(name)].items()):
-                scale = float(updates[site].get(_scale_name(name), 1.0))
-                total.add_(updates[site][name], alpha=weight * scale)
-            mean[name] = total
+        mean = {
+            name: torch.zeros_like(
+                tensor, dtype=None if tensor.is_floating_point() else torch.double
+            )
+            for name, tensor in model.items()
+        }
+        for site in sorted({site for shares in weights.values() for site in shares}):
+            update = update_of(site)
+            for name, total in mean.items():
+                if weight := weights[part_of(name)].get(site):
+                    total.add_(update[name], alpha=weight * float(update.get(_scale_name(name), 1)))
         return moved(model, mean)
 
 

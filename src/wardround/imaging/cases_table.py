@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from wardround.core.errors import InputError, raise_problems, some_of
+from wardround.core.errors import InputError, some_of
 from wardround.core.splits import SPLIT_WORDS
 from wardround.imaging.images import NameIndex
 from wardround.imaging.tables import Row, Table, read_table
@@ -26,21 +26,18 @@ def find_cases_table(files: Mapping[str, Path]) -> Path | None:
     return tables[0] if tables else None
 
 
-def read_cases_table(files: Mapping[str, Path], problems: list[str] | None = None) -> Table | None:
-    """Faults that leave the table readable go to `problems`, or without that list are raised."""
+def read_cases_table(files: Mapping[str, Path], problems: list[str]) -> Table | None:
+    """Faults that leave the table readable go to `problems`."""
     if (path := find_cases_table(files)) is None:
         return None
-    faults = [] if problems is None else problems
-    table = read_table(path, IMAGE_COLUMNS, faults)
+    table = read_table(path, IMAGE_COLUMNS, problems)
     # Passing over a column of patients or of splits would let test cases into training.
     for column in table.columns:
         if "split" not in table.columns and _holds_splits(table, column):
-            faults.append(f"{path}: if '{column}' holds the splits, name it split.")
+            problems.append(f"{path}: if '{column}' holds the splits, name it split.")
         if "patient_id" not in table.columns and _LIKE_PATIENT_ID.fullmatch(column):
-            faults.append(f"{path}: if '{column}' holds the patients, name it patient_id.")
-    faults += rounded_ids(table.rows)
-    if problems is None:
-        raise_problems(faults)
+            problems.append(f"{path}: if '{column}' holds the patients, name it patient_id.")
+    problems += rounded_ids(table.rows)
     return table
 
 

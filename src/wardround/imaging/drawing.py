@@ -5,6 +5,7 @@ import math
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import TypeVar
@@ -37,18 +38,24 @@ def overlay(
 ) -> Image.Image:
     """A line for each box stands beside the scan, since names would hide small structures."""
     letter = max(12, max(image.size) // 45)
-    font = ImageFont.load_default(letter)
     size = (image.width + letter * _LEGEND_WIDTH_IN_LETTERS, image.height)
     picture = Image.new("RGB", size, _BACKGROUND)
     picture.paste(with_boxes(image, boxes, classes, max(1, letter // 10)))
-    draw = ImageDraw.Draw(picture)
     lines = textwrap.wrap(warning, 24)
     colours: list[str | tuple[int, ...]] = ["gold" for _ in lines]
     colours += [colour_of(box.label, classes) for box in boxes]
     for row, line in enumerate([*lines, *legend]):
-        place = (image.width + letter // 2, letter // 2 + row * letter * 1.4)
-        draw.text(place, _printable(line), colours[row] if row < len(colours) else "silver", font)
+        place = (image.width + letter // 2, round(letter // 2 + row * letter * 1.4))
+        picture.paste(colours[row] if row < len(colours) else "silver", place, _ink(line, letter))
     return picture
+
+
+@lru_cache(maxsize=512)
+def _ink(line: str, letter: int) -> Image.Image:
+    """The same few labels and scores come up in scan after scan."""
+    mask = Image.new("L", (letter * _LEGEND_WIDTH_IN_LETTERS, letter * 3 // 2))
+    ImageDraw.Draw(mask).text((0, 0), _printable(line), 255, ImageFont.load_default(letter))
+    return mask
 
 
 def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str] = ()) -> bool:

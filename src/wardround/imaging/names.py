@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -11,6 +12,7 @@ from wardround.core.errors import InputError, raise_problems
 from wardround.core.progress import Progress
 
 
+@lru_cache(maxsize=4096)  # training asks for each box of each batch
 def plain_name(name: str) -> str:
     """`Patient ID`, `patient-id` and `patient_id` are one name, however accents are stored."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name.strip().casefold()))

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from statistics import median
 
+import torch
 from PIL import Image
 
 from wardround.core.errors import InputError, Remarks
@@ -74,14 +76,21 @@ class PredictionRun:
         self._labels, self._out, self._remarks = labels, make_folder(out), remarks
         self._failed: set[str] = set()
         self._remarked: dict[str, list[str]] = defaultdict(list)
+        self._writers = ThreadPoolExecutor(torch.get_num_threads())
+        self._writing: list[Future[None]] = []
 
     def outcomes(
         self, files: Mapping[str, Path], model: Model, batch_size: int, progress: Progress
     ) -> Iterator[Outcome]:
         """Of each file that was read to its end."""
+
+        def results_of(batch: Sequence[Frame]) -> Iterator[tuple[Frame, list[Json]]]:
+            self._finish_writing()  # the model needs all cores
+            return zip(batch, model(batch), strict=True)
+
         with progress.bar("Predicting", len(files)) as advance:
             batches = _batches(self._frames(files, advance), batch_size)
-            pairs = (pair for batch in batches for pair in zip(batch, model(batch), strict=True))
+            pairs = chain.from_iterable(map(results_of, batches))
             for name, own in groupby(pairs, key=lambda pair: pair[0].name):
                 outcome = None
                 for frame, results in own:
@@ -90,6 +99,7 @@ class PredictionRun:
                 if outcome and name not in self._failed:
                     self._record(outcome)
                     yield outcome
+        self._finish_writing()
         for remark, names in self._remarked.items():
             self._remarks.count(names, remark)
         for note in self._remarks.notes:
@@ -102,6 +112,7 @@ class PredictionRun:
             self._by_frame[frame.name].append(distance)
 
     def predictions(self, file: Path, results: list[Json]) -> Predictions:
+        self._finish_writing()
         return Predictions(
             file,
             self._files_done,
@@ -125,7 +136,12 @@ class PredictionRun:
             picture = overlay(
                 frame.masked, boxes, legend or ["nothing found"], self._labels, warning
             )
-            picture.save(path, compress_level=1)
+            # Compressing takes as long as the model, so it goes to all cores.
+            self._writing.append(self._writers.submit(picture.save, path, compress_level=1))
+
+    def _finish_writing(self) -> None:
+        while self._writing:
+            self._writing.pop().result()
 
     def _is_unfamiliar(self, name: str) -> bool:
         return self._distances.get(name, 0) > LIMIT

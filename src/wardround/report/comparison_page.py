@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wardround.core.figures import Measure
-from wardround.core.files import read_json
+from wardround.core.files import read_versioned
 from wardround.core.task import Json, find_task
 from wardround.report.charts import Point, forest
 from wardround.report.pages import (
@@ -32,6 +32,7 @@ from wardround.report.run_page import (
 )
 from wardround.report.run_record import RunRecord, sites_in_order
 
+COMPARISON_FORMAT = 1
 _ARMS = ("local", "federated", "personalised", "pooled")
 _VERDICTS: dict[Tone, tuple[str, str]] = {
     "good": ("Joining helped", "The federated model is better"),
@@ -40,8 +41,13 @@ _VERDICTS: dict[Tone, tuple[str, str]] = {
 }
 
 
+def read_details(folder: Path) -> Json:
+    details: Json = read_versioned(folder / "details.json", COMPARISON_FORMAT)
+    return details
+
+
 def write_comparison_page(folder: Path) -> None:
-    details = read_json(folder / "details.json")
+    details = read_details(folder)
     study, seeds = details["study"], len(details["seeds"])
     measures, external = find_task(study["task"]).metrics, sites_in_order(study)
     judged = [(results, measures[name]) for name, results in details["metrics"].items()]

@@ -7,7 +7,7 @@ from statistics import fmean
 from wardround.core.figures import Measure, Plot
 from wardround.core.intervals import half_width
 from wardround.core.privacy_words import budgets_spent, privacy_statement
-from wardround.core.task import find_task
+from wardround.core.task import Json, find_task
 from wardround.report.charts import SiteCharts
 from wardround.report.pages import (
     MEAN,
@@ -180,9 +180,14 @@ def method_section(run: RunRecord) -> Section:
     ]
     if study["start_from"]:
         sentences.insert(0, "The study started from an earlier model.")
-    if unnamed := [site for site, own in run.details.items() if own["cases_as_patients"]]:
-        sentences.append(
-            f"At {', '.join(unnamed)}, cases without a patient's id count as a patient each. If "
-            "several are of one patient, the scores may be too good and the intervals too narrow."
-        )
-    return Section("Method", " ".join(sentences), stands_alone=True)
+    return Section("Method", " ".join(sentences + on_missing_ids(run.details)), stands_alone=True)
+
+
+def on_missing_ids(details: Json) -> list[str]:
+    """A sentence, if any site tested on cases without one."""
+    if not (unnamed := [site for site, own in details.items() if own["cases_as_patients"]]):
+        return []
+    return [
+        f"At {', '.join(unnamed)}, cases without a patient's id count as a patient each. If "
+        "several are of one patient, the scores may be too good and the intervals too narrow."
+    ]

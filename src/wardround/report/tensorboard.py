@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wardround.core.errors import InputError
+from wardround.core.errors import require_extra
 from wardround.core.files import make_folder
 from wardround.report.run_record import read_rounds
 
@@ -10,12 +10,9 @@ _CURVES = ("loss", "weight", "uncertainty", "epsilon", "bytes_up")
 
 
 def write_curves(run: Path, out: Path) -> None:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError as error:
-        raise InputError(
-            "This needs the `tensorboard` extra: pip install '.[tensorboard]'."
-        ) from error
+    require_extra("tensorboard", "tensorboard")
+    from torch.utils.tensorboard import SummaryWriter
+
     rounds = read_rounds(run)
     for site in sorted({site for line in rounds for site in line["sites"]}):
         # From step 0, so that TensorBoard drops what an earlier call wrote.

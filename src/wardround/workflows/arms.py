@@ -39,8 +39,13 @@ class Arms:
             if state.round == rounds - max(1, round(_PERSONAL_SHARE * rounds)):
                 Message({"round": state.round}, state.model.tensors).save(self._fork)
 
-        folder = self.folder / self._named("federated")
-        return self._train("federated", self.study, folder, before_round=keep_for_personalising)
+        return self._train(
+            "federated", self.study, self.federated_folder, before_round=keep_for_personalising
+        )
+
+    @property
+    def federated_folder(self) -> Path:
+        return self.folder / self._named("federated")
 
     def ablation(self, name: str) -> Run:
         words = "-".join(re.findall(r"\w+", name.lower()))
@@ -98,4 +103,4 @@ class Arms:
 
     @property
     def _fork(self) -> Path:
-        return self.folder / self._named("federated") / "before-personalising.safetensors"
+        return self.federated_folder / "before-personalising.safetensors"

@@ -35,8 +35,7 @@ def check(
     Faults in the data are returned. Only a study file that cannot be read raises InputError.
     """
     settings = read_study(Path(study), overrides)
-    for site in settings.sites.values():
-        refuse_inside(Path(out), site.data)
+    refuse_inside(settings.data_folders, Path(out))
     classes: dict[str, None] = {}
 
     def draw(site: SiteCheck, data: SiteData, survey: Survey) -> None:

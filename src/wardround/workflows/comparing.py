@@ -9,14 +9,19 @@ from pathlib import Path
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError
-from wardround.core.files import make_folder, read_json, write_json
+from wardround.core.files import holds_files, make_folder, read_json, write_json
 from wardround.core.progress import Progress, Silent
 from wardround.core.study import Section, Study
 from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import Json, SiteData, find_task
 from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState
-from wardround.report.comparison_page import answers_of, write_comparison_page
+from wardround.report.comparison_page import (
+    COMPARISON_FORMAT,
+    answers_of,
+    read_details,
+    write_comparison_page,
+)
 from wardround.workflows.arms import ALL_SITES, Arms
 from wardround.workflows.contrasts import ArmScores, arm_metrics, contrasts
 from wardround.workflows.cross_scoring import score_everywhere
@@ -31,7 +36,6 @@ from wardround.workflows.run_folder import (
 )
 from wardround.workflows.sites import read_sites
 
-COMPARISON_FORMAT = 1
 _LOCK = ".wardround-comparison"
 _MAX_SEEDS = 100
 
@@ -49,8 +53,7 @@ class Comparison:
     @property
     def details(self) -> Json:
         """Intervals, paired differences, and each model at each site."""
-        content: Json = read_json(self.folder / "details.json")
-        return content
+        return read_details(self.folder)
 
     @property
     def answers(self) -> dict[str, str]:
@@ -97,9 +100,7 @@ def compare(
         name: read_study(Path(study), overrides, keys)
         for name, keys in (task.ablations if ablations else {}).items()
     }
-    for site in settings.sites.values():
-        for written in filter(None, (out, cache)):
-            refuse_inside(Path(written), site.data)
+    refuse_inside(settings.data_folders, folder, cache)
     with _claimed(folder, Path(cache) if cache else None) as features:
         arms = Arms(settings, read_sites(settings, task, progress), features, folder, progress)
         if not joined:  # a task that cannot pool says so before anything is trained
@@ -171,16 +172,18 @@ def _of_joined_site(study: Study, joined: Run, data: Path) -> Study:
         (name,) = names
     if study.sites[name].role != "train":
         raise InputError(f"The site '{name}' is external, so it has no cases to train on alone.")
-    site = study.sites[name].model_copy(update={"data": data.expanduser().resolve()})
+    site = study.with_data(name, data).sites[name]
     # The earlier model is at the coordinator, and is no part of working alone.
     return replace(study, sites={name: site}, start_from=None)
 
 
 @contextmanager
 def _claimed(folder: Path, caches: Path | None) -> Iterator[Cache]:
-    visible = [entry for entry in make_folder(folder).iterdir() if not entry.name.startswith(".")]
-    if visible and not any((folder / name).exists() for name in (_LOCK, f"sites/{ALL_SITES}")):
+    ours = any((folder / name).exists() for name in (_LOCK, f"sites/{ALL_SITES}"))
+    if holds_files(make_folder(folder)) and not ours:
         raise InputError(f"{folder} is not empty, and is not a comparison. Choose a new --out.")
+    if (folder / "details.json").exists():
+        read_details(folder)  # it refuses a later release's
     own = folder / "sites" / ALL_SITES / "cache"
     with locked(folder / _LOCK):
         make_folder(own.parent, private=True)
@@ -217,7 +220,7 @@ def _write(
         "format": COMPARISON_FORMAT,
         "study": study.settings(),
         "seeds": seeds,
-        "run": arms.federated().folder.name if has_run else None,
+        "run": arms.federated_folder.name if has_run else None,
         "patients": patients,
         "metrics": contrasts(task, study, scores, patients),
     }

@@ -10,7 +10,6 @@ from wardround.core.cache import Cache
 from wardround.core.files import make_folder, read_json, write_json
 from wardround.core.intervals import bootstrap
 from wardround.core.progress import Silent
-from wardround.core.runtime import choose_runtime
 from wardround.core.seeds import digest, seeded
 from wardround.core.study import Study
 from wardround.core.task import Json, SiteData
@@ -24,7 +23,7 @@ def score_everywhere(
     name = f"{digest(read_json(model / 'model.json'))[:16]}.json"
     files = {site: folder / "sites" / site / "scores" / name for site in data}
     if missing := [site for site, file in files.items() if not file.exists()]:
-        loaded = load_model(model, choose_runtime(study.compute.device, study.compute.precision))
+        loaded = load_model(model, study.compute.runtime())
         for site in missing:
             make_folder(files[site].parent)
             write_json(files[site], _score(loaded, site, data[site], cache, study))

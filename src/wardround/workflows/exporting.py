@@ -3,12 +3,11 @@
 import os
 import tempfile
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
-from wardround.core.errors import InputError
+from wardround.core.errors import InputError, require_extra
 from wardround.core.files import make_folder, write_json
 from wardround.core.markdown import table
 from wardround.core.portable import Portable
@@ -32,8 +31,7 @@ def export(
     model: str | os.PathLike[str], out: str | os.PathLike[str], *, progress: Progress | None = None
 ) -> Export:
     """Nothing is written to `out` unless onnxruntime gives PyTorch's results."""
-    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise InputError("This needs wardround's `export` extra: pip install 'wardround[export]'")
+    require_extra("export", "onnx", "onnxscript", "onnxruntime")
     from wardround.workflows.onnx_files import write_checked
 
     model, out, progress = Path(model), Path(out), progress or Progress()

@@ -60,7 +60,7 @@ class JoinedSite(SiteHandler):
         self._writer.saver.wait()
         return reply
 
-    def _do(self, body: Json) -> bytes:
+    def _do(self, body: Json) -> Message:
         self._refuse_outside_study(body)
         # The coordinator's run is begun when it sends a model. From then on, this folder is bound.
         if "model" in body and not self._begun:
@@ -68,7 +68,7 @@ class JoinedSite(SiteHandler):
             self._begun = True
         if body["ask"] == "finish":
             self._keep_model(body)
-            return Message({}).encode()
+            return Message({})
         if body["ask"] == "train":
             self._announce(body["round"])
         if own := {p: sites for p, sites in body.get("unhidden", {}).items() if self.name in sites}:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -14,7 +13,6 @@ from wardround.core.cache import Cache
 from wardround.core.errors import InputError, suggest
 from wardround.core.files import make_folder
 from wardround.core.progress import Advance, Progress
-from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import Json, find_task
@@ -55,8 +53,7 @@ def join(
     name = own_kit.name
     settings = _with_data(read_study(Path(study), overrides, deployed=True), name, Path(data))
     folder = Path(out or f"wardround-{name}")
-    for written in filter(None, (folder, cache)):
-        refuse_inside(Path(written), Path(data))
+    refuse_inside([Path(data)], folder, cache)
     terms = terms_of(settings, name)
     with open_run(folder, settings) as writer:
         make_folder(writer.run.site(name), private=True)
@@ -79,8 +76,7 @@ def _with_data(study: Study, name: str, data: Path) -> Study:
             f"The kit is for the site '{name}', which this study does not have. "
             f"{suggest(name, study.sites)}"
         )
-    site = study.sites[name].model_copy(update={"data": data.expanduser().resolve()})
-    return replace(study, sites=study.sites | {name: site})
+    return study.with_data(name, data)
 
 
 def _check_welcome(terms: Json, writer: RunWriter, welcome: Json) -> None:
@@ -98,7 +94,7 @@ def _take_part(
     name: str, study: Study, line: Line, writer: RunWriter, features: Path, progress: Progress
 ) -> None:
     task = find_task(study.task)
-    learners = Learners(study, task, choose_runtime(study.compute.device, study.compute.precision))
+    learners = Learners(study, task, study.compute.runtime())
     data = read_sites(study, task, progress, [name])[name]
     with Cache(features) as cache:
         site = JoinedSite(name, data, cache, learners, writer, _Relayed(progress, line))

@@ -11,7 +11,7 @@ from wardround.core.privacy_words import privacy_statement
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
 from wardround.federation.coordinator import Candidate, Plan
-from wardround.report.run_page import scores_section
+from wardround.report.run_page import on_missing_ids, scores_section
 from wardround.report.run_record import RunRecord, sites_in_order
 
 
@@ -90,12 +90,7 @@ def _limits(study: Study, outcome: Outcome) -> list[str]:
     ]
     if len(study.training_sites) == len(study.sites):
         limits.append("It was tested at no hospital but those that trained it.")
-    if unnamed := [site for site, own in outcome.details.items() if own["cases_as_patients"]]:
-        limits.append(
-            f"At {as_text(', '.join(unnamed))}, cases without a patient's id count as a patient "
-            "each. If several are of one patient, the scores may be too good."
-        )
-    return limits
+    return [*limits, *map(as_text, on_missing_ids(outcome.details))]
 
 
 def _privacy(study: Study, outcome: Outcome) -> list[str]:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from wardround.core.errors import InputError
 from wardround.core.familiarity import moments_in
-from wardround.core.files import make_folder, read_json, write_bytes, write_json
+from wardround.core.files import make_folder, read_versioned, write_bytes, write_json
 from wardround.core.parts import Tensors, assign, find_mismatch, sha256_of, tensors_of
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import seeded
@@ -68,10 +68,7 @@ def read_model(folder: Path) -> tuple[ModelRecord, Tensors]:
         nested = (folder / "model" / "model.json").is_file()
         cure = f"Give {folder / 'model'}." if nested else "Give the model folder of a finished run."
         raise InputError(f"{folder} is not a wardround model: it has no model.json. {cure}")
-    content = read_json(folder / "model.json")
-    stored_format = content.get("format") if isinstance(content, dict) else None
-    if isinstance(stored_format, int) and stored_format > MODEL_FORMAT:
-        raise InputError(f"{folder} was made by a later wardround. Upgrade to open it.")
+    content = read_versioned(folder / "model.json", MODEL_FORMAT)
     try:
         record = ModelRecord.model_validate(content)
     except ValueError as error:

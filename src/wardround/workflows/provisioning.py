@@ -1,4 +1,4 @@
-"""`provision` and `fetch`: what is carried to the hospitals before a study starts."""
+"""`provision`: the kits that are carried to the hospitals before a study starts."""
 
 import ipaddress
 import os
@@ -7,10 +7,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from wardround.core.errors import InputError, suggest
-from wardround.core.files import make_folder
+from wardround.core.files import holds_files, make_folder
 from wardround.core.progress import Progress
 from wardround.core.study_file import Overrides, read_study
-from wardround.encoders.pretrained import find_pretrained
 
 AUTHORITY = "authority.pem"
 MAX_DAYS = 3650
@@ -44,8 +43,7 @@ def provision(
     parties = {kits.COORDINATOR: None} | {site: site for site in sites}
     if unknown := [name for name in renew if name not in parties]:
         raise InputError(f"There is no kit '{unknown[0]}' to renew. {suggest(unknown[0], parties)}")
-    visible = [e for e in make_folder(folder, private=True).iterdir() if not e.name.startswith(".")]
-    if visible and not (folder / AUTHORITY).exists():
+    if holds_files(make_folder(folder, private=True)) and not (folder / AUTHORITY).exists():
         raise InputError(
             f"{folder} is not empty, and has no {AUTHORITY}. Put that file back to add to these "
             "kits, or choose a new folder for --out."
@@ -64,16 +62,6 @@ def provision(
             change = "unchanged"
         progress.say(f"{kit.folder}: {change}, valid until {kit.expires:%Y-%m-%d}")
     return {name: folder / name for name in parties}
-
-
-def fetch(
-    study: str | os.PathLike[str], out: str | os.PathLike[str], *, overrides: Overrides = ()
-) -> list[Path]:
-    """Copy the study's pretrained encoders into `out`, for machines without internet."""
-    names = read_study(Path(study), overrides, deployed=True).options.encoders()
-    if len({Path(name).name for name in names}) < len(set(names)):
-        raise InputError(f"{' and '.join(names)} would share a folder. Rename a copy of one.")
-    return [find_pretrained(name).copy_to(Path(out)) for name in names]
 
 
 def _check_address(host: str, port: int) -> None:

@@ -1,8 +1,9 @@
 """A run's folder: which study it belongs to, who may write to it, and whether it is finished."""
 
+import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from pathlib import Path
 import filelock
 
 from wardround.core.errors import InputError
-from wardround.core.files import make_folder, read_json, write_json
+from wardround.core.files import holds_files, make_folder, read_json, read_versioned, write_json
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Study, differences
@@ -23,6 +24,7 @@ from wardround.federation.saver import Saver
 
 RUN_FORMAT = 1
 _LOCK = ".wardround-lock"
+_KEYS_OF_A_RUN = {"format", "id", "study", "plan", "cases", "unhidden", "runtime"}
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,12 @@ class RunWriter:
         self.checkpoints = Checkpoints(run.folder / "checkpoint", run.folder / "rounds.jsonl")
         self._study = study
         self._file = run.folder / "run.json"
-        self._begun: Json | None = read_json(self._file) if self._file.exists() else None
+        self._begun: Json | None = None
+        if self._file.exists():
+            self._begun = read_versioned(self._file, RUN_FORMAT)
         if self._begun:
-            if not {"format", "id", "study", "plan", "cases", "unhidden", "runtime"} <= set(
-                self._begun
-            ):
+            if not set(self._begun) >= _KEYS_OF_A_RUN:
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
-            if self._begun["format"] > RUN_FORMAT:
-                raise InputError(f"{run.folder} was made by a later wardround. Upgrade to open it.")
             require_same(self.run.folder, self._begun["study"], study.settings(), "another study")
         #: Tells this run from another of the same study. A site's folder takes the coordinator's.
         self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
@@ -119,8 +119,7 @@ def require_same(folder: Path, then: Json, now: Json, what: str) -> None:
 
 @contextmanager
 def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
-    visible = [entry for entry in make_folder(folder).iterdir() if not entry.name.startswith(".")]
-    if visible and not is_run(folder):
+    if holds_files(make_folder(folder)) and not is_run(folder):
         raise InputError(f"{folder} is not empty, and is not a run. Choose a new folder for --out.")
     with locked(folder / _LOCK), Saver() as saver:
         make_folder(folder / "sites")
@@ -141,9 +140,13 @@ def is_run(folder: Path) -> bool:
     return begun or (folder / _LOCK).exists()
 
 
-def refuse_inside(out: Path, data: Path) -> None:
-    if out.resolve().is_relative_to(data.resolve()):
-        raise InputError(f"{out} is inside the data folder {data}, which is never written to.")
+def refuse_inside(data: Iterable[Path], *written: str | os.PathLike[str] | None) -> None:
+    for folder in data:
+        for out in map(Path, filter(None, written)):
+            if out.resolve().is_relative_to(folder.resolve()):
+                raise InputError(
+                    f"{out} is inside the data folder {folder}, which is never written to."
+                )
 
 
 def _changes(then: Json, now: Json) -> list[str]:

@@ -13,7 +13,7 @@ from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import find_task
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
-from wardround.federation.link import QuorumError
+from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.messages import Engine
 from wardround.report.run_record import read_rounds
 from wardround.workflows.conducting import conduct
@@ -51,11 +51,7 @@ def serve(
             try:
                 _coordinate(settings, hub, writer, progress)
             except QuorumError as error:
-                raise WardroundError(
-                    f"{error}\nThe sites keep waiting, and the same command tries again. If it "
-                    "meets NaN again, training has diverged: lower the learning rate, and start "
-                    "all anew, in new folders."
-                ) from error
+                raise WardroundError(f"{error}\nThe sites keep waiting. {TRY_AGAIN}") from error
     return writer.run
 
 

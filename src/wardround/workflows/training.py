@@ -10,14 +10,13 @@ from wardround.core.cache import Cache
 from wardround.core.errors import InputError, WardroundError
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
-from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import SiteData, find_task
 from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator, Plan, State
 from wardround.federation.learners import Learners
-from wardround.federation.link import QuorumError
+from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.site import SiteHandler
 from wardround.report.site_page import write_site_page
 from wardround.workflows.conducting import conduct
@@ -40,9 +39,7 @@ def train(
     """
     progress = progress or Progress()
     settings = read_study(Path(study), overrides)
-    for site in settings.sites.values():
-        for folder in filter(None, (out, cache)):
-            refuse_inside(Path(folder), site.data)
+    refuse_inside(settings.data_folders, Path(out), cache)
     with open_run(Path(out), settings) as writer, ExitStack() as stack:
 
         def cache_of(name: str) -> Cache:
@@ -73,7 +70,7 @@ def train_sites(
     before_round: Callable[[State], None] = lambda state: None,
 ) -> None:
     task = find_task(study.task)
-    learners = Learners(study, task, choose_runtime(study.compute.device, study.compute.precision))
+    learners = Learners(study, task, study.compute.runtime())
     sites = {}
     for name, own in data.items():
         folder = make_folder(writer.run.site(name), private=True)
@@ -97,7 +94,4 @@ def _explained(error: QuorumError, sites: Sequence[SiteHandler]) -> WardroundErr
     if faults := [f"Site '{s.name}': {s.error}" for s in sites if isinstance(s.error, InputError)]:
         return InputError("\n".join(faults))
     logs = ", ".join(str(site.log_file) for site in sites)
-    return WardroundError(
-        f"{error}\nSee {logs}. The same command tries again. If it meets NaN again, training has "
-        "diverged: lower the learning rate, and train into a new folder."
-    )
+    return WardroundError(f"{error}\nSee {logs}. {TRY_AGAIN}")

@@ -15,7 +15,7 @@ from nvflare.lighter import utils as lighter
 from pydantic import BaseModel, Field, ValidationError
 
 from wardround.core.errors import InputError
-from wardround.core.files import make_folder, read_json, replacing, write_bytes, write_json
+from wardround.core.files import make_folder, read_versioned, replacing, write_bytes, write_json
 from wardround.core.progress import Progress
 
 KIT_FORMAT = 1
@@ -107,10 +107,7 @@ def read_kit(folder: Path) -> Kit:
             f"{folder} is not a kit: it has no {_RECORD}. Give one of the folders that "
             "`wardround provision` made, such as KITS/coordinator."
         )
-    content = read_json(folder / _RECORD)
-    stored_format = content.get("format") if isinstance(content, dict) else None
-    if isinstance(stored_format, int) and stored_format > KIT_FORMAT:
-        raise InputError(f"{folder} was made by a later wardround. Upgrade to open it.")
+    content = read_versioned(folder / _RECORD, KIT_FORMAT)
     try:
         record = KitRecord.model_validate(content)
         certificate, _ = _read_identity(folder / _IDENTITY)

@@ -1,6 +1,6 @@
 """A site's side: it offers keys, shares their secrets, uploads once, and helps to unmask once."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,8 @@ class _Attempt:
 
     round: int
     layout: Layout
-    values: Tensors
+    #: Gives the tensors again, so that the sites of one process need not all hold theirs.
+    recall: Callable[[], Tensors]
     ranges: dict[str, int]
     own_secret: bytes
     pair_secret: bytes
@@ -50,13 +51,14 @@ class Masker:
         self._seals: dict[str, bytes] = {}
         self._attempt: _Attempt | None = None
 
-    def offer(self, number: int, tensors: Tensors, parameters: Set[str] = frozenset()) -> Offer:
+    def offer(
+        self, number: int, tensors: Tensors, parameters: Set[str], recall: Callable[[], Tensors]
+    ) -> Offer:
         """Begin an attempt at the sum of a round's updates or, as round 0, of the sites' sums."""
         layout, pair_secret = Layout.of(tensors, parameters), new_secret()
-        values = {name: vector.join(tensors) for name, vector in layout.items()}
-        ranges = {name: vector.range_of(values[name]) for name, vector in layout.items()}
+        ranges = {name: vector.range_of(vector.join(tensors)) for name, vector in layout.items()}
         pairing = KeyPair(pair_secret)
-        self._attempt = _Attempt(number, layout, values, ranges, new_secret(), pair_secret, pairing)
+        self._attempt = _Attempt(number, layout, recall, ranges, new_secret(), pair_secret, pairing)
         return Offer(
             sealing_key=self._sealing.public,
             pairing_key=pairing.public,
@@ -97,13 +99,12 @@ class Masker:
         weights, ranges = body["weights"], body["ranges"]
         self._require_enough(weights[WHOLE].keys(), attempt.keys.keys())
         self._require_first_or_same(attempt.round, weights)
-        attempt.weights, layout, upload = weights, attempt.layout, {}
+        attempt.weights, layout, tensors, upload = weights, attempt.layout, attempt.recall(), {}
         for name in layout.sent_by(weights, self._name):
             weight = weights[layout[name].part][self._name]
             if not 0 < weight * 2.0 ** attempt.ranges[name] <= 2.0 ** ranges[name]:
                 raise _refusal("its range would clip this site's numbers")
-            upload[name] = layout[name].encode(attempt.values[name], weight, ranges[name])
-        attempt.values = {}
+            upload[name] = layout[name].encode(layout[name].join(tensors), weight, ranges[name])
         # Sites that were told different things get masks that do not cancel.
         terms = digest(attempt.round, weights, ranges)
         add_mask(upload.values(), derive(attempt.own_secret, terms))

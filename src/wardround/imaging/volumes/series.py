@@ -16,6 +16,7 @@ from pydicom.pixels.processing import apply_modality_lut
 from pydicom.pixels.utils import pixel_array
 
 from wardround.core.errors import InputError, some_of
+from wardround.imaging.dicom import DECODERS
 from wardround.imaging.images import is_dicom, list_files
 from wardround.imaging.volumes.geometry import check_grid
 from wardround.imaging.volumes.hounsfield import NO_DATA
@@ -161,7 +162,8 @@ def _decode(header: Dataset, into: NDArray[np.float32]) -> None:
         with warnings.catch_warnings(action="ignore"):
             whole = pydicom.dcmread(str(header.filename), force=True)
             whole.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
-            stored = pixel_array(whole)
+            decoder = DECODERS.get(whole.file_meta.TransferSyntaxUID, "")
+            stored = pixel_array(whole, decoding_plugin=decoder)
             into[:] = apply_modality_lut(stored, whole)
             if (padding := whole.get("PixelPaddingValue")) is not None:
                 ends = np.array([padding, whole.get("PixelPaddingRangeLimit", padding)])

@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardround.core.cache import Cache
+from wardround.core.cases import SplitCases, pooled_cases
 from wardround.core.errors import InputError, Remarks, raise_problems
-from wardround.core.pooling import pooled_cases
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Json, Split, Survey, Tile
@@ -21,9 +22,7 @@ from wardround.imaging.images import Files, find_scans, list_files
 from wardround.imaging.names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, check_scans, contents_of, describe_scans
-from wardround.tasks.classify.label_columns import (
-    UNKNOWN,
-)
+from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.listing import read_listing, report_of
 from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
 
@@ -35,8 +34,7 @@ class ReportedCase(Case):
 
 
 @dataclass(frozen=True)
-class ClassifyData:
-    cases: list[ReportedCase]
+class ClassifyData(SplitCases[ReportedCase]):
     #: The labels that this site has a column for.
     labels: list[str]
     #: A row for each case and a column for each label: 1, 0 or UNKNOWN.
@@ -57,8 +55,8 @@ class ClassifyData:
     def indices(self, split: Split) -> list[int]:
         return [index for index, case in enumerate(self.cases) if case.split == split]
 
-    def patients(self, split: Split) -> list[str]:
-        return [case.patient for case in self.cases if case.split == split]
+    def only(self, split: Split) -> Self:
+        return replace(self, cases=self.of(split), values=self.values[self.indices(split)])
 
     def summary(self, min_patients: int) -> Json:
         return {"labels": self.labels}
@@ -95,7 +93,7 @@ def pool(sites: Sequence[ClassifyData]) -> ClassifyData:
     labels = agree_on_names(None, [site.labels for site in sites])
     kept = [case.split != "test" for site in sites for case in site.cases]
     values = np.concatenate([site.values_of(labels) for site in sites])[kept]
-    return ClassifyData(pooled_cases(site.cases for site in sites), labels, values, [], [])
+    return ClassifyData(pooled_cases(sites), labels, values, [], [])
 
 
 def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) -> ClassifyData:

@@ -1,6 +1,6 @@
 """Turn cases into feature vectors: once and cached if the encoders are frozen, else each time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -13,6 +13,7 @@ from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import digest
 from wardround.core.task import Json
+from wardround.encoders.library import freeze
 from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.frames import FrameReader
 from wardround.tasks.classify.data import ReportedCase
@@ -73,33 +74,27 @@ class Encoders:
         texts = [cache[self._text_key(case)] for case in cases if case.report]
         return self._assembled(image, _stacked(texts) if texts else None, reports)
 
+    @torch.no_grad()
     def fill(self, cache: Cache, cases: Sequence[ReportedCase], progress: Progress) -> None:
+        def pixels(some: list[ReportedCase]) -> list[bytes]:
+            return [image.numpy().tobytes() for image in self._pixels(some)]
+
+        def images(some: list[ReportedCase]) -> list[bytes]:
+            return _stored(self.image(self._pixels(some)))
+
+        def reports(some: list[ReportedCase]) -> list[bytes]:
+            return _stored(self.text([case.report for case in some]))
+
         if self._options.train_encoders:
             # Batches come in any order, in which a clip would be decoded again for each frame.
-            missing = {key: c for c in cases if (key := self._pixels_key(c)) not in cache}
-            with progress.bar("Preparing images", len(missing)) as advance:
-                for key, case in missing.items():
-                    cache.store({key: self._pixels([case])[0].numpy().tobytes()})
-                    advance(1)
+            keyed = ((self._pixels_key(case), case) for case in cases)
+            cache.fill(keyed, pixels, IMAGES_AT_ONCE, progress, "Preparing images")
             return
-        images = {key: c for c in cases if (key := self._image_key(c)) not in cache}
-        self._fill(
-            cache,
-            images,
-            lambda some: self.image(self._pixels(some)),
-            IMAGES_AT_ONCE,
-            progress,
-            "images",
-        )
-        reports = {key: c for c in cases if c.report and (key := self._text_key(c)) not in cache}
-        self._fill(
-            cache,
-            reports,
-            lambda some: self.text([c.report for c in some]),
-            REPORTS_AT_ONCE,
-            progress,
-            "reports",
-        )
+        with self._runtime.autocast():
+            keyed = ((self._image_key(case), case) for case in cases)
+            cache.fill(keyed, images, IMAGES_AT_ONCE, progress, "Encoding images")
+            keyed = ((self._text_key(case), case) for case in cases if case.report)
+            cache.fill(keyed, reports, REPORTS_AT_ONCE, progress, "Encoding reports")
         self.warn_of_cuts(progress)
 
     def warn_of_cuts(self, progress: Progress) -> None:
@@ -108,26 +103,6 @@ class Encoders:
                 f"{self.text.cuts} texts were longer than the encoder takes, and were cut."
             )
             self.text.cuts = 0
-
-    @torch.no_grad()
-    def _fill(
-        self,
-        cache: Cache,
-        missing: Mapping[str, ReportedCase],
-        encode: Callable[[list[ReportedCase]], Tensor],
-        at_once: int,
-        progress: Progress,
-        what: str,
-    ) -> None:
-        """A batch is stored whole, so a resumed run forms the same batches and the same bits."""
-        keys = list(missing)
-        with progress.bar(f"Encoding {what}", len(keys)) as advance:
-            for start in range(0, len(keys), at_once):
-                batch = keys[start : start + at_once]
-                with self._runtime.autocast():
-                    vectors = encode([missing[key] for key in batch])
-                cache.store(dict(zip(batch, map(bytes, vectors.half().cpu().numpy()), strict=True)))
-                advance(len(batch))
 
     def _assembled(self, image: Tensor, written: Tensor | None, reports: Sequence[str]) -> Features:
         device = self._runtime.device
@@ -142,7 +117,9 @@ class Encoders:
         return [to_pixels(image, self._options.image_size) for image in images]
 
     def _placed(self, encoder: EncoderT) -> EncoderT:
-        return encoder.requires_grad_(self._options.train_encoders).eval().to(self._runtime.device)
+        if not self._options.train_encoders:
+            freeze(encoder, self._runtime.dtype)
+        return encoder.eval().to(self._runtime.device)
 
     def _pixels_key(self, case: ReportedCase) -> str:
         return f"{self._image_key(case)}/pixels"
@@ -152,6 +129,10 @@ class Encoders:
 
     def _text_key(self, case: ReportedCase) -> str:
         return self._text_method + digest(case.report)
+
+
+def _stored(vectors: Tensor) -> list[bytes]:
+    return [row.tobytes() for row in vectors.half().cpu().numpy()]
 
 
 def _stacked(stored: Sequence[bytes], kind: torch.dtype = torch.float16) -> Tensor:

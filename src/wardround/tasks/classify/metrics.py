@@ -48,10 +48,28 @@ def counts_by_score(true: Array, probability: Array) -> tuple[Array, Array]:
     return np.bincount(rank, true == 1), np.bincount(rank, true == 0)
 
 
+def auc_of_draws(true: Array, probability: Array, counts: Array) -> Array:
+    """In each draw, from each positive's count of drawn negatives below it. A tie counts half."""
+    negatives = np.flatnonzero(true == 0)
+    negatives = negatives[np.argsort(probability[negatives])]
+    below = np.pad(counts[:, negatives].cumsum(1), [(0, 0), (1, 0)])
+    lower, upper = (
+        below[:, np.searchsorted(probability[negatives], probability[true == 1], side)]
+        for side in ("left", "right")
+    )
+    positives = counts[:, true == 1]
+    auc: Array = (positives * (lower + upper) / 2).sum(1) / positives.sum(1) / below[:, -1]
+    return auc
+
+
 def roc_auc(true: Array, probability: Array) -> float:
-    positives, negatives = counts_by_score(true, probability)
-    above = positives.cumsum() - positives / 2  # a tie counts half
-    return float(above @ negatives / positives.sum() / negatives.sum())
+    return float(auc_of_draws(true, probability, np.ones((1, len(true))))[0])
+
+
+def rarer_patients(patients: Array, values: Array) -> dict[int, set[str]]:
+    """By label, those with its rarer answer. Its figures rest on them, or else are undefined."""
+    rarer = (min(set(patients[own == 0]), set(patients[own == 1]), key=len) for own in values.T)
+    return {column: own for column, own in enumerate(rarer) if own}
 
 
 def average_precision(true: Array, probability: Array) -> float:
@@ -132,16 +150,7 @@ class Tally:
             "probability_ece": probability_ece,
         }
         values = self._values.numpy()
-        # A label's figures rest on the patients of its rarer answer, and are undefined without any.
-        rarer = {
-            column: patients
-            for column, own in enumerate(values.T)
-            if (
-                patients := min(
-                    set(self._patients[own == 0]), set(self._patients[own == 1]), key=len
-                )
-            )
-        }
+        rarer = rarer_patients(self._patients, values)
         # With one such patient in all, even the mean would be that patient's rank.
         if len(set().union(*rarer.values())) < min(2, min_patients):
             rarer = {}

@@ -1,5 +1,6 @@
 """What both networks share: how a missing report is filled in, and what they learn from."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
@@ -41,7 +42,7 @@ def masked_bce(logits: Tensor, values: Tensor) -> Tensor:
     return (losses * (values != UNKNOWN)).sum() / max(len(values), 1)
 
 
-class Network(nn.Module):
+class Network(nn.Module, ABC):
     """Its children are the parts. Subclasses say what each is, and how it is trained."""
 
     #: The parts that only reports can train.
@@ -56,20 +57,20 @@ class Network(nn.Module):
         kind = Scaling if options.feature_scaling == "standard" else DirectionScaling
         self.image_scaling, self.text_scaling = kind(image_width), kind(text_width)
 
-    def embed_image(self, features: Tensor) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def embed_image(self, features: Tensor) -> Tensor: ...
 
-    def embed_text(self, features: Tensor) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def embed_text(self, features: Tensor) -> Tensor: ...
 
-    def gate(self, variance: Tensor) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def gate(self, variance: Tensor) -> Tensor: ...
 
-    def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor: ...
 
-    def optimisers(self) -> dict[str, Optimizer]:
-        raise NotImplementedError
+    @abstractmethod
+    def optimisers(self) -> dict[str, Optimizer]: ...
 
     def forward(self, features: Features) -> Reading:
         method, has_report = self.options.missing_text, features.has_report

@@ -80,6 +80,11 @@ class ClassifySite(Site):
     views: Literal["frontal", "all"] = "frontal"
     part: Part | None = None
 
+    def shares_cases_with(self, other: Self) -> bool:
+        one, two = self.part, other.part
+        apart = one and two and one != two and (one.of, one.dirichlet) == (two.of, two.dirichlet)
+        return super().shares_cases_with(other) and not apart
+
 
 class PredictOptions(Section):
     reports: bool = True

@@ -30,10 +30,6 @@ class PublicSet:
     #: The images, as the table names them, that are known not to be frontal views.
     side_views: set[str]
 
-    @property
-    def labels(self) -> list[str]:
-        return self.table.headings[len(_OWN_COLUMNS) :]
-
 
 @dataclass(frozen=True)
 class _Entry:

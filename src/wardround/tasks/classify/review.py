@@ -12,7 +12,7 @@ from wardround.core.task import Metrics, Tile
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
 from wardround.tasks.classify.label_columns import UNKNOWN
-from wardround.tasks.classify.metrics import Array, counts_by_score
+from wardround.tasks.classify.metrics import Array, auc_of_draws, counts_by_score, rarer_patients
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 21)
 _BIN_EDGES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
@@ -33,7 +33,10 @@ class ClassifyReview:
     def resample(self, counts: Array) -> dict[str, Array]:
         return {
             f"auc{ending}": mean_of_defined(
-                [_auc(true, own, counts[:, known]) for known, true, own in self._columns(ending)],
+                [
+                    auc_of_draws(true, own, counts[:, known])
+                    for known, true, own in self._columns(ending)
+                ],
                 len(counts),
             )
             for ending in self.probabilities
@@ -41,10 +44,8 @@ class ClassifyReview:
 
     def decisive_patients(self) -> int:
         """Those who have the rarer answer of any label."""
-        patients, rarer = np.array([case.patient for case in self.cases]), set()
-        for true in self.values.T:
-            rarer |= min(set(patients[true == 0]), set(patients[true == 1]), key=len)
-        return len(rarer)
+        patients = np.array([case.patient for case in self.cases])
+        return len(set().union(*rarer_patients(patients, self.values).values()))
 
     def plots(self) -> list[Plot]:
         kinds = (self._roc, self._calibration)
@@ -120,17 +121,3 @@ def coverage_plots(metrics: Metrics, error_rate: float) -> list[Plot]:
         for ending, title in _TITLES.items()
         if f"unsure{ending}" in metrics
     ]
-
-
-def _auc(true: Array, probability: Array, counts: Array) -> Array:
-    """In each draw, from each positive's count of drawn negatives below it. A tie counts half."""
-    negatives = np.flatnonzero(true == 0)
-    negatives = negatives[np.argsort(probability[negatives])]
-    below = np.pad(counts[:, negatives].cumsum(1), [(0, 0), (1, 0)])
-    lower, upper = (
-        below[:, np.searchsorted(probability[negatives], probability[true == 1], side)]
-        for side in ("left", "right")
-    )
-    positives = counts[:, true == 1]
-    auc: Array = (positives * (lower + upper) / 2).sum(1) / positives.sum(1) / below[:, -1]
-    return auc

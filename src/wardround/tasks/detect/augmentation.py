@@ -71,11 +71,13 @@ class Change:
 
     def _source_grid(self, view: View, canvas: Array, stride: int, device: torch.device) -> Tensor:
         back = np.linalg.inv(self.matrix) * canvas / _size(view)[:, None]
-        theta = torch.tensor(
-            np.c_[back, -back @ (2 * self.shift)], dtype=torch.float32, device=device
-        )
+        terms = np.vstack([back.T, -back @ (2 * self.shift)])[..., None, None]
+        across, down, start = torch.tensor(terms, dtype=torch.float32, device=device)
         columns, rows = (int(side) // stride for side in canvas)
-        return F.affine_grid(theta[None], [1, 1, rows, columns], align_corners=False)
+        x, y = (torch.linspace(1 / n - 1, 1 - 1 / n, n, device=device) for n in (columns, rows))
+        # As F.affine_grid, which is slow on a CPU, and which autocast would round.
+        grid: Tensor = across * x + (down * y[:, None] + start)
+        return grid.permute(1, 2, 0)[None]
 
 
 def common_canvas(views: Sequence[View], multiple: int) -> Array:

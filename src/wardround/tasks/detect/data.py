@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from wardround.core.cache import Cache
+from wardround.core.cases import SplitCases, pooled_cases
 from wardround.core.errors import InputError, Remarks, raise_problems, some_of, suggest
-from wardround.core.pooling import pooled_cases
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Box, Json, Split, Survey, Tile
@@ -39,8 +39,7 @@ class BoxedCase(Case):
 
 
 @dataclass(frozen=True)
-class DetectData:
-    cases: list[BoxedCase]
+class DetectData(SplitCases[BoxedCase]):
     #: The classes that this site labels. Of any other, its images say nothing.
     classes: list[str]
     #: Those that the study asks for, and this site does not label.
@@ -53,12 +52,6 @@ class DetectData:
         for case in self.cases:
             running = digest(running, case.content, case.boxes, case.patient, case.split)
         return running
-
-    def of(self, split: Split) -> list[BoxedCase]:
-        return [case for case in self.cases if case.split == split]
-
-    def patients(self, split: Split) -> list[str]:
-        return [case.patient for case in self.of(split)]
 
     def summary(self, min_patients: int) -> Json:
         return {"classes": self.classes}
@@ -88,7 +81,7 @@ class DetectData:
 
 
 def pool(sites: Sequence[DetectData]) -> DetectData:
-    cases = pooled_cases(site.cases for site in sites)
+    cases = pooled_cases(sites)
     return DetectData(cases, agree_on_names(None, [site.classes for site in sites]), [], [])
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -21,12 +21,11 @@ from wardround.tasks.detect.augmentation import Array, Change, common_canvas
 from wardround.tasks.detect.boxes import Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData
 from wardround.tasks.detect.metrics import Truth, score_detections
-from wardround.tasks.detect.model import Detector
+from wardround.tasks.detect.model import IMAGES_AT_ONCE, Detector, View
 from wardround.tasks.detect.options import DetectOptions
 from wardround.tasks.detect.review import DetectReview
 from wardround.tasks.detect.views import SiteViews
 
-SCORING_BATCH = 16
 _MAX_GRADIENT_NORM = 5.0
 # Pretrained weights are ruined at the rate that suits a new head.
 _FULL_TUNING_RATE_SHARE = 0.02
@@ -34,13 +33,6 @@ _SIDED_WORDS = re.compile(
     r"(left|right).*|[lr]t?|links|linke[rs]?|rechte?[rs]?|gauche|droite?|[sd]x|sinistr[oa]|destr[oa]"
     r"|izquierd[oa]|derech[oa]"
 )
-
-
-@dataclass(frozen=True)
-class Batch:
-    pixels: Tensor
-    features: Tensor | None
-    targets: Targets
 
 
 class DetectLearner(Learner):
@@ -86,9 +78,9 @@ class DetectLearner(Learner):
         cases = prepared.data.of("train")
 
         def loss_of(indices: list[int]) -> Tensor:
-            with torch.autocast(self._device.type, enabled=False):  # geometry needs fp32
-                batch = self._augmented([cases[index] for index in indices], prepared, work.rng)
-            return self._loss(batch)
+            batch = [cases[index] for index in indices]
+            pixels, features, targets = self._augmented(batch, prepared.views(batch), work.rng)
+            return self.model.head.loss(self.model(pixels, features), targets)
 
         for indices in work.batches(len(cases), self._options.batch_size):
             work.step(optimisers.values(), loss_of, indices, _MAX_GRADIENT_NORM)
@@ -101,8 +93,8 @@ class DetectLearner(Learner):
     ) -> Scores:
         cases = prepared.data.of(split)
         batches = [
-            self.model.find([prepared.view(case) for case in cases[start : start + SCORING_BATCH]])
-            for start in range(0, len(cases), SCORING_BATCH)
+            self.model.find(prepared.views(cases[start : start + IMAGES_AT_ONCE]))
+            for start in range(0, len(cases), IMAGES_AT_ONCE)
         ]
         found = [image for own, _ in batches for image in own]
         truths = [Truth(case.patient, *self._boxes(case)) for case in cases]
@@ -115,9 +107,6 @@ class DetectLearner(Learner):
         descriptors = torch.cat([own for _, own in batches])
         return scores.with_familiarity(descriptors, prepared.data.patients(split), calibration)
 
-    def _loss(self, batch: Batch) -> Tensor:
-        return self.model.head.loss(self.model(batch.pixels, batch.features), batch.targets)
-
     def _labelled(self, classes: Sequence[str]) -> list[bool]:
         at_site = {plain_name(name) for name in classes}
         return [name in at_site for name in self._numbers]
@@ -129,9 +118,9 @@ class DetectLearner(Learner):
         return rows[:, 0].astype(np.int64), rows[:, 1:]
 
     def _augmented(
-        self, cases: Sequence[BoxedCase], site: SiteViews, rng: np.random.Generator
-    ) -> Batch:
-        views = [site.view(case) for case in cases]
+        self, cases: Sequence[BoxedCase], views: Sequence[View], rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor | None, Targets]:
+        """The batch's pixels, its cached features if there are any, and its boxes."""
         stride = self.model.head.side_multiple
         canvas = common_canvas(views, stride)
         pixels, features, rows = [], [], []
@@ -146,7 +135,7 @@ class DetectLearner(Learner):
         table = torch.tensor(np.concatenate(rows), dtype=torch.float32, device=self._device)
         labelled = torch.tensor([self._labelled(c.class_names) for c in cases], device=self._device)
         targets = Targets(table[:, 0].long(), table[:, 1].long(), table[:, 2:], labelled)
-        return Batch(torch.cat(pixels), torch.cat(features) if features else None, targets)
+        return torch.cat(pixels), torch.cat(features) if features else None, targets
 
 
 def names_a_side(classes: Sequence[str]) -> bool:

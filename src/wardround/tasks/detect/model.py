@@ -1,9 +1,10 @@
 """The detector: a pretrained encoder, its adapters if any, and a head."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -15,6 +16,8 @@ from wardround.tasks.detect.boxes import MIN_SCORE, Found, suppress
 from wardround.tasks.detect.fine_head import FineHead
 from wardround.tasks.detect.options import DetectOptions
 from wardround.tasks.detect.yolo_head import YoloHead
+
+IMAGES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,7 @@ class Detector(nn.Module):
             else YoloHead(shape.width, classes, shape.patch)
         )
         if options.tuning != "full":
-            # Cast once, where autocast would cast in every step.
-            encoder.requires_grad_(False).to(runtime.dtype)
+            encoder.freeze(runtime.dtype)
         self.to(runtime.device)
 
     def view(self, image: Image.Image) -> View:
@@ -60,9 +62,16 @@ class Detector(nn.Module):
             image.height, image.width, self.options.image_size, self.head.side_multiple
         )
         resized = image.resize((width, height), Image.Resampling.BILINEAR)
-        return View(
-            torch.frombuffer(bytearray(resized.tobytes()), dtype=torch.uint8).view(1, height, width)
-        )
+        return View(torch.from_numpy(np.array(resized))[None])
+
+    def batches(self, views: Sequence[View]) -> Iterator[tuple[list[int], Tensor]]:
+        """The places and the pixels of the views of each shape, so that none is padded."""
+        by_shape = defaultdict(list)
+        for index, view in enumerate(views):
+            by_shape[view.pixels.shape].append(index)
+        for members in by_shape.values():
+            pixels = torch.stack([views[index].pixels for index in members])
+            yield members, pixels.to(self.runtime.device) / 255
 
     def encode(self, pixels: Tensor) -> Tensor:
         if self.options.head == "fine":
@@ -78,9 +87,8 @@ class Detector(nn.Module):
 
     def absorb_adapters(self) -> None:
         """For prediction only: afterwards there are no adapters to train or to save."""
-        if self.runtime.dtype == torch.float32:  # bf16 weights would round small updates away
-            self.encoder.absorb(self.adapters)
-            self.adapters = nn.ModuleList()
+        self.encoder.absorb(self.adapters)
+        self.adapters = nn.ModuleList()
 
     def look(self, pixels: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Each cell's scores, its boxes as fractions of the image, and the image's descriptor."""
@@ -96,13 +104,9 @@ class Detector(nn.Module):
     def find(
         self, views: Sequence[View], min_score: float = MIN_SCORE
     ) -> tuple[list[Found], Tensor]:
-        """Each view's boxes and descriptor. Views of one shape go together, and none is padded."""
-        by_shape = defaultdict(list)
-        for index, view in enumerate(views):
-            by_shape[view.pixels.shape].append(index)
+        """Each view's boxes and descriptor."""
         found, descriptors = {}, torch.empty(len(views), self.encoder.shape.width)
-        for members in by_shape.values():
-            pixels = torch.stack([views[i].pixels for i in members]).to(self.runtime.device) / 255
+        for members, pixels in self.batches(views):
             cached = [f for i in members if (f := views[i].features) is not None]
             features = torch.stack(cached).to(pixels) if cached else None
             scores, fractions, described = self.look(pixels, features)

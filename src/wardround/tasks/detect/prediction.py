@@ -12,8 +12,7 @@ from wardround.imaging.images import Files, find_scans, list_files
 from wardround.imaging.predicting import Frame, PredictionRun
 from wardround.tasks.detect.boxes import Found
 from wardround.tasks.detect.learning import DetectLearner
-
-_BATCH = 16
+from wardround.tasks.detect.model import IMAGES_AT_ONCE
 
 
 def predict_files(
@@ -31,7 +30,7 @@ def predict_files(
             [detector.view(frame.seen) for frame in frames], min_score
         )
         run.note_distances(frames, familiarity.distances(descriptors).tolist())
-        return [detections(*pair, classes, min_score) for pair in zip(frames, found, strict=True)]
+        return [detections(*pair, classes) for pair in zip(frames, found, strict=True)]
 
     remarks = Remarks()
     if source.is_dir():
@@ -41,7 +40,7 @@ def predict_files(
     detector.absorb_adapters()
     run = PredictionRun(classes, out, remarks)
     results: list[Json] = []
-    for outcome in run.outcomes(files, detect, _BATCH, progress):
+    for outcome in run.outcomes(files, detect, IMAGES_AT_ONCE, progress):
         run.write_overlays(outcome)
         results += (result for own in outcome.by_frame for result in own)
     file = out / "detections.json"
@@ -49,7 +48,7 @@ def predict_files(
     return run.predictions(file, results)
 
 
-def detections(frame: Frame, found: Found, classes: Sequence[str], min_score: float) -> list[Json]:
+def detections(frame: Frame, found: Found, classes: Sequence[str]) -> list[Json]:
     """From fractions of what the model saw to pixels of the image as displayed."""
     left, top, right, bottom = frame.recording.region or (0, 0, *frame.image.size)
     boxes = found.box.astype(float) * ((right - left, bottom - top) * 2) + (left, top) * 2
@@ -57,11 +56,10 @@ def detections(frame: Frame, found: Found, classes: Sequence[str], min_score: fl
     for label, score, box in zip(
         found.label, found.score.tolist(), boxes.round(2).tolist(), strict=True
     ):
-        if score >= min_score:
-            result = {"file": frame.name, "frame": frame.number, "label": classes[label]}
-            result |= {"score": round(score, 4), "box": box}
-            if spacing := frame.recording.spacing:
-                result["box_width_mm"] = round((box[2] - box[0]) * spacing[0], 2)
-                result["box_height_mm"] = round((box[3] - box[1]) * spacing[1], 2)
-            results.append(result)
+        result = {"file": frame.name, "frame": frame.number, "label": classes[label]}
+        result |= {"score": round(score, 4), "box": box}
+        if spacing := frame.recording.spacing:
+            result["box_width_mm"] = round((box[2] - box[0]) * spacing[0], 2)
+            result["box_height_mm"] = round((box[3] - box[1]) * spacing[1], 2)
+        results.append(result)
     return results

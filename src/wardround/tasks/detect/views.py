@@ -1,17 +1,18 @@
 """A site's images as the detector takes them, kept on disk so that memory stays flat."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import safetensors.torch
 import torch
+from safetensors.torch import load, save
 
 from wardround.core.cache import Cache, method_key
 from wardround.core.progress import Progress
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
 from wardround.tasks.detect.data import DetectData
-from wardround.tasks.detect.model import Detector, View
+from wardround.tasks.detect.model import IMAGES_AT_ONCE, Detector, View
 
 _OPTIONS_THAT_SHAPE_A_VIEW = {"image_size", "head", "encoder_size", "encoder_blocks", "tuning"}
 
@@ -25,18 +26,19 @@ class SiteViews:
     reader: FrameReader = field(default_factory=FrameReader)
 
     def fill_cache(self, progress: Progress) -> None:
-        missing = [
-            c for c in self.data.cases if c.split != "test" and self._key(c) not in self.cache
-        ]
-        with progress.bar("Preparing images", len(missing)) as advance:
-            for case in missing:
-                self.cache.store({self._key(case): safetensors.torch.save(self._computed(case))})
-                advance(1)
+        keyed = ((self._key(case), case) for case in self.data.cases if case.split != "test")
+        self.cache.fill(keyed, self._computed, IMAGES_AT_ONCE, progress, "Preparing images")
 
-    def view(self, case: Case) -> View:
-        if case.split == "test":  # read only once, so never cached
-            return self.detector.view(self.reader.read(case.scan.path, case.frame))
-        return View(**safetensors.torch.load(self.cache[self._key(case)]))
+    def views(self, cases: Sequence[Case]) -> list[View]:
+        """Test cases are computed here, and kept only if another model may be scored on them."""
+        keys = [self._key(case) for case in cases]
+        missing = {
+            key: case for key, case in zip(keys, cases, strict=True) if key not in self.cache
+        }
+        fresh = dict(zip(missing, self._computed([*missing.values()]), strict=True))
+        if fresh and self.cache.lasts:
+            self.cache.store(fresh)
+        return [View(**load(fresh.get(key) or self.cache[key])) for key in keys]
 
     @cached_property
     def _method(self) -> str:
@@ -47,11 +49,14 @@ class SiteViews:
         return self._method + case.content
 
     @torch.no_grad()
-    def _computed(self, case: Case) -> dict[str, torch.Tensor]:
-        pixels = self.detector.view(self.reader.read(case.scan.path, case.frame)).pixels
-        if not self.detector.options.caches_features:
-            return {"pixels": pixels}
-        # One image at a time: in a batch, the last bits would depend on its companions.
-        with self.detector.runtime.autocast():
-            features = self.detector.encode(pixels[None].to(self.detector.runtime.device) / 255)[0]
-        return {"pixels": pixels, "features": features.half().cpu().contiguous()}
+    def _computed(self, cases: Sequence[Case]) -> list[bytes]:
+        detector = self.detector
+        views = [detector.view(self.reader.read(case.scan.path, case.frame)) for case in cases]
+        stored = [{"pixels": view.pixels} for view in views]
+        if detector.options.caches_features:
+            for members, pixels in detector.batches(views):
+                with detector.runtime.autocast():
+                    features = detector.encode(pixels).half().cpu()
+                for index, own in zip(members, features, strict=True):
+                    stored[index]["features"] = own.contiguous()
+        return [save(tensors) for tensors in stored]

@@ -10,8 +10,8 @@ from statistics import geometric_mean, median
 import numpy as np
 import SimpleITK as sitk
 
+from wardround.core.cases import SplitCases, pooled_cases
 from wardround.core.errors import InputError, Problems, raise_problems, some_of
-from wardround.core.pooling import pooled_cases
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.splits import GUESSED, assign_splits
@@ -70,8 +70,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class SynthesizeData:
-    cases: list[Case]
+class SynthesizeData(SplitCases[Case]):
     deformable: bool
 
     @cached_property
@@ -89,12 +88,6 @@ class SynthesizeData:
         if unnamed := [case.files.name for case in self.cases if case.patient.endswith(GUESSED)]:
             names[_NO_ID] = unnamed
         return [f"{remark}: {some_of(listed)}." for remark, listed in names.items()]
-
-    def of(self, split: Split) -> list[Case]:
-        return [case for case in self.cases if case.split == split]
-
-    def patients(self, split: Split) -> list[str]:
-        return [case.patient for case in self.of(split)]
 
     def summary(self, min_patients: int) -> Json:
         if len(set(self.patients("train"))) < min_patients:
@@ -134,7 +127,7 @@ class SynthesizeData:
 
 
 def pool(sites: Sequence[SynthesizeData]) -> SynthesizeData:
-    cases = pooled_cases(site.cases for site in sites)
+    cases = pooled_cases(sites)
     return SynthesizeData(cases, all(site.deformable for site in sites))
 
 
@@ -159,19 +152,16 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
         for files in wanted:
             with problems.gathered():
                 row = rows.get(files.place)
-                split = stated_split(row) or split_in_path(files.place)
-                cases.append(_read_case(files, stated_patient(files.name, row, site)))
-                given.append(split)
+                split = stated_split(row) if site.role == "train" else None
+                cases.append(_read_case(files, row, site))
+                given.append(split or split_in_path(files.place))
             advance(1)
     cases = _with_patients(cases, problems)
     if site.role == "train":
-        with problems.gathered():
-            names, patients = (
-                [c.files.name for c in cases],
-                [c.patient.removesuffix(GUESSED) for c in cases],
-            )
-            splits = assign_splits(names, patients, given)
-            cases = [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
+        names = [case.files.name for case in cases]
+        patients = [case.patient.removesuffix(GUESSED) for case in cases]
+        splits = assign_splits(names, patients, given, problems)
+        cases = [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
     data = SynthesizeData(cases, site.deformable)
     raise_problems(problems, usable=data)
     return data
@@ -180,16 +170,18 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
 def _rows_by_case(
     site: SynthesizeSite, cases: Sequence[CaseFiles], wanted: Sequence[CaseFiles]
 ) -> Mapping[str, Row]:
-    if (table := read_cases_table(list_files(site.data))) is None:
+    problems: list[str] = []
+    if (table := read_cases_table(list_files(site.data), problems)) is None:
         return {}
-    rows, problems = rows_by_image(table, [files.place for files in cases])
+    rows, faults = rows_by_image(table, [files.place for files in cases])
+    problems += faults
     if unlisted := [files.name for files in wanted if files.place not in rows]:
         problems.append(f"{table.path} has no row for {some_of(unlisted)}. List every case.")
     raise_problems(problems)
     return rows
 
 
-def _read_case(files: CaseFiles, patient: str) -> Case:
+def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> Case:
     if files.ct is None:
         raise InputError(f"{files.cbct.parent} has no CT. Expected ct.mha, or a series in ct/.")
     scan = read_scan(files)
@@ -211,7 +203,7 @@ def _read_case(files: CaseFiles, patient: str) -> Case:
         reference.rigid,
         likeness,
         tuple(remark for remark, holds in remarks.items() if holds),
-        patient or scan.stored.tag("PatientID").casefold(),
+        stated_patient(files.name, row, site, scan.stored.tag("PatientID")),
     )
 
 

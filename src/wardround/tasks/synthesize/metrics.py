@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
 from skimage.metrics import structural_similarity
 
 from wardround.core.figures import Measure
@@ -83,6 +82,8 @@ def score_case(
 
 
 def _how_uncertainty_follows(error: Voxels, expected: Voxels) -> Metrics:
+    from scipy import stats  # late, since prediction has no use for its import
+
     step = max(1, len(error) // _RANKED_VOXELS)
     error, expected = error[::step], expected[::step]
     varies = np.ptp(error) > 0 and np.ptp(expected) > 0

@@ -3,7 +3,9 @@
 PyTorch's own takes only matrices, and always computes in bf16, which many CPUs only emulate.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 import torch
@@ -16,30 +18,42 @@ _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
 class Muon(Optimizer):
-    def __init__(self, kernels: Iterable[Tensor], peak: float, dtype: torch.dtype) -> None:
+    def __init__(self, kernels: Iterable[Tensor], peak: float) -> None:
         super().__init__(kernels, {"lr": peak, "peak": peak})
-        self._dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         for group in self.param_groups:
+            by_shape = defaultdict(list)
             for kernel in group["params"]:
-                state = self.state[kernel]
-                if not state:
-                    state["momentum"] = torch.zeros_like(kernel)
-                state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
-                # Channels last, as the kernels lie in memory.
-                ahead = kernel.grad.lerp(state["momentum"], _MOMENTUM).permute(0, 2, 3, 1)
-                even = _orthogonalised(ahead.flatten(1), self._dtype).view(ahead.shape)
-                kernel.sub_(even.permute(0, 3, 1, 2), alpha=group["lr"])
+                by_shape[kernel.shape].append(kernel)
+            for kernels in by_shape.values():
+                ahead = torch.stack([self._ahead(kernel) for kernel in kernels])
+                steps = _orthogonalised(ahead.flatten(2)).view(ahead.shape)
+                for kernel, step in zip(kernels, steps, strict=True):
+                    kernel.sub_(step.permute(0, 3, 1, 2), alpha=group["lr"])
+
+    def _ahead(self, kernel: Tensor) -> Tensor:
+        """Nesterov's momentum, with the channels last, as the kernels lie in memory."""
+        assert kernel.grad is not None
+        state = self.state[kernel]
+        if not state:
+            state["momentum"] = torch.zeros_like(kernel)
+        state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
+        return kernel.grad.lerp(state["momentum"], _MOMENTUM).permute(0, 2, 3, 1)
 
 
-def _orthogonalised(matrix: Tensor, dtype: torch.dtype) -> Tensor:
-    """The same singular vectors, with all singular values near 1."""
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """The same singular vectors, with all singular values near 1.
+
+    Each iteration multiplies from the left, so only the small square factors are iterated.
+    """
     linear, cubic, quintic = _NEWTON_SCHULZ
-    matrix = (matrix / (matrix.norm() + 1e-12)).to(dtype)
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    gram, factors = matrices @ matrices.mT, []
     for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        mixed = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, mixed, matrix, beta=linear)
-    return matrix
+        factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        factor.diagonal(dim1=1, dim2=2).add_(linear)
+        gram = factor @ gram @ factor
+        factors.append(factor)
+    return reduce(torch.bmm, reversed(factors)) @ matrices

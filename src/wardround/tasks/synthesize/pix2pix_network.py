@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _DROPOUT_BLOCKS = 3
-# These have 8 by 8 pixels at most, where a convolution kernel spends its time reordering weights.
+# These have 8 by 8 pixels at most, where a CPU's convolution spends its time reordering weights.
 _INNER_BLOCKS = 3
 
 
@@ -15,6 +15,8 @@ class _InnerConv(nn.Conv2d):
     """The same convolution, as one matrix product."""
 
     def forward(self, features: Tensor) -> Tensor:
+        if not features.is_cpu:
+            return super().forward(features)
         windows = functional.unfold(features, 4, padding=1, stride=2).mT
         pixels = functional.linear(windows.contiguous(), self.weight.flatten(1), self.bias)
         return torch.unflatten(pixels.mT, 2, [side // 2 for side in features.shape[2:]])
@@ -24,6 +26,8 @@ class _InnerTransposedConv(nn.ConvTranspose2d):
     """The same convolution, as one matrix product."""
 
     def forward(self, features: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if not features.is_cpu:
+            return super().forward(features)
         windows = features.flatten(2).mT.contiguous() @ self.weight.flatten(1)
         size = (2 * features.shape[2], 2 * features.shape[3])
         pixels = functional.fold(windows.mT, size, 4, padding=1, stride=2)

@@ -51,7 +51,7 @@ class ResidualLearner(SynthesisLearner):
         others = [p for p in self.model.parameters() if p not in set(kernels)]
         group = {"params": others, "peak": rate * _ADAM_RATE_SHARE}
         return {
-            "kernels": Muon(kernels, rate, self._runtime.dtype),
+            "kernels": Muon(kernels, rate),
             "others": AdamW([group], betas=(0.9, 0.99), weight_decay=0, fused=True),
         }
 
@@ -167,7 +167,8 @@ def aligned(ct: Tensor, made: Tensor, mask: Tensor) -> Tensor:
         gradient = torch.stack([across, *torch.gradient(middle, dim=(1, 2))], 1)
         inside = (gradient * mask[:, None]).flatten(2)
         normal = inside @ inside.mT + 0.1 * torch.eye(3, device=ct.device)
-        shift = torch.linalg.solve(normal, inside @ (made - middle).flatten(1)[..., None])
+        # It is never singular, and the plain `solve` would wait for a GPU to say so.
+        shift, _ = torch.linalg.solve_ex(normal, inside @ (made - middle).flatten(1)[..., None])
         shift = shift.clamp(-_MAX_SHIFT_IN_VOXELS, _MAX_SHIFT_IN_VOXELS)
         moved: Tensor = middle + (gradient * shift[..., None]).sum(1)
         return moved
