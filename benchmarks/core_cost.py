@@ -1,11 +1,9 @@
 """The core's own time in a round: three sites, a 12 MB model, and training that does nothing.
 
 Everything else is real: messages, checks, averaging, hashing, and saving all state to disk.
-State is saved while the next site trains, so it is timed twice: with a pause that stands for
-training and is taken off again, and with none, where the disk sets the pace.
+State is saved while the next site trains, so a pause stands for training, and is taken off again.
 """
 
-import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,13 +25,11 @@ from wardround.federation.site import SiteHandler
 from wardround.workflows.conducting import conduct
 from wardround.workflows.run_folder import open_run
 
-TARGET_SECONDS = 0.1
-ROUNDS = 30
+ROUNDS, PAUSE_SECONDS = 30, 0.1
 
 
 class IdleLearner:
-    def __init__(self, pause):
-        self.pause = pause
+    def __init__(self):
         layers = (nn.Linear(316, 316) for _ in range(30))
         self.model = nn.ModuleDict({"head": nn.Sequential(*layers)})
         self.parts = {"head": "shared"}
@@ -52,7 +48,7 @@ class IdleLearner:
 
     def train(self, data, optimisers, work):
         for _ in work.batches(10, 10):
-            time.sleep(self.pause)
+            time.sleep(PAUSE_SECONDS)
             work.losses.append(torch.zeros(()))
         return Trained({"head": work.examples})
 
@@ -70,11 +66,12 @@ class Clock(Progress):
         self.times.append(time.perf_counter())
 
 
-def seconds_a_round(compression, pause, folder):
+def seconds_a_round(compression, folder):
+    folder = Path(folder)
     task = SimpleNamespace(
         metrics={"score": Measure("Score")},
         plan=lambda *_: {},
-        learner=lambda *_: IdleLearner(pause),
+        learner=lambda *_: IdleLearner(),
         calibrate=lambda _: {},
         describe=lambda *_: Description(""),
     )
@@ -101,13 +98,4 @@ def seconds_a_round(compression, pause, folder):
         }
         coordinator = Coordinator(study, task, LocalEngine(handlers), clock, None)
         conduct(study, task, coordinator, learners, writer, clock)
-    return (clock.times[-1] - clock.times[0]) / (ROUNDS - 1) - pause * len(sites)
-
-
-if __name__ == "__main__":
-    print(f"Target: at most {TARGET_SECONDS} s a round")
-    for compression in ("fp32", "fp16", "int8"):
-        for pause in (0.1, 0):
-            with tempfile.TemporaryDirectory() as folder:
-                seconds = seconds_a_round(compression, pause, Path(folder))
-            print(f"{compression}, pause of {pause} s: {seconds:.3f} s a round")
+    return (clock.times[-1] - clock.times[0]) / (ROUNDS - 1) - PAUSE_SECONDS * len(sites)

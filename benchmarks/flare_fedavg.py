@@ -13,6 +13,7 @@ from nvflare.apis.executor import Executor
 from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 from nvflare.fuel.flare_api.flare_api import new_secure_session
+from timing import cost_of_python
 
 SITES, ADMIN = ("a", "b", "c"), "admin@example.org"
 _BUILDERS = ("workspace.Workspace", "static_file.StaticFile", "cert.Cert", "signature.Signature")
@@ -34,18 +35,31 @@ class Idle(Executor):
 
 
 def round_starts(folder, port, rounds, waits):
-    """For each of `waits`, when the rounds began. A wait is FLARE's polling; None is its own."""
+    """For each of `waits`, when the rounds began, and the most bytes that the server held.
+
+    A wait is FLARE's polling; None is its own.
+    """
     kits = _provision(folder, port)
     processes = [_start(kits / "localhost", "server")]
     processes += [_start(kits / site, "client", f"uid={site}") for site in SITES]
+    server, held = psutil.Process(processes[0].pid), []
+
+    def note_memory(*_):
+        with suppress(psutil.NoSuchProcess):
+            held.append(
+                sum(p.memory_info().rss for p in [server, *server.children(recursive=True)])
+            )
+        return True
+
     try:
         session = new_secure_session(ADMIN, str(kits / ADMIN), timeout=120)
         starts = []
         for number, wait in enumerate(waits):
             job = folder / f"job{number}"
             _write_job(job, rounds, wait)
-            session.monitor_job(session.submit_job(str(job)), timeout=600)
-            starts.append([float(line) for line in (job / "starts.txt").read_text().split()])
+            session.monitor_job(session.submit_job(str(job)), timeout=600, cb=note_memory)
+            starts.append((_starts(job), max(held)))
+            held.clear()
         session.close()
         return starts
     finally:
@@ -54,6 +68,19 @@ def round_starts(folder, port, rounds, waits):
                 with suppress(psutil.NoSuchProcess):
                     each.kill()
             process.wait()
+
+
+def simulated_round_starts(folder, rounds, wait):
+    """In FLARE's simulator, with a thread for each site. The memory is its largest process's."""
+    job = folder / f"simulated-{wait}"
+    _write_job(job, rounds, wait)
+    words = [job, "-w", f"{job}-workspace", "-c", ",".join(SITES), "-t", len(SITES)]
+    cost = cost_of_python("-m", "nvflare.private.fed.app.simulator.simulator", *words)
+    return _starts(job), cost.gigabytes * 1e9
+
+
+def _starts(job):
+    return [float(line) for line in (job / "starts.txt").read_text().split()]
 
 
 def _provision(folder, port):
@@ -107,4 +134,5 @@ def _write_job(job, rounds, wait):
         (job / part).mkdir(parents=True)
     for name, content in files.items():
         (job / name).write_text(json.dumps(content))
-    (job / "app/custom/flare_fedavg.py").write_bytes(Path(__file__).read_bytes())
+    for module in ("flare_fedavg.py", "timing.py"):
+        (job / "app/custom" / module).write_bytes(Path(__file__).with_name(module).read_bytes())

@@ -13,12 +13,15 @@ from wardround.core.progress import Progress
 from wardround.core.task import Json, Learner, Scores, Split
 from wardround.imaging.volumes.geometry import Voxels
 from wardround.tasks.synthesize.anatomy import LEAST_SPREAD, descriptor_of
-from wardround.tasks.synthesize.data import Case, SynthesizeData
+from wardround.tasks.synthesize.data import SynthesizeData
 from wardround.tasks.synthesize.metrics import MEASURES, score_case
 from wardround.tasks.synthesize.pictures import overview
 from wardround.tasks.synthesize.review import SynthesizeReview
 from wardround.tasks.synthesize.scans import Reference, Scan
 from wardround.tasks.synthesize.slices import Slice, SliceStore
+
+# Results are kept for the review page up to 80 MB. Those of further cases are made anew.
+_KEPT_VOXELS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -62,17 +65,19 @@ class SynthesisLearner(Learner):
     ) -> Scores:
         cases, rows, descriptors = prepared.data.of(split), [], []
 
-        def run(case: Case) -> tuple[Scan, Reference, Synthetic]:
-            scan, reference = case.read(deformable=prepared.data.deformable)
-            return scan, reference, self.synthesize(scan)
+        kept: dict[int, Synthetic] = {}
+        voxels = 0
 
         def picture_of(index: int) -> Image.Image:
-            """Made anew, since volumes are too large to keep."""
-            scan, reference, made = run(cases[index])
+            scan, reference = cases[index].read(deformable=prepared.data.deformable)
+            made = kept.get(index) or self.synthesize(scan)
             return overview(scan, made.hu, made.uncertainty, reference, "")
 
-        for case in cases:
-            scan, reference, made = run(case)
+        for index, case in enumerate(cases):
+            scan, reference = case.read(deformable=prepared.data.deformable)
+            made = self.synthesize(scan)
+            if (voxels := voxels + made.hu.size) <= _KEPT_VOXELS:
+                kept[index] = made
             figures = score_case(made.hu, made.uncertainty, scan, reference)
             rows.append({"case": case.files.name, "patient": case.patient} | figures)
             descriptors.append(descriptor_of(scan))
