@@ -8,15 +8,12 @@ memory.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from timing import cost_of
 
 from wardround.tasks.detect.phantom import SCANNERS, draw_phantom
 
@@ -46,17 +43,8 @@ def write_site(folder, originals, count):
 def measure(folder, count, task):
     study = folder / f"{count}.toml"
     study.write_text(f'task = "{task}"\nsites.one.data = "{count}"\n')
-    command = [sys.executable, "-m", "wardround", "check", study, "--out", folder / "out"]
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds, processor = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-    assert status == 0
-    print(
-        f"{task:8} {count:7} scans: {seconds:6.1f} s with start-up ({count / seconds:.0f}/s), "
-        f"{processor:.1f} s of processor time, {usage.ru_maxrss / 1024:.0f} MB at most",
-        flush=True,
-    )
+    cost = cost_of("check", study, "--out", folder / "out")
+    print(f"{task}, {count} scans: {cost}, {count / cost.seconds:.0f} a second", flush=True)
 
 
 if __name__ == "__main__":

@@ -96,6 +96,6 @@ def seconds_a_round(compression, folder):
             ).handle
             for name in sites
         }
-        coordinator = Coordinator(study, task, LocalEngine(handlers), clock, None)
+        coordinator = Coordinator(study, task, LocalEngine(handlers), clock, None, folder)
         conduct(study, task, coordinator, learners, writer, clock)
     return (clock.times[-1] - clock.times[0]) / (ROUNDS - 1) - PAUSE_SECONDS * len(sites)

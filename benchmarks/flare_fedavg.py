@@ -35,7 +35,7 @@ class Idle(Executor):
 
 
 def round_starts(folder, port, rounds, waits):
-    """For each of `waits`, when the rounds began, and the most bytes that the server held.
+    """For each of `waits`, when the rounds began, and the server's peak of private memory.
 
     A wait is FLARE's polling; None is its own.
     """
@@ -47,7 +47,7 @@ def round_starts(folder, port, rounds, waits):
     def note_memory(*_):
         with suppress(psutil.NoSuchProcess):
             held.append(
-                sum(p.memory_info().rss for p in [server, *server.children(recursive=True)])
+                sum(p.memory_full_info().uss for p in [server, *server.children(recursive=True)])
             )
         return True
 

@@ -10,15 +10,15 @@ PATIENCE_SECONDS = 15
 
 
 def _seconds(work, total):
-    """`work` yields once it is set up, and then the size of each batch. Also what was not run."""
+    """`work` yields the size of each batch. The seconds that it ran, and those of the rest."""
     started = time.perf_counter()
-    done, ready = next(work), time.perf_counter()
-    for count in work:
-        done += count
-        if done >= total or time.perf_counter() - ready > PATIENCE_SECONDS:
-            break
+    # The first batch also sets up and warms up, so it has no part in the pace.
+    done = first = next(work)
+    warm = time.perf_counter()
+    while done < total and time.perf_counter() - warm < PATIENCE_SECONDS:
+        done += next(work)
     now = time.perf_counter()
-    return now - started, (now - ready) * max(total / done - 1, 0)
+    return now - started, (now - warm) * (total - done) / (done - first) if done < total else 0
 
 
 def _setting(autocast):
@@ -33,7 +33,6 @@ def stock_training(task, site, examples, size, autocast):
 
     def work():
         step = stock.trainer(Path(site), *_setting(autocast), size)
-        yield 0
         yield from iter(step, None)
 
     return _seconds(work(), examples)
@@ -45,7 +44,10 @@ def stock_prediction(task, site, out, total, autocast):
 
 
 def onnx_prediction(task, site, export, total):
-    """Our own default model in ONNX Runtime, by the example.py that `export` writes."""
+    """Our own default model in ONNX Runtime, by the example.py that `export` writes.
+
+    That is in fp32, and takes one image or slice at a time.
+    """
     import csv
 
     import onnxruntime
@@ -57,7 +59,6 @@ def onnx_prediction(task, site, export, total):
 
     def work():
         example = runpy.run_path(f"{export}/example.py")
-        yield 0
         for row in csv.DictReader((site / "cases.csv").read_text().splitlines()):
             if task == "detect":
                 example["detect"](Image.open(site / row["image"]))

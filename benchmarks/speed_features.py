@@ -60,9 +60,17 @@ def at_size(task, folder, cases, *, small):
         one = next(new.glob("*/cbct.mha" if task == "synthesize" else "images/*"))
         ours(task, "`predict`, one input", "predict", model, one, out=folder / "one")
         the_paper_recipe(task, folder)
-    ours(task, "`predict`", "predict", model, new, out=folder / "found")
-    stock("stock_prediction", task, new, folder / "found", cases)
+    predicting(task, folder, cases, small=small)
+
+
+def predicting(task, folder, cases, *, small):
+    """Stock has the paper recipe's networks, and ONNX Runtime the default's."""
+    new, found = folder / "new", folder / "found"
+    ours(task, "`predict`", "predict", folder / "run/model", new, out=found)
     peer("ONNX Runtime", "onnx_prediction", task, new, folder.parent / "onnx", cases)
+    if small:
+        ours(task, "`predict`, `paper`", "predict", folder / "paper/model", new, out=found)
+    stock("stock_prediction", task, new, found, cases)
 
 
 def the_paper_recipe(task, folder):
@@ -72,14 +80,6 @@ def the_paper_recipe(task, folder):
     ours(task, "`train`, `paper`", "train", folder / "study.toml", out=run, settings=settings)
     sites = json.loads((run / "rounds.jsonl").read_text())["sites"].values()
     stock("stock_training", task, folder / "new", sum(site["examples"] for site in sites), size)
-    ours(
-        task,
-        "`predict`, `paper`",
-        "predict",
-        run / "model",
-        folder / "new",
-        out=folder / "by-paper",
-    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How soon the default recipe reaches the validation score at which the paper recipe ends.
+"""How soon the default recipe reaches the validation score of the paper recipe's final model.
 
 The paper recipe is trained by wardround. The stock stack's time for it is that run's examples at
 the stock step's pace, and so leaves out reading, validation and averaging.
@@ -64,13 +64,13 @@ def measure(task, scratch):
         f"{measure.title} {goal:.{measure.digits}f}",
         *(f"{one:.0f}" for one in (own_seconds, stock, seconds)),
         watch.round,
-        f"1/{stock / seconds:.0f}",
+        "" if watch.round == "never" else f"1/{stock / seconds:.0f}",
     )
     print(f"The paper recipe's test scores: {paper.metrics}", file=sys.stderr)
 
 
 if __name__ == "__main__":
     logging.getLogger("wardround").setLevel(logging.ERROR)
-    heading("", "`paper` ends at", "`paper`, s", "Stock, s", "`default`, s", "In round", "Of stock")
+    heading("", "`paper` reaches", "`paper`, s", "Stock, s", "`default`, s", "In round", "Of stock")
     for task in sys.argv[2:]:
         measure(task, Path(sys.argv[1]))

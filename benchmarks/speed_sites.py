@@ -12,7 +12,7 @@ SETTINGS = ["federation.rounds=4", "federation.local_steps=1", "federation.valid
 VARIANTS = {
     "masked": [],
     "unmasked": ["privacy.secure_aggregation=false"],
-    "`paper`": ["recipe=paper", "federation.rounds=2", "federation.validate_every=2"],
+    "`paper`": ["recipe=paper", "federation.rounds=3"],
 }
 # Fifty sites would store 45 GB of the full Pix2Pix. This one has a fourteenth of its weights.
 SMALL_PIX2PIX = ["synthesize.image_size=32", "synthesize.width=32"]
@@ -24,7 +24,7 @@ def cost(folder, run, settings):
     rounds = map(json.loads, (folder / run / "rounds.jsonl").read_text().splitlines())
     seconds = [line["seconds"] for line in rounds]
     # The first round warms up, and the last validates too.
-    return whole.gigabytes, statistics.mean(seconds[1:-1] or seconds[1:])
+    return whole.gigabytes, statistics.mean(seconds[1:-1])
 
 
 if __name__ == "__main__":
@@ -39,4 +39,7 @@ if __name__ == "__main__":
             cells = (
                 (f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}") for a, b in zip(few, many, strict=True)
             )
-            row(f"`{task}`, {name}", *(cell for three in cells for cell in three))
+            row(
+                f"`{task}`, {name}{', shrunk' * bool(shrunk)}",
+                *(cell for three in cells for cell in three),
+            )

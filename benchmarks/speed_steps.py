@@ -1,4 +1,7 @@
-"""Examples trained a second. The peers' batches are in memory, and ours are read and augmented."""
+"""Examples trained a second. The peers' batches are in memory, and ours are read and augmented.
+
+In `classify` the peers run their frozen ResNet-50 in each step. Ours reads its cached features.
+"""
 
 import sys
 from importlib import import_module

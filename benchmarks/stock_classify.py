@@ -72,7 +72,6 @@ def trainer(site, device, precision, size):
 
 def predictor(site, out, device, precision):
     model, cases = Model().to(device).eval(), inputs(site)
-    yield 0
     with (out / "predictions.csv").open("w") as table:
         for start in range(0, len(cases), 8):
             with torch.no_grad(), precision:

@@ -65,11 +65,12 @@ def trainer(site, device, precision, size):
 def predictor(site, out, device, precision):
     """It yields how many files each batch had. It draws no overlays."""
     model, files, rows = Model().to(device).eval(), inputs(site), []
-    yield 0
+    model.encoder = model.encoder.merge_and_unload()
     for start in range(0, len(files), BATCH):
         with torch.no_grad(), precision:
             output = model(load(files[start : start + BATCH], device))
         for scores, boxes in zip(*model.head.candidates(output), strict=True):
             rows.append(suppress(scores, boxes / SIZE, 0.7, vote=False, min_score=0.5).box.tolist())
+        if len(rows) == len(files):
+            (out / "detections.json").write_text(json.dumps(rows))
         yield len(output)
-    (out / "detections.json").write_text(json.dumps(rows))

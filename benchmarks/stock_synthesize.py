@@ -80,7 +80,6 @@ def inputs(site):
 def predictor(site, out, device, precision, size=128):
     """The median of three planes of a cube. It finds no body, and draws no picture."""
     generator = Generator(size).to(device).eval()
-    yield 0
     for file in inputs(site):
         image = sitk.ReadImage(file, sitk.sitkFloat32)
         hu = torch.from_numpy(sitk.GetArrayFromImage(image)).to(device)

@@ -5,27 +5,23 @@ series of 512 x 512 x 90 is predicted, with the last of those models and with an
 """
 
 import argparse
-import multiprocessing
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import SimpleITK as sitk
+from pydicom import Dataset
 from timing import cost_of
+
+from wardround.imaging.volumes.synthetic_series import write_series
+from wardround.tasks.synthesize.phantom import SCANNERS, as_cone_beam, draw_ct, write_site
 
 
 def write_cases(folder, count):
-    from wardround.tasks.synthesize.phantom import SCANNERS, write_site
-
     write_site(folder, SCANNERS["north"], ["train"] * count, seed=0, shape=(100, 300, 300))
 
 
 def write_dicom(folder):
-    import SimpleITK as sitk
-    from pydicom import Dataset
-
-    from wardround.imaging.volumes.synthetic_series import write_series
-    from wardround.tasks.synthesize.phantom import SCANNERS, as_cone_beam, draw_ct
-
     rng, headers = np.random.default_rng(0), [Dataset() for _ in range(90)]
     cbct = as_cone_beam(draw_ct(rng, (90, 512, 512)), SCANNERS["unseen"], rng)
     image = sitk.GetImageFromArray(cbct.astype(np.int16))
@@ -36,12 +32,6 @@ def write_dicom(folder):
     write_series(folder, image, headers, "A phantom")
 
 
-def elsewhere(work, *arguments):
-    """In another process, since a child's peak memory starts from its parent's."""
-    with multiprocessing.Pool(1) as pool:
-        pool.apply(work, arguments)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, nargs="*", default=[10, 100])
@@ -50,14 +40,14 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         folder, trained = Path(name), []
         for count in arguments.cases:
-            elsewhere(write_cases, folder / f"site-{count}", count)
+            write_cases(folder / f"site-{count}", count)
             study, run = folder / "study.toml", folder / f"run-{count}"
             study.write_text(
                 f'task = "synthesize"\nfederation.rounds = 1\nsites.one.data = "site-{count}"\n'
             )
             print(f"{count} cases:", cost_of("train", study, "--out", run), flush=True)
             trained = [run / "model"]
-        elsewhere(write_dicom, folder / "series")
+        write_dicom(folder / "series")
         for model in trained + arguments.model:
-            cost = cost_of("predict", model, folder / "series", "--out", folder / "out")
+            cost = cost_of("predict", model.resolve(), folder / "series", "--out", folder / "out")
             print(f"DICOM to DICOM with {model}: {cost}. Target: 30 s, 3 GB", flush=True)

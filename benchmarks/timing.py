@@ -1,13 +1,19 @@
-"""What the speed benchmarks share. It imports little: a child inherits its parent's peak memory."""
+"""What the speed benchmarks share."""
 
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+# A child's peak memory starts at its parent's, so a small process starts it, and then prints it.
+_LAUNCHER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 class Cost(NamedTuple):
@@ -23,17 +29,17 @@ class Cost(NamedTuple):
 def cost_of_python(*words):
     """The time and peak memory of a new process, which finds the modules of this folder."""
     command = [sys.executable, *map(str, words)]
-    with tempfile.TemporaryFile("w+") as errors:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=errors, text=True, cwd=Path(__file__).parent
-        )
-        lines = process.stdout.read().splitlines() or [""]
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            sys.exit(f"{command} failed:\n{errors.read()}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9, lines[-1])
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", _LAUNCHER, *command],
+        capture_output=True,
+        text=True,
+        cwd=Path(__file__).parent,
+    )
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr}")
+    *_, said, kibibytes = ["", *done.stdout.splitlines()]
+    return Cost(time.perf_counter() - started, int(kibibytes) * 1024 / 1e9, said)
 
 
 def cost_of(*words):

@@ -42,7 +42,7 @@ def load_model(source: Pretrained) -> Any:
 
 
 def freeze(encoder: nn.Module, dtype: torch.dtype) -> None:
-    """Convert once the weights that autocast would convert for every batch."""
+    """Convert the weights once, where autocast would do so for every batch."""
     for layer in encoder.requires_grad_(False).modules():
         if isinstance(layer, VisionTransformer):
             layer.freeze(dtype)

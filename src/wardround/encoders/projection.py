@@ -51,8 +51,8 @@ class Projection(nn.Linear):
 
 @cache
 def _onednn_has(dtype: torch.dtype) -> bool:
-    """PyTorch for macOS comes without it, and it refuses bf16 on an older processor."""
-    if not torch.backends.mkldnn.is_available():
+    """On ARM, fusing would lose its fast products. It refuses bf16 on an older processor."""
+    if not torch.backends.mkldnn.is_available() or torch.ops.mkldnn._is_mkldnn_acl_supported():
         return False
     return dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 

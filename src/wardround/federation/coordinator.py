@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -66,10 +67,20 @@ class Plan:
 
 class Coordinator:
     def __init__(
-        self, study: Study, task: Task, engine: Engine, progress: Progress, plan: Plan | None
+        self,
+        study: Study,
+        task: Task,
+        engine: Engine,
+        progress: Progress,
+        plan: Plan | None,
+        folder: Path,
     ) -> None:
-        """Without the plan of an earlier start, this makes one with the sites."""
+        """Without the plan of an earlier start, this makes one with the sites.
+
+        `folder` has room for a round's updates.
+        """
         self._study = study
+        self._folder = folder
         self._task = task
         self._progress = progress
         self._link = Link(engine, study, progress)
@@ -226,7 +237,7 @@ class Coordinator:
 
         ask = {"ask": "train", "round": number}
         question = Question(f"round {number}", ask, TrainingReport, state.model, inspect)
-        with HeldUpdates() as updates:
+        with HeldUpdates(self._folder) as updates:
             trained = self._ask(self._study.training_sites, question)
             if not masked:
                 weights = self._weigh(parts, trained.replies)

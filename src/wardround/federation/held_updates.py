@@ -1,6 +1,7 @@
 """Hold a round's unmasked updates until the last site's report has fixed their weights."""
 
 import tempfile
+from pathlib import Path
 from typing import Self
 
 from safetensors.torch import load, save
@@ -12,12 +13,12 @@ _BYTES_IN_MEMORY = 2**27
 
 
 class HeldUpdates:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
         self._in_memory: dict[str, Tensors] = {}
         self._bytes = 0
         self._on_disk: dict[str, tuple[int, int]] = {}
         # Without a name, so that not even a killed process leaves an update behind.
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     def take(self, site: str, update: Tensors) -> None:
         """It empties `update`."""

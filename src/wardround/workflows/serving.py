@@ -57,7 +57,7 @@ def serve(
 
 def _coordinate(study: Study, engine: Engine, writer: RunWriter, progress: Progress) -> None:
     task = find_task(study.task)
-    coordinator = Coordinator(study, task, engine, progress, writer.plan)
+    coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
     if not writer.run.finished:
         # The coordinator only adds up, so it needs no GPU, whatever the sites use.
         learners = Learners(study, task, choose_runtime("cpu", study.compute.precision))

@@ -83,7 +83,7 @@ def train_sites(
         writer.begin(plan, learners.runtime, progress)
     engine = LocalEngine({name: site.handle for name, site in sites.items()})
     try:
-        coordinator = Coordinator(study, task, engine, progress, writer.plan)
+        coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
         conduct(study, task, coordinator, learners, writer, progress, start, before_round)
     except QuorumError as error:
         raise _explained(error, [sites[name] for name in error.sites]) from error

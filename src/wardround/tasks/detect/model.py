@@ -87,8 +87,9 @@ class Detector(nn.Module):
 
     def absorb_adapters(self) -> None:
         """For prediction only: afterwards there are no adapters to train or to save."""
-        self.encoder.absorb(self.adapters)
-        self.adapters = nn.ModuleList()
+        if self.runtime.dtype == torch.float32:  # bf16 weights would round small updates away
+            self.encoder.absorb(self.adapters)
+            self.adapters = nn.ModuleList()
 
     def look(self, pixels: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Each cell's scores, its boxes as fractions of the image, and the image's descriptor."""

@@ -29,9 +29,12 @@ class _Column:
     colours: Sequence[tuple[int, int, int]] = tuple(_GREY)
 
     def coloured(self, values: NDArray[np.floating]) -> Image.Image:
-        stops = np.linspace(*self.window, len(self.colours))
-        channels = [np.interp(values, stops, channel) for channel in np.transpose(self.colours)]
-        return Image.fromarray(np.stack(channels, -1).round().astype(np.uint8))
+        (low, high), stops = self.window, np.linspace(0, 255, len(self.colours))
+        steps = ((values - low) * (255 / (high - low))).clip(0, 255).round()
+        picture = Image.fromarray(steps.astype(np.uint8))
+        palette = [np.interp(range(256), stops, channel) for channel in np.transpose(self.colours)]
+        picture.putpalette(np.stack(palette, -1).round().astype(np.uint8).tobytes())
+        return picture.convert("RGB")
 
 
 class _Cuts:

@@ -88,7 +88,8 @@ def _predict(
     else:
         write_mha(folder / f"{UNCERTAINTY}.mha", as_stored(made.uncertainty, scan.stored.image))
     ct = _ct_for_picture(files, scan, progress)
-    overview(scan, made.hu, made.uncertainty, ct, "\n".join(remarks)).save(folder / "overview.png")
+    picture = overview(scan, made.hu, made.uncertainty, ct, "\n".join(remarks))
+    picture.save(folder / "overview.png", compress_level=1)
     expected = None if made.uncertainty is None else float(made.uncertainty[scan.mask].mean())
     return {
         "case": files.name,
