@@ -30,7 +30,7 @@ class SiteViews:
         self.cache.fill(keyed, self._computed, IMAGES_AT_ONCE, progress, "Preparing images")
 
     def views(self, cases: Sequence[Case]) -> list[View]:
-        """Test cases are computed here, and kept if the cache lasts: `compare` scores many models."""
+        """Test cases are computed here. A cache that lasts keeps them, for `compare`."""
         keys = [self._key(case) for case in cases]
         missing = {
             key: case for key, case in zip(keys, cases, strict=True) if key not in self.cache
