@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import median
 
 import wardround
-from wardround.federation import site
 from wardround.federation.masking.at_coordinator import MaskedSum
+from wardround.federation.masking.at_site import Masker
 from wardround.report.run_record import read_rounds
 
 TARGET_SHARE = 0.1
@@ -39,7 +39,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     given.out.mkdir()
     offers, sums = [], []
-    timed(site, "_offer", offers)
+    timed(Masker, "offer", offers)
     timed(MaskedSum, "add_up", sums)
     for mode in ("false", "true"):
         settings = [*given.set, f"privacy.secure_aggregation={mode}"]
