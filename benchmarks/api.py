@@ -4,7 +4,7 @@ import logging
 import time
 
 import wardround
-from wardround.core.task import find_task
+from wardround.core.registry import find_task
 
 
 def seconds(task, verb, *arguments, **keywords):

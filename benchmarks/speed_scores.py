@@ -17,7 +17,7 @@ from timing import cost_of_call, heading, row
 
 import wardround
 from wardround.core.progress import Silent
-from wardround.core.task import find_task
+from wardround.core.registry import find_task
 from wardround.report.run_record import RunRecord
 
 STUDIES = {"detect": "ultrasound.toml", "classify": "chest.toml", "synthesize": "head-neck.toml"}

@@ -12,8 +12,8 @@ from pydantic import Field, ValidationError
 from wardround.core.errors import InputError, raise_problems, suggest
 from wardround.core.files import read_text
 from wardround.core.privacy_rules import settle_privacy
+from wardround.core.registry import find_task, task_names
 from wardround.core.study import Compute, Federation, Privacy, Section, Study, StudyPath
-from wardround.core.task import find_task, task_names
 
 Overrides = Mapping[str, Any] | Sequence[str]
 SectionT = TypeVar("SectionT", bound=Section)

@@ -1,14 +1,12 @@
-"""What a task gives the federation core. Ours and plug-ins are found by the same entry point."""
+"""What a task gives the federation core."""
 
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import entry_points
 from importlib.resources import files
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from PIL import Image
@@ -17,7 +15,7 @@ from torch.optim import AdamW, Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.cases import pooled_cases
-from wardround.core.errors import InputError, suggest
+from wardround.core.errors import InputError
 from wardround.core.examples import Examples
 from wardround.core.familiarity import LIMIT, Familiarity, evidence_of, fit_familiarity
 from wardround.core.figures import Measure, Plot
@@ -30,8 +28,6 @@ from wardround.core.runtime import Runtime
 from wardround.core.splits import Split as Split
 from wardround.core.study import Section, Site
 from wardround.core.work import LocalWork
-
-ENTRY_POINT_GROUP = "wardround.tasks"
 
 Json = dict[str, Any]
 Metrics = dict[str, float | None]
@@ -317,38 +313,3 @@ class Task(ABC):
     def _beside(self, name: str) -> str | None:
         path = Path(inspect.getfile(type(self))).with_name(name)
         return read_text(path) if path.is_file() else None
-
-
-def metrics_by_site(task: Task, scores: Mapping[str, Metrics], averaged: Sequence[str]) -> Json:
-    """The shape of metrics.json. A figure that a site did not give is None, and not in the mean."""
-    names = dict.fromkeys([*task.metrics, *(name for site in scores.values() for name in site)])
-    mean = mean_metrics([scores[site] for site in averaged])
-    sites = {site: {name: metrics.get(name) for name in names} for site, metrics in scores.items()}
-    return {"sites": sites, "mean": {name: mean.get(name) for name in names}}
-
-
-def mean_metrics(each: Sequence[Metrics]) -> Metrics:
-    """Each figure's mean over those that give it."""
-    means: Metrics = {}
-    for name in dict.fromkeys(name for metrics in each for name in metrics):
-        given = [value for metrics in each if (value := metrics.get(name)) is not None]
-        means[name] = fmean(given) if given else None
-    return means
-
-
-def task_names() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
-
-
-def find_task(name: str) -> Task:
-    for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
-        kind = entry.load()
-        if not (isinstance(kind, type) and issubclass(kind, Task)):
-            raise InputError(f"The task '{name}', {entry.value}, is no subclass of `Task`.")
-        absent = sorted(kind.__abstractmethods__) + ["metrics"] * (not hasattr(kind, "metrics"))
-        if absent:
-            raise InputError(f"The task '{name}', {entry.value}, lacks {' and '.join(absent)}.")
-        task = kind()
-        task.name = name
-        return task
-    raise InputError(f"there is no task '{name}'. {suggest(name, task_names())}")

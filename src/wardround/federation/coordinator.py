@@ -10,8 +10,9 @@ import torch
 
 from wardround.core.parts import Tensors, find_mismatch, part_of
 from wardround.core.progress import Progress
+from wardround.core.site_metrics import metrics_by_site
 from wardround.core.study import FEWEST_TO_HIDE, Study
-from wardround.core.task import Json, Task, metrics_by_site
+from wardround.core.task import Json, Task
 from wardround.federation.held_updates import HeldUpdates
 from wardround.federation.link import Answers, GlobalModel, Link, Question, QuorumError, ReplyT
 from wardround.federation.masking.at_coordinator import MaskedSum

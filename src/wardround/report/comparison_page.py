@@ -5,7 +5,8 @@ from pathlib import Path
 
 from wardround.core.figures import Measure
 from wardround.core.files import read_versioned
-from wardround.core.task import Json, find_task
+from wardround.core.registry import find_task
+from wardround.core.task import Json
 from wardround.report.charts import Point, forest
 from wardround.report.pages import (
     MEAN,

@@ -9,8 +9,9 @@ from typing import Any
 from wardround.core.cache import Cache
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
+from wardround.core.registry import find_task
 from wardround.core.study import Privacy, Study
-from wardround.core.task import Json, SiteData, find_task
+from wardround.core.task import Json, SiteData
 from wardround.federation.coordinator import Plan, State
 from wardround.federation.link import GlobalModel
 from wardround.federation.messages import Message

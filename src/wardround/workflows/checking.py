@@ -7,8 +7,9 @@ from pathlib import Path
 
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
+from wardround.core.registry import find_task
 from wardround.core.study_file import Overrides, read_study
-from wardround.core.task import SiteData, Survey, find_task
+from wardround.core.task import SiteData, Survey
 from wardround.imaging.drawing import write_contact_sheet
 from wardround.imaging.images import OVERLAY_SUFFIX
 from wardround.workflows.run_folder import refuse_inside

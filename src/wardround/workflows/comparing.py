@@ -11,9 +11,10 @@ from wardround.core.cache import Cache
 from wardround.core.errors import InputError
 from wardround.core.files import holds_files, make_folder, read_json, write_json
 from wardround.core.progress import Progress, Silent
+from wardround.core.registry import find_task
 from wardround.core.study import Section, Study
 from wardround.core.study_file import Overrides, read_study
-from wardround.core.task import Json, SiteData, find_task
+from wardround.core.task import Json, SiteData
 from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState
 from wardround.report.comparison_page import (

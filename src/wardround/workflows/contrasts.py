@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from wardround.core.intervals import Estimate
+from wardround.core.site_metrics import mean_metrics, metrics_by_site
 from wardround.core.study import Study
-from wardround.core.task import Json, Task, mean_metrics, metrics_by_site
+from wardround.core.task import Json, Task
 
 #: An arm's scores in one seed: by the site that owns the model (or None), and the site scored at.
 ArmScores = Mapping[str | None, Mapping[str, Json]]

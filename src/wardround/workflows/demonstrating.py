@@ -7,8 +7,9 @@ from pathlib import Path
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, write_bytes
 from wardround.core.progress import Progress
+from wardround.core.registry import find_task, task_names
 from wardround.core.study_file import Overrides
-from wardround.core.task import Predictions, find_task, task_names
+from wardround.core.task import Predictions
 from wardround.report.run_page import write_run_page
 from wardround.workflows.prediction import predict
 from wardround.workflows.run_folder import Run

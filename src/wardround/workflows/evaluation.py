@@ -12,9 +12,10 @@ from wardround.core.errors import InputError
 from wardround.core.files import make_folder, write_json
 from wardround.core.progress import Progress
 from wardround.core.runtime import DeviceChoice, PrecisionChoice
+from wardround.core.site_metrics import metrics_by_site
 from wardround.core.study import Compute
 from wardround.core.study_file import parse_section
-from wardround.core.task import SPLITS, Json, Split, metrics_by_site
+from wardround.core.task import SPLITS, Json, Split
 from wardround.report.site_page import write_site_page
 from wardround.workflows.model_folder import load_model
 from wardround.workflows.run_folder import is_run, refuse_inside

@@ -13,9 +13,10 @@ from wardround.core.cache import Cache
 from wardround.core.errors import InputError, suggest
 from wardround.core.files import make_folder
 from wardround.core.progress import Advance, Progress
+from wardround.core.registry import find_task
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
-from wardround.core.task import Json, find_task
+from wardround.core.task import Json
 from wardround.engines.errors import DeclinedError, UnreachableError
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Message

@@ -13,10 +13,11 @@ from wardround.core.errors import InputError
 from wardround.core.familiarity import moments_in
 from wardround.core.files import make_folder, read_versioned, write_bytes, write_json
 from wardround.core.parts import Tensors, assign, find_mismatch, sha256_of, tensors_of
+from wardround.core.registry import find_task
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import seeded
 from wardround.core.study import Section, Study
-from wardround.core.task import Json, Learner, Task, find_task
+from wardround.core.task import Json, Learner, Task
 from wardround.workflows.model_card import Outcome, model_card
 
 MODEL_FORMAT = 1

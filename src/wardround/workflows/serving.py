@@ -7,10 +7,10 @@ from wardround.core.errors import WardroundError
 from wardround.core.files import read_json
 from wardround.core.privacy_words import budgets_spent
 from wardround.core.progress import Progress
+from wardround.core.registry import find_task
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
-from wardround.core.task import find_task
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
 from wardround.federation.link import TRY_AGAIN, QuorumError

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, write_bytes
-from wardround.core.task import find_task
+from wardround.core.registry import find_task
 
 
 def init(task: str, out: str | os.PathLike[str] = "study.toml") -> Path:

@@ -10,9 +10,10 @@ from wardround.core.cache import Cache
 from wardround.core.errors import InputError, WardroundError
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
+from wardround.core.registry import find_task
 from wardround.core.study import Study
 from wardround.core.study_file import Overrides, read_study
-from wardround.core.task import SiteData, find_task
+from wardround.core.task import SiteData
 from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator, Plan, State
 from wardround.federation.learners import Learners

@@ -1,0 +1,23 @@
+"""Each site's figures, and their mean."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from wardround.core.task import Json, Metrics, Task
+
+
+def metrics_by_site(task: Task, scores: Mapping[str, Metrics], averaged: Sequence[str]) -> Json:
+    """The shape of metrics.json. A figure that a site did not give is None, and not in the mean."""
+    names = dict.fromkeys([*task.metrics, *(name for site in scores.values() for name in site)])
+    mean = mean_metrics([scores[site] for site in averaged])
+    sites = {site: {name: metrics.get(name) for name in names} for site, metrics in scores.items()}
+    return {"sites": sites, "mean": {name: mean.get(name) for name in names}}
+
+
+def mean_metrics(each: Sequence[Metrics]) -> Metrics:
+    """Each figure's mean over those that give it."""
+    means: Metrics = {}
+    for name in dict.fromkeys(name for metrics in each for name in metrics):
+        given = [value for metrics in each if (value := metrics.get(name)) is not None]
+        means[name] = fmean(given) if given else None
+    return means
