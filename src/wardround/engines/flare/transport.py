@@ -7,6 +7,7 @@ that a peer describes, and open connections that a peer names.
 import asyncio
 import ipaddress
 import logging
+import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +21,8 @@ from nvflare.fuel.f3.endpoint import Endpoint, EndpointState
 from nvflare.fuel.f3.message import AppIds, Message
 
 from wardround.core.task import Json
-from wardround.engines.flare.kits import Kit, identity_of
+from wardround.engines.flare.kits import COORDINATOR, Kit, identity_of
+from wardround.engines.flare.tls import certified_name, tls_context
 
 #: Long messages go in pieces, so that a cut link loses one piece, and a slow one is not silent.
 PIECE_BYTES = 2**20
@@ -34,13 +36,14 @@ logging.getLogger("nvflare").addHandler(logging.NullHandler())
 
 
 class _Driver(AioTcpDriver):  # type: ignore[misc]
-    """FLARE's asyncio driver, made to try once, to tell why it ended, and to stop at once.
+    """FLARE's asyncio driver, with our TLS, made to try once, tell why it ended, and stop at once.
 
     FLARE's threaded driver shakes hands as it accepts, so one silent port scan would block it.
     """
 
-    def __init__(self, on_end: Callable[[], None]) -> None:
+    def __init__(self, kit: Kit, on_end: Callable[[], None]) -> None:
         super().__init__()
+        self.ssl_context = tls_context(kit)
         self.ended = threading.Event()
         self.failure: Exception | None = None
         self._on_end = on_end
@@ -57,6 +60,20 @@ class _Driver(AioTcpDriver):  # type: ignore[misc]
             self.connector.stopped.set()
             self.ended.set()
             self._on_end()
+
+    async def _tcp_connect(self, host: str, port: int) -> None:
+        reader, writer = await asyncio.open_connection(host, port, ssl=self.ssl_context)
+        if certified_name(writer) != COORDINATOR:
+            writer.transport.abort()
+            raise ssl.SSLError("the certificate is not the coordinator's")
+        await self._create_connection(reader, writer)
+
+    async def _tcp_listen(self, host: str, port: int) -> None:
+        self.server = await asyncio.start_server(
+            self._create_connection, host, port, ssl=self.ssl_context
+        )
+        async with self.server:
+            await self.server.serve_forever()
 
     def close_connection(self, conn: Any) -> None:
         conn.writer.transport.abort()
@@ -75,8 +92,8 @@ class _Driver(AioTcpDriver):  # type: ignore[misc]
 class Transport:
     """The coordinator's listening port, or one connection of a site to it.
 
-    Both callbacks run on FLARE's threads. `on_message` is given the peer's identity, which FLARE
-    has checked against its certificate. `on_change` is called when a peer comes or goes.
+    Both callbacks run on FLARE's threads. `on_message` is given the peer's identity, which is
+    the name in its certificate. `on_change` is called when a peer comes or goes.
     """
 
     def __init__(
@@ -86,7 +103,7 @@ class Transport:
         on_change: Callable[[], None],
     ) -> None:
         self._on_message, self._on_change = on_message, on_change
-        self._driver = _Driver(on_change)
+        self._driver = _Driver(kit, on_change)
         self._communicator = Communicator(Endpoint(identity_of(kit.record.site)))
         self._communicator.register_message_receiver(AppIds.DEFAULT, self)
         self._communicator.register_monitor(self)
@@ -136,7 +153,8 @@ class Transport:
             self._communicator.send(Endpoint(peer), AppIds.DEFAULT, Message(fields, content))
 
     def process_message(self, peer: Endpoint, connection: Any, app: int, message: Message) -> None:
-        self._on_message(peer.name, message.headers, message.payload or b"")
+        if peer.name == certified_name(connection.writer):  # `peer.name` is only what it claims
+            self._on_message(peer.name, message.headers, message.payload or b"")
 
     def state_change(self, peer: Endpoint) -> None:
         self._on_change()
