@@ -250,3 +250,27 @@ def test_it_takes_enough_shares(needed):
     shares = list(enumerate(split(secret, 5, needed)))
     assert combine(dict(shares[-needed:]), 5, needed) == secret
     assert combine(dict(shares[1 - needed :]), 5, needed) != secret
+
+
+def test_no_key_serves_twice(make):
+    sites, keys = make(), []
+    for _ in range(2):
+        sites.mean()
+        keys += [key for pair in sites.seen["a", "share"][0]["keys"].values() for key in pair]
+    assert len(set(keys)) == 2 * 2 * len(CASES)
+
+
+def test_a_quorum_of_sites_can_rebuild_a_secret_and_fewer_cannot(make):
+    """The bound that docs/privacy.md states, for a quorum of three among five."""
+    sites, held = make(), {}
+
+    def note_shares(site, ask, reply):
+        if ask == "mask":
+            held[site] = sites.maskers[site]._attempt
+
+    sites.change = note_shares
+    sites.mean()
+    shares = {"abcde".index(site): held[site].shares["a"][16:] for site in "bcd"}
+    assert combine(shares, 5, 3) == held["a"].pair_secret
+    del shares[1]
+    assert combine(shares, 5, 2) != held["a"].pair_secret

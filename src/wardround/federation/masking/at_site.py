@@ -32,9 +32,13 @@ class _Attempt:
     own_secret: bytes
     pair_secret: bytes
     pairing: KeyPair
+    #: It protects the shares on their way through the coordinator, and is itself never shared.
+    sealing: KeyPair
     steps_left: list[str] = field(default_factory=lambda: list(STEPS))
     #: For each site, its two public keys.
     keys: dict[str, list[str]] = field(default_factory=dict)
+    #: For each other site, the key that seals the shares between the two.
+    seals: dict[str, bytes] = field(default_factory=dict)
     #: For each site, this one's shares of its two secrets.
     shares: dict[str, bytes] = field(default_factory=dict)
     weights: Weights = field(default_factory=dict)
@@ -46,9 +50,6 @@ class Masker:
         self._record, self._saver = record, saver
         #: By round, the sites and weights of the one sum that this site has helped to unmask.
         self._unmasked: dict[str, Weights] = read_json(record) if record.exists() else {}
-        # This key is never shared out, so it serves as long as the process.
-        self._sealing = KeyPair(new_secret())
-        self._seals: dict[str, bytes] = {}
         self._attempt: _Attempt | None = None
 
     def offer(
@@ -57,10 +58,12 @@ class Masker:
         """Begin an attempt at the sum of a round's updates or, as round 0, of the sites' sums."""
         layout, pair_secret = Layout.of(tensors, parameters), new_secret()
         ranges = {name: vector.range_of(vector.join(tensors)) for name, vector in layout.items()}
-        pairing = KeyPair(pair_secret)
-        self._attempt = _Attempt(number, layout, recall, ranges, new_secret(), pair_secret, pairing)
+        pairing, sealing = KeyPair(pair_secret), KeyPair(new_secret())
+        self._attempt = _Attempt(
+            number, layout, recall, ranges, new_secret(), pair_secret, pairing, sealing
+        )
         return Offer(
-            sealing_key=self._sealing.public,
+            sealing_key=sealing.public,
             pairing_key=pairing.public,
             ranges=ranges,
             unmasked=self._unmasked.get(str(number)),
@@ -82,15 +85,16 @@ class Masker:
         attempt.keys = dict(sorted(body["keys"].items()))
         self._require_enough(attempt.keys.keys(), set(self._study.training_sites))
         distinct = {key for pair in attempt.keys.values() for key in pair}
-        own_keys = [self._sealing.public, attempt.pairing.public]
+        own_keys = [attempt.sealing.public, attempt.pairing.public]
         if attempt.keys[self._name] != own_keys or len(distinct) != 2 * len(attempt.keys):
             raise _refusal("it hands round keys that the sites did not offer")
         shared = partial(split, holders=len(attempt.keys), needed=self._study.sites_needed)
         both = zip(shared(attempt.own_secret), shared(attempt.pair_secret), strict=True)
         shares = dict(zip(attempt.keys, map(b"".join, both), strict=True))
         attempt.shares[self._name] = shares.pop(self._name)
+        attempt.seals = {s: attempt.sealing.agree(attempt.keys[s][0], "shares") for s in shares}
         sealed = {
-            site: seal(self._seal_with(attempt, site), share, _address(attempt, self._name, site))
+            site: seal(attempt.seals[site], share, _address(attempt, self._name, site))
             for site, share in shares.items()
         }
         return Message({"sealed": sealed})
@@ -110,7 +114,7 @@ class Masker:
         add_mask(upload.values(), derive(attempt.own_secret, terms))
         for site in weights[WHOLE].keys() - {self._name}:
             sealed, address = body["sealed"][site], _address(attempt, site, self._name)
-            attempt.shares[site] = unseal(self._seal_with(attempt, site), sealed, address)
+            attempt.shares[site] = unseal(attempt.seals[site], sealed, address)
             common = (upload[name] for name in layout.sent_by(weights, self._name, site))
             key = attempt.pairing.agree(attempt.keys[site][1], terms)
             add_mask(common, key, subtract=site < self._name)
@@ -132,12 +136,6 @@ class Masker:
             for site, both in attempt.shares.items()
         }
         return Message({"shares": shares})
-
-    def _seal_with(self, attempt: _Attempt, site: str) -> bytes:
-        public = attempt.keys[site][0]
-        if public not in self._seals:
-            self._seals[public] = self._sealing.agree(public, "shares")
-        return self._seals[public]
 
     def _require_enough(self, sites: Set[str], possible: Set[str]) -> None:
         needed = self._study.sites_needed
