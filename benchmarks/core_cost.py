@@ -23,6 +23,7 @@ from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
 from wardround.federation.site import SiteHandler
 from wardround.workflows.conducting import conduct
+from wardround.workflows.lineage import Lineage
 from wardround.workflows.run_folder import open_run
 
 ROUNDS, PAUSE_SECONDS = 30, 0.1
@@ -97,5 +98,5 @@ def seconds_a_round(compression, folder):
             for name in sites
         }
         coordinator = Coordinator(study, task, LocalEngine(handlers), clock, None, folder)
-        conduct(study, task, coordinator, learners, writer, clock)
+        conduct(study, task, coordinator, learners, writer, clock, Lineage())
     return (clock.times[-1] - clock.times[0]) / (ROUNDS - 1) - PAUSE_SECONDS * len(sites)

@@ -29,7 +29,7 @@ def write_dicom(folder):
     for number, header in enumerate(headers):
         header.PixelSpacing, header.ImageOrientationPatient = [0.5, 0.5], [1, 0, 0, 0, 1, 0]
         header.ImagePositionPatient = [0, 0, 2 * number]
-    write_series(folder, image, headers, "A phantom")
+    write_series(folder, image, headers, "A phantom", model="none")
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def test_predict_needs_no_table_and_no_labels(classify_run, chest_study, tmp_pat
     assert noise["uncertainty"] > max(0.8, sound["uncertainty"])
 
     (scans / "cases.csv").write_text("image,report\nnoise,There is a nodule\ngone.png,\n")
-    done = wardround.predict(classify_run.model, scans, tmp_path / "out")
+    done = wardround.predict(classify_run.model, scans, tmp_path / "with-table")
     assert [(row["image"], row["report_used"]) for row in done.results] == [
         ("noise", True),
         ("=1+1.png", False),
@@ -260,7 +260,7 @@ def test_dicom_and_clips_are_their_png_twins(classify_run, chest_study, tmp_path
     assert [best["frame"] for best in done.best_frames] == np.argmax(clip, 0).tolist()
     report = hd.sr.srread(tmp_path / "reports/inverted.sr.dcm").content
     assert {
-        group.finding_type.meaning: group.get_measurements()[0].value
+        group.tracking_identifier: group.get_measurements()[0].value
         for group in report.get_image_measurement_groups()
     } == dict(zip(LABELS, inverted, strict=True))
     assert (tmp_path / "overlays/inverted.overlay.png").exists()
@@ -295,3 +295,34 @@ def test_evaluating_one_split_encodes_no_other(classify_run, chest_study, tmp_pa
     )
     wardround.evaluate(classify_run.model, chest_study.parent / "north", tmp_path, split="test")
     assert len(encoded) == 12
+
+
+def test_a_dicom_report_asserts_only_what_is_present(classify_run, chest_study, tmp_path):
+    table = rows_of(chest_study.parent / "unseen/cases.csv")[:20]
+    for number, row in enumerate(table):
+        scan = np.asarray(Image.open(chest_study.parent / "unseen" / row["image"]))
+        write_dicom(tmp_path / f"in/{number}.dcm", scan)
+    lines = "".join(f"{n}.dcm,{row['report'] * (n % 2)}\n" for n, row in enumerate(table))
+    (tmp_path / "in/cases.csv").write_text(f"image,report\n{lines}")
+    # The codes of SNOMED CT, in DICOM's context group 240.
+    codes, seen = {"present": "52101004", "absent": "272519000", "unsure": "373068000"}, set()
+    for row in wardround.predict(classify_run.model, tmp_path / "in", tmp_path / "out").results:
+        report = hd.sr.srread(tmp_path / f"out/reports/{row['image']}.sr.dcm").content
+        for label, group in zip(LABELS, report.get_image_measurement_groups(), strict=True):
+            (evaluation,), answer = group.get_qualitative_evaluations(), row[f"answer/{label}"]
+            assert (evaluation.name.meaning, evaluation.value.value) == (label, codes[answer])
+            assert (group.finding_type is not None) == (answer == "present")
+            seen.add(answer)
+    assert seen == codes.keys()
+
+
+def test_a_label_that_few_sites_know_is_reported_as_not_hidden(chest_study, tmp_path):
+    study = shutil.copytree(chest_study.parent, tmp_path / "study") / "study.toml"
+    for site, cell in (("north", "1"), ("south", "")):
+        header, *rows = (table := study.parent / site / "cases.csv").read_text().splitlines()
+        table.write_text("\n".join([f"{header},hiv", *(f"{row},{cell}" for row in rows)]))
+    with pytest.raises(wardround.InputError, match=r"'north'.*predict: hiv"):
+        wardround.train(study, tmp_path / "run")
+    settings = {"classify.labels": [*LABELS, "hiv"], "federation.rounds": 1}
+    run = wardround.train(study, tmp_path / "run", overrides=settings)
+    assert "the output hiv (north)." in (run.model / "README.md").read_text()

@@ -147,7 +147,7 @@ def test_a_row_labels_every_frame_of_its_clip(read, tmp_path):
     write_dicom(tmp_path / "loop", noise(0, (3, 8, 8)), PatientID="p")
     data = read("image,Edema\nloop,1\na,0")
     assert [(case.patient, case.frame) for case in data.cases] == [
-        ("a (no id)", 0),
+        ("a", 0),
         ("p", 0),
         ("p", 1),
         ("p", 2),

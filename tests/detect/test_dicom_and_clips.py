@@ -77,7 +77,7 @@ def test_faults_in_a_clips_labels(tmp_path, loop, labels, message):
 def test_a_video_is_one_patient(tmp_path):
     write_video(tmp_path / "a.mp4", [noise(seed) for seed in range(4)])
     data = read(tmp_path, {f"a/{frame}.txt": ROW for frame in range(4)})
-    assert [case.patient for case in data.cases] == ["a (no id)"] * 4
+    assert [case.patient for case in data.cases] == ["a"] * 4
 
 
 @pytest.mark.parametrize("tags", [{"PatientID": "007"}, {"StudyInstanceUID": "1.2.3"}])

@@ -18,7 +18,7 @@ def test_the_example_gives_predicts_boxes(detect_run, phantom_study, tmp_path, r
     for size in (scan.size, (150, 410)):
         scan.resize(size).save(file := tmp_path / "scan.png")
         done = wardround.predict(
-            run.model, file, tmp_path / "out", min_score=0.002, precision="fp32"
+            run.model, file, tmp_path / str(size), min_score=0.002, precision="fp32"
         )
         found = example["detect"](Image.open(file))
         ours, theirs = (

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from toy_task import ToyData, ToyLearner, ToyTask
 
 import wardround
-from wardround.core.splits import GUESSED
+from wardround.core.patient_ids import Patient
 from wardround.core.study_file import read_study
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.messages import Message
@@ -133,7 +133,7 @@ def test_a_site_without_its_ledger_does_not_train(toy_study, tmp_path, monkeypat
 
 def test_cases_without_an_id_need_the_users_word(toy_study, tmp_path, monkeypatch):
     named = ToyData.patients
-    monkeypatch.setattr(ToyData, "patients", lambda *a: [name + GUESSED for name in named(*a)])
+    monkeypatch.setattr(ToyData, "patients", lambda *a: [Patient(n, "file") for n in named(*a)])
     with pytest.raises(wardround.InputError, match="id is missing for 10 of the training cases"):
         wardround.train(toy_study, tmp_path / "run", overrides=PRIVATE)
     settings = PRIVATE | {"privacy.one_file_per_patient": True}

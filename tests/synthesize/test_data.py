@@ -92,8 +92,8 @@ def test_patients_from_the_table_the_header_and_a_shared_ct(tmp_path):
     assert [(case.patient, case.split) for case in read(tmp_path).cases] == [
         ("p9", "train"),
         ("007", "val"),
-        ("monday (no id)", "test"),
-        ("monday (no id)", "test"),
+        ("monday", "test"),
+        ("monday", "test"),
     ]
     (tmp_path / "cases.csv").write_text(table.replace("monday;;", "monday;;train"))
     with pytest.raises(InputError, match="more than one split"):
@@ -104,7 +104,6 @@ def test_all_faults_at_once(tmp_path):
     cbct, ct = head(0, SHAPE)
     noise = image_of(np.random.default_rng(0).choice([-1000, 0], SHAPE), ct.GetSpacing())
     write_case(tmp_path / "fine", 1)
-    write_case(tmp_path / "fine-again", 1)
     save(tmp_path / "no-ct", cbct=cbct)
     save(tmp_path / "no-cbct", ct=ct)
     save(write_case(tmp_path / "twice", 2), ".nrrd", cbct=cbct)
@@ -117,7 +116,6 @@ def test_all_faults_at_once(tmp_path):
     with pytest.raises(InputError) as caught:
         read(tmp_path)
     expected = {
-        "fine-again": "is a copy of",
         "no-ct": "has no CT",
         "no-cbct": "has no cone-beam scan",
         "twice": "more than one cbct",

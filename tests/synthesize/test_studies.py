@@ -16,6 +16,7 @@ from ct_files import (
     save,
     save_series,
 )
+from full_disk import no_file_above
 from scipy import ndimage
 
 import wardround
@@ -239,11 +240,37 @@ def test_another_patients_series_is_not_replaced(head_run, tmp_path):
         tags = {"PatientID": name, "SeriesNumber": 7, "SeriesDate": "20240102"}
         save_series(tmp_path / name / "fx1/cbct", head(7, SHAPE)[0], **tags)
     wardround.predict(head_run.model, tmp_path / "A", tmp_path / "out")
-    (problem,) = wardround.predict(head_run.model, tmp_path / "B", tmp_path / "out").problems
+    with pytest.raises(wardround.InputError, match="missing or different: fx1"):
+        wardround.predict(head_run.model, tmp_path / "B", tmp_path / "out")
     kept = pydicom.dcmread(tmp_path / "out/fx1/sct/sct-0001.dcm")
-    assert "another patient" in problem and (kept.PatientID, kept.SeriesNumber) == ("A", 9007)
+    assert (kept.PatientID, kept.SeriesNumber) == ("A", 9007)
+    assert (
+        json.loads((head_run.model / "model.json").read_text())["sha256"] in kept.SoftwareVersions
+    )
     assert "20240102" in kept.SeriesDescription
 
 
 def test_the_report_says_that_cases_count_as_patients(head_run):
     assert "count as a patient each" in head_run.report.read_text()
+
+
+def test_no_synthetic_ct_is_overwritten(head_run, tmp_path):
+    case = save(tmp_path / "in/fx", cbct=head(7, SHAPE)[0])
+    (case / "sct.mha").write_text("mine")
+    with pytest.raises(wardround.InputError, match=r"already holds fx/sct\.mha"):
+        wardround.predict(head_run.model, case, tmp_path / "in")
+    for seed in (7, 8):  # the header is the same, and only the file beside it differs
+        save(tmp_path / f"day-{seed}", ".mhd", scan=head(seed, SHAPE)[0])
+    wardround.predict(head_run.model, tmp_path / "day-7/scan.mhd", tmp_path / "out")
+    with pytest.raises(wardround.InputError, match="missing or different: scan"):
+        wardround.predict(head_run.model, tmp_path / "day-8/scan.mhd", tmp_path / "out")
+    assert not any(p.stat().st_mode & 0o077 for p in tmp_path.glob("out/scan/*"))
+
+
+def test_a_full_disk_leaves_the_earlier_volume_whole(head_run, tmp_path):
+    case = save(tmp_path / "fx", cbct=head(7, SHAPE)[0])
+    wardround.predict(head_run.model, case, tmp_path / "out")
+    before = (tmp_path / "out/fx/sct.mha").read_bytes()
+    with no_file_above(len(before) - 9), pytest.raises(OSError, match="the disk is full"):
+        wardround.predict(head_run.model, case, tmp_path / "out")
+    assert (tmp_path / "out/fx/sct.mha").read_bytes() == before

@@ -44,20 +44,17 @@ def test_it_lists_all_problems_of_all_kinds_and_train_refuses_the_same(study, tm
     north, south = study.parent / "north", study.parent / "south"
     (north / "images/phantom-000.png").write_bytes(b"\x89PNG")
     (north / "labels/phantom-000.txt").write_text("7 0.5 0.5 0.1 0.1\n" + "0 50 50 9 9\n" * 30)
-    shutil.copy(north / "images/phantom-001.png", north / "images/phantom-002.png")
     write_dicom(north / "images/unlisted.dcm", noise(0))
     table = (north / "cases.csv").read_text().replace("0-4,test", "0-5,test")
     (north / "cases.csv").write_text(table.replace("0-6,train", "0-6,trian") + "gone.png,9,val,x\n")
     (south / "data.yaml").unlink()
     (south / "labels/phantom-003.txt").write_text("0 0.5 0.5 0 0.1")
-    shutil.copy(north / "images/phantom-010.png", study.parent / "unseen/images/phantom-000.png")
     result = check(study)
     assert result.exit_code == 2
     for expected in (
         "phantom-000.png is cut short",
         "line 1: there is no class 7",
         "line 31: expected fractions",
-        "phantom-002.png (train) is a copy of images/phantom-001.png",
         "no row for images/unlisted.dcm",
         "'0-5' is in more than one split",
         "line 8: the split is 'trian'",
@@ -65,7 +62,6 @@ def test_it_lists_all_problems_of_all_kinds_and_train_refuses_the_same(study, tm
         "line 42: there is no image 'gone.png'",
         "does not name its classes",
         "phantom-003.txt, line 1: the box has no area",
-        "is a copy of images/phantom-010.png (train) at the site 'north'",
     ):
         assert expected in result.stderr
     assert (study.parent / "out/sites/north/contact-sheet.overlay.png").exists()
@@ -78,7 +74,9 @@ def test_it_lists_all_problems_of_all_kinds_and_train_refuses_the_same(study, tm
 def test_sites_that_disagree_on_classes(study):
     (study.parent / "south/data.yaml").write_text("names: [Corpus Callosum, cerebelum]")
     result = check(study)
-    assert result.exit_code == 0
+    assert result.exit_code == 2
+    assert "would then predict: cerebelum. To agree on the classes" in result.stderr
+    assert check(study, "--set", "detect.classes=['corpus callosum']").exit_code == 0
     assert "'cerebellum' is not labelled here" in result.stdout
     assert "If 'cerebelum' is the same" in result.stdout
     asking = ["--set", "detect.classes=['corpus callosum', 'thalami']"]

@@ -13,7 +13,7 @@ from wardround.cli.arguments import Settings, Study
 from wardround.cli.display import TerminalProgress, console
 
 if TYPE_CHECKING:
-    from wardround.workflows.sites import SiteCheck
+    from wardround.workflows.site_check import SiteCheck
 
 _SHOWN_VALUES = 4
 

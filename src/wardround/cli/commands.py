@@ -125,8 +125,8 @@ def evaluate(
     data: Annotated[Path, typer.Argument(help="A labelled folder, laid out as a site's.")],
     out: Results,
     split: Annotated[
-        Literal["train", "val", "test"] | None,
-        typer.Option(help="Score only this split; by default, every case."),
+        Literal["train", "val", "test", "all"] | None,
+        typer.Option(help="Score this split; by default, all cases that did not train the model."),
     ] = None,
     patient_pattern: Annotated[
         str | None, typer.Option(help="The site's patient_pattern, which decides its splits.")

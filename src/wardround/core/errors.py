@@ -13,6 +13,14 @@ class WardroundError(Exception):
     """A failure with a known cause. The command line prints it and exits with 1."""
 
 
+class DiskFullError(WardroundError, OSError):
+    def __str__(self) -> str:
+        return (
+            f"{self.filename} cannot be written: the disk is full, or a quota is used up "
+            f"({self.strerror}). Earlier files are whole. Make room, and run the command again."
+        )
+
+
 class InputError(WardroundError):
     """The user's input is wrong. The command line prints it and exits with 2."""
 

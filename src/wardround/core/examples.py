@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from wardround.core.cases import SplitCases
+from wardround.core.patient_ids import as_fingerprinted
 from wardround.core.seeds import digest
 from wardround.core.splits import Split
 
@@ -21,6 +22,10 @@ class Example:
     #: All that is learnt from or scored, such as an image and its mask.
     tensors: tuple[Tensor, ...]
 
+    @property
+    def sha256(self) -> str:
+        return digest([*map(_hash, self.tensors)])
+
 
 @dataclass(frozen=True)
 class Examples(SplitCases[Example]):
@@ -28,7 +33,9 @@ class Examples(SplitCases[Example]):
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([(c.patient, c.split, [*map(_hash, c.tensors)]) for c in self.cases])
+        return digest(
+            [(as_fingerprinted(c.patient), c.split, [*map(_hash, c.tensors)]) for c in self.cases]
+        )
 
     def summary(self, min_patients: int) -> dict[str, Any]:
         return {}

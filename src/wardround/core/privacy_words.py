@@ -9,8 +9,8 @@ from wardround.core.task import Json
 def unhidden_parts(trainers: Mapping[str, Sequence[str]]) -> str:
     parts = "; ".join(f"{part} ({', '.join(sites)})" for part, sites in trainers.items())
     return (
-        f"Secure aggregation cannot hide a part that fewer than {FEWEST_TO_HIDE} sites train, "
-        f"nor the sums from the same data: {parts}."
+        f"Secure aggregation cannot hide a part that fewer than {FEWEST_TO_HIDE} sites train in "
+        f"a round, nor the sums from the same data: {parts}."
     )
 
 
@@ -31,7 +31,17 @@ def privacy_statement(
     masking = "There was no secure aggregation, so the coordinator saw each site's update."
     if settings["privacy"]["secure_aggregation"]:
         masking = "With secure aggregation, the coordinator saw only the sum of the sites' updates."
-        masking += f" {unhidden_parts(unhidden)}" if unhidden else ""
+        if unhidden:
+            masking = (
+                "Secure aggregation hid only some of each site's update from the coordinator. "
+                f"{unhidden_parts(unhidden)}"
+            )
+        if quorum := settings["federation"]["quorum"]:
+            masking += (
+                f" With the quorum of {quorum}, any {quorum} sites together with the coordinator "
+                f"could have rebuilt another's update, and so could {quorum - 1} in a round with "
+                f"only {quorum} sites."
+            )
     return [masking, " ".join(_on_the_model(settings, spent))]
 
 

@@ -8,8 +8,6 @@ Split = Literal["train", "val", "test"]
 
 TRAIN_SHARE, VALIDATION_SHARE = 0.70, 0.15
 
-#: Ends the name of a patient whom no id stands behind.
-GUESSED = " (no id)"
 SPLIT_WORDS: dict[str, Split] = {
     "train": "train",
     "training": "train",

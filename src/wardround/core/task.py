@@ -24,6 +24,7 @@ from wardround.core.intervals import Array
 from wardround.core.portable import Portable
 from wardround.core.private_work import NoisySum
 from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint
 from wardround.core.runtime import Runtime
 from wardround.core.splits import Split as Split
 from wardround.core.study import Section, Site
@@ -106,6 +107,8 @@ class Predictions:
     best_frames: list[Json] = field(default_factory=list)
     #: Of each input from the training data, if the task measures it. NaN if the model cannot.
     distances: Mapping[str, float] = field(default_factory=dict)
+    #: The inputs that got no result. Once mended, they may be run into the same folder.
+    failed: Collection[str] = ()
 
     @property
     def unfamiliar(self) -> list[str]:
@@ -218,6 +221,10 @@ class Learner(ABC):
         """Those that this site's data will not change in any round, as for lack of reports."""
         return ()
 
+    def trained_outputs(self, prepared: Any) -> Collection[str]:
+        """The model's labels or classes that this site trains, if sites may differ in them."""
+        return ()
+
     @abstractmethod
     def train(self, prepared: Any, optimisers: Mapping[str, Optimizer], work: LocalWork) -> Trained:
         """Draw batches from `work`, and hand each loss to `work.step`."""
@@ -242,6 +249,11 @@ class Task(ABC):
     ablations: Mapping[str, Json] = {}
     #: Further defaults with privacy.epsilon. Without them, the task cannot train privately.
     private_defaults: Json | None = None
+    #: Defaults that a later release changed. A run that began with one of them keeps it.
+    former_defaults: Mapping[str, Json] = {}
+    #: The option that lists the model's outputs, such as "labels". While it is unset, they are
+    #: what the sites' summaries list under the same key, and the sites must agree on them.
+    outputs_key: str | None = None
     #: That of its entry point. `find_task` sets it.
     name = ""
 
@@ -283,6 +295,10 @@ class Task(ABC):
         progress: Progress,
     ) -> Predictions:
         raise self.lacks("predict", "predict")
+
+    def footprint(self, source: Path) -> Footprint | None:
+        """What `predict` will read and write. Without it, `predict` needs a folder of its own."""
+        return None
 
     def export(self, learner: Any, calibration: Json) -> Portable:
         """The learner is on the CPU, in fp32."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from wardround.core.outputs import unlisted_key
 from wardround.core.parts import Tensors, find_mismatch, part_of
 from wardround.core.progress import Progress
 from wardround.core.site_metrics import metrics_by_site
@@ -28,6 +29,7 @@ from wardround.federation.messages import (
     TrainingReport,
     Weights,
 )
+from wardround.federation.output_names import require_agreement
 from wardround.federation.updates import UpdateFormat, moved
 from wardround.federation.weighting import part_weights
 
@@ -62,8 +64,10 @@ class Plan:
 
     content: Json
     cases: dict[str, int]
-    #: The parts that too few sites train for secure aggregation to hide, with those sites.
+    #: Each part or output that too few sites train for secure aggregation to hide, with its sites.
     unhidden: dict[str, list[str]] = field(default_factory=dict)
+    #: As in `Description`, of the sites that gave one.
+    seals: dict[str, str] = field(default_factory=dict)
 
 
 class Coordinator:
@@ -85,16 +89,21 @@ class Coordinator:
         self._task = task
         self._progress = progress
         self._link = Link(engine, study, progress)
+        #: Why sites did not count in the last round. Each is told with its next request.
+        self._rejected: dict[str, str] = {}
         self.plan = plan or self._make_plan()
 
     def _make_plan(self) -> Plan:
+        if key := unlisted_key(self._study, self._task):
+            require_agreement(self._link, self._study, key)
         question = Question("planning", {"ask": "describe"}, Description)
         answers = self._link.ask(self._study.training_sites, question)
         if answers.rejected:  # the plan must not depend on who happened to answer
             raise QuorumError(question.stage, answers.rejected)
         summaries = {site: reply.summary for site, reply in answers.replies.items()}
         cases = {site: reply.cases for site, reply in answers.replies.items()}
-        return Plan(self._task.plan(self._study.options, summaries), cases)
+        seals = {site: reply.seal for site, reply in answers.replies.items() if reply.seal}
+        return Plan(self._task.plan(self._study.options, summaries), cases, seals=seals)
 
     def prepare(self) -> None:
         """A site may mend its data while it is waited for, so the plan is made until it holds."""
@@ -105,12 +114,22 @@ class Coordinator:
             patient = self._study.privacy.secure_aggregation
             ready = self._ask(self._study.sites, question, patient=patient).replies
             prepared, self.plan = self.plan, self._make_plan()
-        trainers: dict[str, list[str]] = {}
+        self.plan = replace(self.plan, unhidden=self._unhidden(ready))
+
+    def _unhidden(self, ready: Mapping[str, Readiness]) -> dict[str, list[str]]:
+        parts: dict[str, list[str]] = {}
+        outputs: dict[str, list[str]] = {}
         for site in sorted(ready.keys() & self._study.training_sites):
             for part in ready[site].trained_parts:
-                trainers.setdefault(part, []).append(site)
-        few = {part: sites for part, sites in trainers.items() if len(sites) < FEWEST_TO_HIDE}
-        self.plan = replace(self.plan, unhidden=few)
+                parts.setdefault(part, []).append(site)
+            for output in ready[site].trained_outputs:
+                outputs.setdefault(f"the output {output}", []).append(site)
+        # A part is held back in a round in which too few train it. An output is a few rows of a
+        # part and cannot be, so it must have enough sites even when a quorum lets some stay away.
+        away = len(self._study.training_sites) - self._study.sites_needed
+        return {part: sites for part, sites in parts.items() if len(sites) < FEWEST_TO_HIDE} | {
+            name: sites for name, sites in outputs.items() if len(sites) - away < FEWEST_TO_HIDE
+        }
 
     def totals(self) -> Tensors:
         """The training sites' sums, added up."""
@@ -145,7 +164,7 @@ class Coordinator:
         self._link.bytes_down.clear()
 
         model, trained, weights = self._train(state, update_format)
-        best = state.best
+        best, self._rejected = state.best, {}
 
         validated: Answers[ScoreReport] = Answers()
         if number % federation.validate_every == 0 or number == federation.rounds:
@@ -163,6 +182,7 @@ class Coordinator:
         }
         if rejected := validated.rejected | trained.rejected:
             record["rejected"] = rejected
+        self._rejected = trained.rejected
         if missing := sorted({*trained.missing, *validated.missing}):
             record["missing"] = missing
         reports = trained.replies.values()
@@ -187,28 +207,11 @@ class Coordinator:
         return metrics | {"missing": answers.missing} if answers.missing else metrics, details
 
     def hand_over(
-        self,
-        sites: Iterable[str],
-        chosen: Candidate,
-        metrics: Json,
-        details: Json,
-        spent: Json,
-        note: Callable[[str], None],
+        self, sites: Iterable[str], model: GlobalModel, outcome: Json, note: Callable[[str], None]
     ) -> list[str]:
         """Give the sites the final model, and `note` each that has it. Returns the others."""
-        ask = {
-            "ask": "finish",
-            "plan": self.plan.content,
-            "round": chosen.round,
-            "merits": chosen.merits,
-            "calibration": chosen.calibration,
-            "metrics": metrics,
-            "cases": self.plan.cases,
-            "unhidden": self.plan.unhidden,
-            "spent": spent,
-            "details": {site: own | {"plots": []} for site, own in details.items()},
-        }
-        question = Question("the handover", ask, Ready, chosen.model, lambda site, *_: note(site))
+        ask = {"ask": "finish", **outcome}
+        question = Question("the handover", ask, Ready, model, lambda site, *_: note(site))
         return list(self._link.ask(sites, question, quorum=0).rejected)
 
     def _ask(
@@ -217,6 +220,9 @@ class Coordinator:
         """Every request holds the plan, so that a site that was restarted can answer it."""
         quorum = len(self._study.training_sites) if patient else self._study.federation.quorum
         question = replace(question, body=question.body | {"plan": self.plan.content})
+        if question.model:
+            news = {"seals": self.plan.seals, "rejected": self._rejected}
+            question = replace(question, body=question.body | news)
         answers = self._link.ask(sites, question, quorum)
         self._require_quorum(question.stage, answers)
         return answers

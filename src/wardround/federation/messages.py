@@ -94,6 +94,12 @@ class Ready(Reply):
 class Readiness(Reply):
     #: Only with secure aggregation, which cannot hide a part that few sites train.
     trained_parts: list[str] = Field(default_factory=list)
+    trained_outputs: list[str] = Field(default_factory=list)
+
+
+class BlindedNames(Reply):
+    #: Under the site whose names they are.
+    names: dict[str, list[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]]
 
 
 class Offer(Reply):
@@ -121,6 +127,8 @@ class Shares(Reply):
 class Description(Reply):
     cases: int = Field(ge=0, le=MAX_CASES)
     summary: dict[str, Any]
+    #: A hash of all of the site's data together, by which it knows that data again.
+    seal: str | None = Field(None, pattern="^[0-9a-f]{16}$")
 
 
 class TrainingReport(Offering):

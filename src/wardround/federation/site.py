@@ -11,6 +11,7 @@ import torch
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError
 from wardround.core.intervals import bootstrap, variance_of
+from wardround.core.outputs import unlisted_key
 from wardround.core.parts import (
     Tensors,
     all_finite,
@@ -21,9 +22,9 @@ from wardround.core.parts import (
     tensors_of,
     under,
 )
+from wardround.core.patient_ids import is_guessed
 from wardround.core.progress import Progress
-from wardround.core.seeds import seeded
-from wardround.core.splits import GUESSED
+from wardround.core.seeds import digest, seeded
 from wardround.core.study import Study
 from wardround.core.task import SPLITS, Json, Scores, SiteData, Split, Trained
 from wardround.core.work import LocalWork
@@ -37,9 +38,11 @@ from wardround.federation.messages import (
     ScoreReport,
     TrainingReport,
 )
+from wardround.federation.output_names import NAME_STEPS, OwnNames
 from wardround.federation.private_site import PrivateSite
 from wardround.federation.saver import Saver
 from wardround.federation.site_state import SiteState, optimisers_state, restore_optimisers
+from wardround.federation.trained_on import RECORD_FILE, TrainedOn, changed_data
 from wardround.federation.updates import UpdateFormat
 
 _DIVERGED = Message({"diverged": True})
@@ -79,10 +82,11 @@ class SiteHandler:
         self._held_sha256 = ""
         self._held_model: Tensors = {}
         if self._state.read().body.get("data", data.fingerprint) != data.fingerprint:
-            raise InputError(
-                f"The data of the site '{name}' has changed since this run began. Put it back as "
-                "it was, or choose a new folder for --out."
-            )
+            raise changed_data(name)
+        self._record_file, self._data_is_recorded = folder / RECORD_FILE, False
+        self._names: OwnNames | None = None
+        if name in study.training_sites and (key := unlisted_key(study, learners.task)):
+            self._names = OwnNames(name, data.summary(study.privacy.min_patients)[key], study, key)
         for note in data.notes:
             self._log(note)
 
@@ -98,6 +102,33 @@ class SiteHandler:
             return Message({"failed": True}).encode()
         return reply
 
+    def record_data(self) -> None:
+        """From now on, the site takes part in this run with this data only."""
+        TrainedOn.of(self.name, self._data).write(self._record_file)
+        self._data_is_recorded = True
+
+    def _require_same_data(self, body: Json) -> None:
+        """A new folder holds no state to compare with, so there the coordinator's seal decides."""
+        if self._data_is_recorded or self.name not in self._study.training_sites:
+            return
+        if body["ask"] == "sums" or (body["ask"] == "train" and body["round"] == 1):
+            self.record_data()
+        elif body["ask"] in ("train", "validate", "test"):
+            if self._record_file.exists():
+                if TrainedOn.read(self._record_file).fingerprint != self._data.fingerprint:
+                    raise changed_data(self.name)
+            elif not self._state.exists:
+                if (seal := body.get("seals", {}).get(self.name)) is None:
+                    raise changed_data(self.name, "cannot be checked, as this --out is a new one")
+                if seal != self._seal():
+                    raise changed_data(self.name)
+            self.record_data()
+
+    def _seal(self) -> str | None:
+        """None if it would rest on few patients, or leave outside privacy.epsilon's guarantee."""
+        shown = self._may_report("train") and not self._private
+        return digest("seal", self._data.fingerprint)[:16] if shown else None
+
     def _answer(self, request: Message) -> Message:
         body = request.body
         if "model" in body and body["model"] != self._held_sha256:
@@ -111,6 +142,7 @@ class SiteHandler:
         return self._do(body)
 
     def _do(self, body: Json) -> Message:
+        self._require_same_data(body)
         if "plan" in body and body["plan"] != self._plan:
             built = self._learners.for_plan(body["plan"])
             self._learner, self._untrained_local = built.learner, built.untrained_local
@@ -119,10 +151,14 @@ class SiteHandler:
         match body["ask"]:
             case "describe":
                 summary = self._data.summary(self._study.privacy.min_patients)
-                described = Description(cases=self._count(self._cases), summary=summary)
-                return Message(described.model_dump())
+                cases = self._count(self._cases)
+                return Message(
+                    Description(cases=cases, summary=summary, seal=self._seal()).model_dump()
+                )
+            case step if step in NAME_STEPS and self._names:
+                return self._names.answer(body)
             case "prepare":
-                return Message(Readiness(trained_parts=self._trained_parts()).model_dump())
+                return Message(self._readiness().model_dump())
             case "sums":
                 return self._sums(body["plan"])
             case "train":
@@ -135,12 +171,17 @@ class SiteHandler:
                 return self._score("test", body["calibration"])
         raise ValueError(f"unknown request {body['ask']!r}")
 
-    def _trained_parts(self) -> list[str]:
+    def _readiness(self) -> Readiness:
         if self._masker is None or self.name not in self._study.training_sites:
-            return []
+            return Readiness()
         learner, minimum = self._learner, self._study.privacy.min_patients
         shared = {part for part, sharing in learner.parts.items() if sharing == "shared"}
-        return sorted(shared.difference(learner.untrained_parts(self._prepared, minimum)))
+        return Readiness(
+            trained_parts=sorted(
+                shared.difference(learner.untrained_parts(self._prepared, minimum))
+            ),
+            trained_outputs=list(learner.trained_outputs(self._prepared)),
+        )
 
     def _sums(self, plan: Json) -> Message:
         sums = (
@@ -316,7 +357,7 @@ def _details(scores: Scores, patients: Sequence[str]) -> Details | None:
     }
     return Details(
         patients=count,
-        cases_as_patients=any(patient.endswith(GUESSED) for patient in patients),
+        cases_as_patients=any(map(is_guessed, patients)),
         variances=variances,
         plots=list(scores.review.plots()),
     )

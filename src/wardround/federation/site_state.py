@@ -3,12 +3,13 @@
 import json
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch.optim import Optimizer
 
 from wardround.core.parts import Tensors, group, snapshot
@@ -49,6 +50,13 @@ class SiteState:
             Message(state.body, state.tensors | {"reply": stored_reply}).save(self._path)
 
         self._writing = self._saver.later(save)
+
+
+def fingerprint_in(state_file: Path) -> str | None:
+    """Of the data with which the site trained."""
+    with suppress(OSError, SafetensorError), safe_open(state_file, "pt") as file:
+        return str(json.loads(file.metadata()["body"])["data"])
+    return None
 
 
 def optimisers_state(optimisers: Mapping[str, Optimizer]) -> Tensors:

@@ -32,18 +32,19 @@ def read_cases_table(files: Mapping[str, Path], problems: list[str]) -> Table | 
         return None
     table = read_table(path, IMAGE_COLUMNS, problems)
     # Passing over a column of patients or of splits would let test cases into training.
+    columns = set(table.columns)
     for column in table.columns:
-        if "split" not in table.columns and _holds_splits(table, column):
+        if "split" not in columns and _holds_splits(table, column):
             problems.append(f"{path}: if '{column}' holds the splits, name it split.")
-        if "patient_id" not in table.columns and _LIKE_PATIENT_ID.fullmatch(column):
+        if "patient_id" not in columns and _LIKE_PATIENT_ID.fullmatch(column):
             problems.append(f"{path}: if '{column}' holds the patients, name it patient_id.")
     problems += rounded_ids(table.rows)
     return table
 
 
 def _holds_splits(table: Table, column: str) -> bool:
-    words = {row.get(column).casefold() for row in table.rows} - {""}
-    return bool(words) and words <= SPLIT_WORDS.keys()
+    words = filter(None, (row.get(column).casefold() for row in table.rows))
+    return next(words, None) in SPLIT_WORDS and all(word in SPLIT_WORDS for word in words)
 
 
 def rounded_ids(rows: Iterable[Row]) -> list[str]:

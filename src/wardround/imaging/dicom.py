@@ -13,6 +13,9 @@ from pydicom.filereader import read_partial
 from pydicom.pixels.utils import iter_pixels
 
 from wardround.core.errors import InputError
+from wardround.core.files import require_not_pipe
+from wardround.core.patient_ids import real_id
+from wardround.core.seeds import digest
 from wardround.imaging.dicom_grey import to_grey
 from wardround.imaging.recording import Recording, Region, refuse_past_limits
 
@@ -35,6 +38,7 @@ _CORNERS = ("MinX0", "MinY0", "MaxX1", "MaxY1")
 def may_hold_image(path: Path) -> bool:
     """False for a report, a structure set and their like. A damaged file is named when read."""
     try:
+        require_not_pipe(path)
         # Old files have no file meta information, so the data set itself is asked.
         with path.open("rb") as file:
             header = read_partial(file, lambda tag, *_: tag > _SOP_CLASS_UID, force=True)
@@ -55,8 +59,8 @@ def open_dicom(path: Path) -> Recording:
             )
         del header.PixelData
         refuse_past_limits(path, header.Columns, header.Rows, _frame_count(header))
-        # Where the id was emptied, the images of one examination are still one patient's.
-        patient = str(header.get("PatientID") or "").strip() or header.get("StudyInstanceUID")
+        patient = real_id(str(header.get("PatientID") or ""))
+        clues = () if patient else patient_clues(header)
         areas = [
             area
             for area in header.get("SequenceOfUltrasoundRegions") or ()
@@ -67,7 +71,16 @@ def open_dicom(path: Path) -> Recording:
         stale = bool(areas) and region is None
         spacing = None if stale else _spacing(areas, header)
     decode = partial(_decode, path, header)
-    return Recording(path, decode, str(patient or ""), region, spacing, stale, header)
+    return Recording(path, decode, patient, region, spacing, stale, header, clues)
+
+
+def patient_clues(header: Dataset) -> tuple[str, ...]:
+    """Without an id, files of one examination, or of one name and birth date, are one patient's."""
+    examination = str(header.get("StudyInstanceUID") or "").casefold()
+    name = real_id(str(header.get("PatientName") or "").replace("^", " ")).casefold()
+    # Hashed, so that no name reaches a log or a table of scores.
+    person = name and f"name {digest(name, str(header.get('PatientBirthDate') or ''))[:16]}"
+    return tuple(filter(None, (examination, person)))
 
 
 @contextmanager

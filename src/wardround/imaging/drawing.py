@@ -12,13 +12,14 @@ from typing import TypeVar
 
 from PIL import Image, ImageDraw, ImageFont
 
+from wardround.core.files import make_folder, replacing
 from wardround.core.task import Box, Tile
 
 ItemT = TypeVar("ItemT")
 
 TILES_ON_SHEET = 24
 _BACKGROUND = (24, 24, 24)
-_LEGEND_WIDTH_IN_LETTERS = 14
+_LEGEND_WIDTH_IN_LETTERS = 18
 _COLUMNS, _TILE_SIDE, _GAP = 4, 400, 8
 _LETTER, _LINE, _CAPTION_LINES, _CAPTION_LETTERS = 14, 18, 3, 54
 
@@ -84,8 +85,15 @@ def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str
         sheet.paste(with_boxes(tile.picture, tile.boxes, classes, 1), (left, upper))
         caption = "\n".join(_wrapped(tile.caption))
         draw.text((left, upper + tile.picture.height + 2), caption, "silver", font)
-    sheet.save(path, compress_level=1)
+    write_png(path, sheet)
     return True
+
+
+def write_png(path: Path, picture: Image.Image) -> None:
+    """Only its owner can read it, since it shows a patient."""
+    make_folder(path.parent, private=True)
+    with replacing(path, private=True) as partial:
+        picture.save(partial, "PNG", compress_level=1)
 
 
 def _fitted(tile: Tile) -> Tile:

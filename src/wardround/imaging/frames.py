@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from wardround.core.errors import InputError
+from wardround.core.files import require_not_pipe
 from wardround.imaging.images import UNREAD_SUFFIXES, VIDEO_SUFFIXES, is_dicom
 from wardround.imaging.pictures import decode_picture
 from wardround.imaging.recording import Recording
@@ -20,6 +21,7 @@ STALE_REGION = (
 
 def open_recording(path: Path) -> Recording:
     """The libraries for DICOM and video are imported only when a file needs them."""
+    require_not_pipe(path)
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES:
         raise InputError(f"{path} is in a format that is not read. Convert it to PNG or MP4.")

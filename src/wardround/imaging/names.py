@@ -1,5 +1,6 @@
 """Names of classes, labels and columns, which each site spells a little differently."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,9 @@ from pydantic import AfterValidator, Field
 
 from wardround.core.errors import InputError, raise_problems
 from wardround.core.progress import Progress
+
+#: The most classes or labels that a model may have.
+MAX_CLASSES = 1000
 
 
 @lru_cache(maxsize=4096)  # training asks for each box of each batch
@@ -24,7 +28,9 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
-DistinctNames = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
+DistinctNames = Annotated[
+    list[str], Field(min_length=1, max_length=MAX_CLASSES), AfterValidator(_distinct)
+]
 
 
 def agree_on_names(wanted: Sequence[str] | None, by_site: Iterable[Sequence[str]]) -> list[str]:
@@ -56,3 +62,12 @@ def compare_names(of_model: Sequence[str], of_site: Sequence[str], progress: Pro
 def lacking(names: Sequence[str], others: Sequence[str]) -> list[str]:
     there = set(map(plain_name, others))
     return [name for name in names if plain_name(name) not in there]
+
+
+def similar_name(name: str, others: Iterable[str]) -> str | None:
+    """Another spelling of it, or a shorter or longer form, as `Effusion` of `Pleural Effusion`."""
+    key, known = plain_name(name), {plain_name(other): other for other in others}
+    alike = difflib.get_close_matches(key, known, n=1, cutoff=0.8) or [
+        other for other in known if f"_{other}_" in f"_{key}_" or f"_{key}_" in f"_{other}_"
+    ]
+    return known[alike[0]] if alike else None

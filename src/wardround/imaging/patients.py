@@ -5,8 +5,10 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from wardround.core.cache import Cache
+from wardround.core.copies import place_copies
 from wardround.core.errors import InputError, Remarks
-from wardround.core.splits import GUESSED, SPLIT_WORDS, assign_splits
+from wardround.core.patient_ids import Patient, basis_of, first_of_group, real_id
+from wardround.core.splits import SPLIT_WORDS, assign_splits
 from wardround.core.study import Site
 from wardround.core.task import Split
 from wardround.imaging.layout import case_key, split_in_path, without_layout
@@ -23,42 +25,58 @@ def place_scans(
     listed_splits: Mapping[str, Split],
     remarks: Remarks,
 ) -> tuple[list[str], list[Split]]:
-    """Each scan's patient and split. All frames of a clip share them."""
+    """Each scan's patient and split. All frames of a clip share them, and so do all its copies."""
     names = [scan.name for scan in scans]
     patients = [""] * len(scans)
     given: list[Split | None] = ["test" if site.role == "external" else None] * len(scans)
-    for index, (scan, name) in enumerate(zip(scans, names, strict=True)):
+    in_headers = _header_patients(scans)
+    for index, name in enumerate(names):
         with remarks.problems.gathered():
-            patients[index] = stated_patient(name, rows.get(name), site, scan.patient)
+            patients[index] = stated_patient(name, rows.get(name), site, in_headers[index])
         if site.role == "train":
             with remarks.problems.gathered():
                 stated = stated_split(rows.get(name))
                 given[index] = stated or listed_splits.get(name) or split_in_path(name)
+    remarks.count(
+        [name for name, one in zip(names, patients, strict=True) if basis_of(one) == "header"],
+        "DICOM files without a Patient ID, whose patient is guessed: those of one examination, or "
+        "with one name and birth date, count as one. Give ids in cases.csv or with patient_pattern",
+    )
     if unknown := [index for index, patient in enumerate(patients) if not patient]:
         splits = [given[index] if site.role == "train" else None for index in unknown]
         guessed = _guess_patients([scans[index] for index in unknown], thumbnails, splits, remarks)
         for index, patient in zip(unknown, guessed, strict=True):
-            patients[index] = patient
-    assigned = assign_splits(names, patients, given, remarks.problems)
-    _refuse_copies(scans, assigned, remarks)
-    for index in unknown:
-        patients[index] += GUESSED
-    return patients, assigned
+            patients[index] = Patient(patient, "file")
+    hashes = [scan.sha256 for scan in scans]
+    patients, given = place_copies(names, hashes, patients, given, remarks)
+    return patients, assign_splits(names, patients, given, remarks.problems)
+
+
+def _header_patients(scans: Sequence[Scan]) -> list[str]:
+    """The Patient ID, or else a guess from the header's clues, or else nothing."""
+    firsts = first_of_group([scan.patient_clues for scan in scans])
+    return [
+        Patient(scans[first].patient_clues[0], "header") if scan.patient_clues else scan.patient
+        for scan, first in zip(scans, firsts, strict=True)
+    ]
 
 
 def stated_patient(name: str, row: Row | None, site: Site, in_header: str = "") -> str:
     """What the user says comes before the header, whose id an anonymiser may have replaced."""
-    patient = row.get("patient_id") if row else ""
+    patient = real_id(row.get("patient_id")) if row else ""
     if not patient and site.patient_pattern:
         # First without folders such as train/, which would make two patients of one.
         pattern = re.compile(site.patient_pattern)
         match = pattern.search(without_layout(name)) or pattern.search(name)
-        patient = match[1 if match.re.groups else 0] if match else ""
-        if not patient and not in_header:
+        found = match[1 if match.re.groups else 0] if match else ""
+        patient = found if found and real_id(found) else ""
+        if not found and not in_header:
             raise InputError(
                 f"patient_pattern '{site.patient_pattern}' finds no id in {name}. "
                 "Mend the pattern, or rename the file."
             )
+    if not patient and basis_of(in_header) == "header":
+        return in_header
     # P01 and p01 kept together can leak nothing. macOS stores accents apart from their letters.
     return unicodedata.normalize("NFC", (patient or in_header).casefold())
 
@@ -98,13 +116,3 @@ def _guess_patients(
     remarks.count(joined, "Images that nearly equal another, and count as the same patient")
     remarks.count(crossing, "Images that were given another split than their lookalikes")
     return patients
-
-
-def _refuse_copies(scans: Sequence[Scan], splits: Sequence[Split], remarks: Remarks) -> None:
-    first: dict[str, int] = {}
-    for index, scan in enumerate(scans):
-        if (original := first.setdefault(scan.sha256, index)) != index:
-            remarks.problems.append(
-                f"{scan.name} ({splits[index]}) is a copy of {scans[original].name} "
-                f"({splits[original]}): their pixels are equal. Remove one."
-            )

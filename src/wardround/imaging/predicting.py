@@ -13,16 +13,20 @@ from PIL import Image
 
 from wardround.core.errors import InputError, Remarks
 from wardround.core.familiarity import LIMIT, UNFAMILIAR
-from wardround.core.files import make_folder, write_json
+from wardround.core.files import failing_alone, make_folder, name_with_ending, write_json
 from wardround.core.progress import Advance, Progress
+from wardround.core.results_folder import predicting_model
 from wardround.core.task import Box, Json, Predictions
-from wardround.imaging.drawing import overlay
+from wardround.imaging.drawing import overlay, write_png
 from wardround.imaging.frames import STALE_REGION, open_recording
 from wardround.imaging.images import OVERLAY_SUFFIX, REPORT_SUFFIX
 from wardround.imaging.recording import Recording
 
 # A batch also ends at this many pixels, since its frames are held at full size for the overlays.
 _BATCH_PIXELS = 64_000_000
+_BEST_FRAMES, _OVERLAYS, _REPORTS = "best_frames.json", "overlays", "reports"
+#: What a `PredictionRun` writes within its folder.
+RUN_WRITES = (_BEST_FRAMES, _OVERLAYS, _REPORTS)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ class Frame:
         return picture
 
 
-#: For each frame its results, which have a "frame", a "label" and a "score", and may have a "box".
+#: For each frame its results, which have a "frame", a "label" and a "score", and may have a "box"
+#: or an "answer".
 Model = Callable[[Sequence[Frame]], Sequence[list[Json]]]
 
 
@@ -73,7 +78,8 @@ class PredictionRun:
         self._files_done = 0
         self._by_frame: dict[str, list[float]] = defaultdict(list)
         self._distances: dict[str, float] = {}
-        self._labels, self._out, self._remarks = labels, make_folder(out), remarks
+        self._labels, self._out, self._remarks = labels, make_folder(out, private=True), remarks
+        self._model = predicting_model(out)
         self._failed: set[str] = set()
         self._remarked: dict[str, list[str]] = defaultdict(list)
         self._writers = ThreadPoolExecutor(torch.get_num_threads())
@@ -104,7 +110,7 @@ class PredictionRun:
             self._remarks.count(names, remark)
         for note in self._remarks.notes:
             progress.warn(note)
-        write_json(self._out / "best_frames.json", self._best_frames)
+        write_json(self._out / _BEST_FRAMES, self._best_frames, private=True)
 
     def note_distances(self, frames: Sequence[Frame], distances: Sequence[float]) -> None:
         """For the model to call, with each frame's distance from the training data."""
@@ -120,6 +126,7 @@ class PredictionRun:
             self._remarks.problems,
             self._best_frames,
             self._distances,
+            self._failed,
         )
 
     def write_overlays(self, outcome: Outcome) -> None:
@@ -127,21 +134,21 @@ class PredictionRun:
         frames = {frame.number: frame for _, frame in outcome.best.values()} or {0: outcome.first}
         for number, frame in frames.items():
             results = outcome.by_frame[number]
-            legend = [f"{result['score']:.2f}  {result['label']}" for result in results]
+            legend = [_legend_line(result) for result in results]
             boxes = [_as_fractions(result, frame.image) for result in results if "box" in result]
             which = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
-            path = self._out / "overlays" / f"{frame.name}{which}{OVERLAY_SUFFIX}"
-            make_folder(path.parent)
+            path = self._out / _OVERLAYS / name_with_ending(frame.name, which + OVERLAY_SUFFIX)
             warning = UNFAMILIAR if self._is_unfamiliar(frame.name) else ""
             picture = overlay(
                 frame.masked, boxes, legend or ["nothing found"], self._labels, warning
             )
             # Compressing takes as long as the model, so it goes to all cores.
-            self._writing.append(self._writers.submit(picture.save, path, compress_level=1))
+            self._writing.append(self._writers.submit(write_png, path, picture))
 
     def _finish_writing(self) -> None:
         while self._writing:
-            self._writing.pop().result()
+            with failing_alone(self._remarks.problems):
+                self._writing.pop().result()
 
     def _is_unfamiliar(self, name: str) -> bool:
         return self._distances.get(name, 0) > LIMIT
@@ -172,14 +179,17 @@ class PredictionRun:
         if recording.region_is_stale:
             self._remarked[STALE_REGION].append(name)
         if recording.header is not None:
-            from wardround.imaging.structured_report import write_report
+            from wardround.imaging.structured_report import UnfitHeaderError, write_report
 
-            path = self._out / "reports" / f"{name}{REPORT_SUFFIX}"
-            try:
-                write_report(path, recording.header, reported, unfamiliar=self._is_unfamiliar(name))
-            except InputError as reason:
-                remark = f"DICOM files that get no structured report, as they have {reason}"
-                self._remarked[remark].append(name)
+            path = self._out / _REPORTS / name_with_ending(name, REPORT_SUFFIX)
+            unfamiliar = self._is_unfamiliar(name)
+            with failing_alone(self._remarks.problems):
+                header, model = recording.header, self._model
+                try:
+                    write_report(path, header, reported, model, unfamiliar=unfamiliar)
+                except UnfitHeaderError as reason:
+                    remark = f"DICOM files that get no structured report, as they have {reason}"
+                    self._remarked[remark].append(name)
 
 
 def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
@@ -192,6 +202,11 @@ def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
             batch = []
     if batch:
         yield batch
+
+
+def _legend_line(result: Json) -> str:
+    answer = f"{result['answer']}: " if "answer" in result else ""
+    return f"{result['score']:.2f}  {answer}{result['label']}"
 
 
 def _as_fractions(result: Json, image: Image.Image) -> Box:

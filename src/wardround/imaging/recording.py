@@ -34,6 +34,7 @@ class Recording:
     path: Path
     #: Decodes one frame at a time, each in 8-bit grey as a viewer would display it.
     decode: Callable[[], Iterator[Image.Image]]
+    #: The header's Patient ID. Empty if there is none, or only a placeholder.
     patient: str = ""
     #: Where the scan lies among burned-in text, if the file says so.
     region: Region | None = None
@@ -42,6 +43,8 @@ class Recording:
     #: The file declares a region that is not in its pixels, so neither it nor its spacing is used.
     region_is_stale: bool = False
     header: "Dataset | None" = None
+    #: Without an id, what else the header says. Files that share a clue are one patient's.
+    patient_clues: tuple[str, ...] = ()
 
     def frames(self) -> Iterator[Image.Image]:
         """Whole frames, to which sizes and boxes refer."""

@@ -2,16 +2,18 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 from wardround.core.cache import Cache
+from wardround.core.copies import use_once
 from wardround.core.errors import InputError, Remarks
 from wardround.core.progress import Progress
 from wardround.core.task import Split
@@ -45,8 +47,9 @@ class Scan:
     shape: Shape
     #: Of the pixels that a model sees, so that a copy in another format is still a copy.
     sha256: str
-    #: From the DICOM header. Empty if there is none.
+    #: From the DICOM header, as in `Recording`.
     patient: str
+    patient_clues: tuple[str, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -67,6 +70,14 @@ class Case:
     split: Split
 
     @property
+    def name(self) -> str:
+        return self.scan.name
+
+    @property
+    def sha256(self) -> str:
+        return self.scan.sha256
+
+    @property
     def content(self) -> str:
         """The same for equal pixels, and so a key for what is computed from them."""
         return f"{self.scan.sha256}/{self.frame}"
@@ -75,6 +86,9 @@ class Case:
     def caption(self) -> str:
         frame = f", frame {self.frame}" if self.scan.is_clip else ""
         return f"{self.scan.name}{frame} ({self.split})"
+
+
+CaseT = TypeVar("CaseT", bound=Case)
 
 
 def check_scans(
@@ -116,7 +130,16 @@ def _check(folder: Path, name: str) -> tuple[Scan, bytes] | str:
         return str(error)
     region, spacing = recording.region, recording.spacing
     shape = _shape(*frame.size, count, region, spacing, recording.region_is_stale)
-    return Scan(folder, name, shape, content.hexdigest(), recording.patient), small
+    sha256 = content.hexdigest()
+    return Scan(folder, name, shape, sha256, recording.patient, recording.patient_clues), small
+
+
+def without_copies(
+    cases: Sequence[CaseT],
+    remarks: Remarks,
+    choose: Callable[[list[CaseT]], CaseT | None] = lambda copies: copies[0],
+) -> list[CaseT]:
+    return use_once(cases, lambda case: case.content, lambda case: case.name, remarks, choose)
 
 
 def contents_of(cases: Iterable[Case]) -> Iterator[tuple[str, str, Split]]:

@@ -7,7 +7,7 @@ from wardround.core.study import Site
 from wardround.imaging.cases_table import read_cases_table, rows_by_image
 from wardround.imaging.images import find_scans, list_files
 from wardround.imaging.patients import place_scans
-from wardround.imaging.scans import Case, check_scans
+from wardround.imaging.scans import Case, check_scans, without_copies
 
 
 def read_images(site: Site, folder: str, remarks: Remarks, progress: Progress) -> list[Case]:
@@ -21,8 +21,9 @@ def read_images(site: Site, folder: str, remarks: Remarks, progress: Progress) -
     with Cache() as thumbnails:
         scans = check_scans(images, thumbnails, remarks, progress)
         patients, splits = place_scans(scans, thumbnails, site, rows, {}, remarks)
-    return [
+    cases = [
         Case(scan, frame, patient, split)
         for scan, patient, split in zip(scans, patients, splits, strict=True)
         for frame in range(scan.shape.frames)
     ]
+    return without_copies(cases, remarks)

@@ -14,9 +14,8 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
-from wardround.core.errors import InputError
-from wardround.core.files import make_folder, replacing
 from wardround.core.task import Json
+from wardround.imaging.dicom_output import software_versions, write_dicom
 
 _NEEDED = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
 # A report must have these, but they may be empty. Anonymisers often remove them.
@@ -37,29 +36,37 @@ _BOX_SIZES = {
     "box_width_mm": Code("box-width", _SCHEME, "Width of the box (not biometry)"),
     "box_height_mm": Code("box-height", _SCHEME, "Height of the box (not biometry)"),
 }
+# From the standard's context group 240, Present-Absent.
+_ANSWERS = {
+    "present": codes.cid240.Present,
+    "absent": codes.cid240.Absent,
+    "unsure": codes.cid240.Undetermined,
+}
 _NOTHING = "Nothing found"
 _MAX_CODE_MEANING = 64
 
 
-def write_report(
-    path: Path, header: Dataset, results: Sequence[Json], *, unfamiliar: bool = False
-) -> None:
-    """A result has "label", "score" and "frame", and may have "box" and its size.
+class UnfitHeaderError(Exception):
+    """The header does not allow a report. The text is the reason alone."""
 
-    Raises InputError with the reason alone, if the header does not allow a report.
+
+def write_report(
+    path: Path, header: Dataset, results: Sequence[Json], model: str, *, unfamiliar: bool = False
+) -> None:
+    """A result has "label", "score" and "frame", and may have "box" and its size, or "answer".
+
+    `model` is the hash of the model that gave them.
     """
     if missing := [keyword for keyword in _NEEDED if not header.get(keyword)]:
-        raise InputError(f"no {' or '.join(missing)}")
+        raise UnfitHeaderError(f"no {' or '.join(missing)}")
     try:
         with warnings.catch_warnings(action="ignore"):  # about the form of the patient's name
-            report = _report(_completed(header), results)
+            report = _report(_completed(header), results, model)
             if unfamiliar:
                 report.SeriesDescription = "wardround: unlike the training data, for research only"
-            make_folder(path.parent)
-            with replacing(path) as partial:
-                report.save_as(partial, enforce_file_format=True)
+            write_dicom(path, report)
     except (ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"a header that is not valid ({str(error).rstrip('.')})") from error
+        raise UnfitHeaderError(f"a header that is not valid ({str(error).rstrip('.')})") from error
 
 
 def _completed(header: Dataset) -> Dataset:
@@ -73,13 +80,16 @@ def _completed(header: Dataset) -> Dataset:
     return image
 
 
-def _report(image: Dataset, results: Sequence[Json]) -> Dataset:
+def _report(image: Dataset, results: Sequence[Json], model: str) -> Dataset:
     device = hd.sr.DeviceObserverIdentifyingAttributes(
         uid=generate_uid(entropy_srcs=["wardround"]), name="wardround"
     )
     observer = hd.sr.ObserverContext(codes.DCM.Device, device)
     # The template allows no report without a group.
-    groups = [_group(image, result) for result in results or [{"label": _NOTHING}]]
+    algorithm = hd.sr.AlgorithmIdentification(
+        "wardround", version("wardround"), [f"model SHA-256 {model}"]
+    )
+    groups = [_group(image, result, algorithm) for result in results or [{"label": _NOTHING}]]
     content = hd.sr.MeasurementReport(
         observation_context=hd.sr.ObservationContext(observer_device_context=observer),
         procedure_reported=Code("363679005", "SCT", "Imaging procedure"),
@@ -93,7 +103,7 @@ def _report(image: Dataset, results: Sequence[Json]) -> Dataset:
         sop_instance_uid=hd.UID(),
         instance_number=1,
         manufacturer="wardround",
-        software_versions=version("wardround"),
+        software_versions=software_versions(model),
         series_description="wardround results, for research only",
         specific_character_set="ISO_IR 192",
         is_complete=True,
@@ -101,7 +111,7 @@ def _report(image: Dataset, results: Sequence[Json]) -> Dataset:
 
 
 def _group(
-    image: Dataset, result: Json
+    image: Dataset, result: Json, algorithm: hd.sr.AlgorithmIdentification
 ) -> (
     hd.sr.MeasurementsAndQualitativeEvaluations
     | hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations
@@ -112,17 +122,26 @@ def _group(
     tracking = hd.sr.TrackingIdentifier(hd.UID(), result["label"])
     finding, measurements = _code(result["label"]), _measurements(result) or None
     if "box" not in result:
+        answer = result.get("answer")
         return hd.sr.MeasurementsAndQualitativeEvaluations(
             tracking,
-            finding_type=finding,
+            # A reader takes a finding as seen, so only what is present may be one.
+            finding_type=finding if answer in (None, "present") else None,
+            algorithm_id=algorithm,
             measurements=measurements,
+            qualitative_evaluations=answer
+            and [hd.sr.QualitativeEvaluation(finding, _ANSWERS[answer])],
             source_images=[hd.sr.SourceImageForMeasurementGroup(*source)],
         )
     x0, y0, x1, y1 = result["box"]
     outline = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)])
     region = hd.sr.ImageRegion("POLYLINE", outline, hd.sr.SourceImageForRegion(*source))
     return hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        tracking, referenced_region=region, finding_type=finding, measurements=measurements
+        tracking,
+        referenced_region=region,
+        finding_type=finding,
+        algorithm_id=algorithm,
+        measurements=measurements,
     )
 
 

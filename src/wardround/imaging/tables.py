@@ -15,6 +15,8 @@ from wardround.core.files import MAX_TEXT_BYTES, reading, replacing
 from wardround.imaging.names import plain_name
 
 MAX_ROWS = 2_000_000
+#: As many as a spreadsheet has.
+MAX_COLUMNS = 16_384
 MAX_TITLE_ROWS = 20
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".xlsx")
 
@@ -30,13 +32,14 @@ _SHORT_CELL = 8
 class Row:
     path: Path
     line: int
-    #: One list, which all rows of a table share.
-    columns: Sequence[str]
+    #: Each column's place in `values`. All rows of a table share it.
+    columns: Mapping[str, int]
+    #: Empty cells at the row's end may be left off.
     values: tuple[str, ...]
 
     @property
     def cells(self) -> dict[str, str]:
-        return dict(zip(self.columns, self.values, strict=True))
+        return {column: self.get(column) for column in self.columns}
 
     @property
     def where(self) -> str:
@@ -44,7 +47,8 @@ class Row:
 
     def get(self, column: str) -> str:
         """Empty if the table has no such column."""
-        return self.values[self.columns.index(column)] if column in self.columns else ""
+        place = self.columns.get(column)
+        return "" if place is None or place >= len(self.values) else self.values[place]
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,10 @@ class NoHeaderError(InputError):
 
 def column_name(heading: str) -> str:
     return plain_name(_DICOM_KEYWORDS.get(heading.casefold(), heading))
+
+
+def places_of(columns: Iterable[str]) -> dict[str, int]:
+    return {column: place for place, column in enumerate(columns)}
 
 
 def is_header(cells: Iterable[str], key_columns: Collection[str]) -> bool:
@@ -92,6 +100,8 @@ def open_table(
         wanted = " or ".join(f"'{name}'" for name in key_columns)
         raise NoHeaderError(f"{path} has no header row with a column {wanted}.")
     headings = [cell.strip() for cell in header[1]]
+    if len(headings) > MAX_COLUMNS:
+        raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns.")
     columns = [column_name(heading) for heading in headings]
     if twice := [name for name, count in Counter(columns).items() if name and count > 1]:
         raise InputError(f"{path} has the column '{twice[0]}' twice. Keep one.")
@@ -101,12 +111,15 @@ def open_table(
 def _rows(
     path: Path, columns: list[str], lines: Iterable[Line], problems: list[str] | None
 ) -> Iterator[Row]:
+    places = places_of(columns)
     for line, written in lines:
         if line > MAX_ROWS:
             raise InputError(f"{path} is past the limit of {MAX_ROWS:,} lines. Divide the site.")
+        while written and not written[-1].strip():
+            written.pop()
         # Short cells are the same few codes over and over, and can share their memory.
         cells = [sys.intern(c) if len(c) <= _SHORT_CELL else c for c in map(str.strip, written)]
-        if any(cells[len(columns) :]):
+        if len(cells) > len(columns):
             fault = (
                 f"{path}, line {line}: more cells than the header's {len(columns)}. Give each "
                 "column a heading, and put quotes around text that holds the separator."
@@ -114,9 +127,8 @@ def _rows(
             if problems is None:
                 raise InputError(fault)
             problems.append(fault)
-        if any(cells):
-            padding = [""] * (len(columns) - len(cells))
-            yield Row(path, line, columns, (*cells[: len(columns)], *padding))
+        if cells:
+            yield Row(path, line, places, tuple(cells[: len(columns)]))
 
 
 def _csv_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
@@ -156,8 +168,9 @@ def _text_lines(path: Path) -> Iterator[str]:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Only its owner can read it, since its rows are patients' cases."""
     with (
-        replacing(path) as partial,
+        replacing(path, private=True) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         writer = csv.writer(file)

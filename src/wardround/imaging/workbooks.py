@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import closing
-from itertools import dropwhile, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from wardround.imaging.tables import MAX_TITLE_ROWS, Line, is_header
 
 # A spreadsheet keeps 15 digits of a number, and writes longer ones with an exponent.
 _EXACT_BELOW = 10**15
+# A value this close to the right of the headings is reported as lacking one.
+_SPARE_COLUMNS = 20
 
 
 def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
@@ -26,8 +28,10 @@ def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
                     limit = MAX_TEXT_BYTES // 2**20
                     raise InputError(f"{path} unpacks to more than the limit of {limit} MB.")
             with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-                for sheet in _sheets_with_header(book, path, key_columns):
-                    yield from dropwhile(lambda x: not is_header(x[1], key_columns), _lines(sheet))
+                for sheet, (number, headings) in _sheets_with_header(book, path, key_columns):
+                    yield number, headings
+                    # A formatted cell in the last column would make every row 16,384 cells long.
+                    yield from _lines(sheet, number + 1, len(headings) + _SPARE_COLUMNS)
         except (InputError, OSError):
             raise
         except Exception as error:  # openpyxl's failures share no class
@@ -36,22 +40,28 @@ def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
             ) from error
 
 
-def _sheets_with_header(book: Any, path: Path, key_columns: Collection[str]) -> list[Any]:
-    sheets = [
-        sheet
-        for sheet in book.worksheets
-        if any(is_header(cells, key_columns) for _, cells in islice(_lines(sheet), MAX_TITLE_ROWS))
-    ]
+def _sheets_with_header(
+    book: Any, path: Path, key_columns: Collection[str]
+) -> list[tuple[Any, Line]]:
+    sheets = []
+    for sheet in book.worksheets:
+        top = islice(_lines(sheet), MAX_TITLE_ROWS)
+        if header := next((line for line in top if is_header(line[1], key_columns)), None):
+            sheets.append((sheet, header))
     if len(sheets) > 1:
-        titles = some_of([sheet.title for sheet in sheets])
+        titles = some_of([sheet.title for sheet, _ in sheets])
         raise InputError(f"{path} has cases on the sheets {titles}. Put them on one.")
     return sheets
 
 
-def _lines(sheet: Any) -> Iterator[Line]:
+def _lines(sheet: Any, first: int = 1, width: int | None = None) -> Iterator[Line]:
+    """Without the empty cells at each row's end."""
     sheet.reset_dimensions()  # some programs state a wrong size, which would cut off rows
-    for number, cells in enumerate(sheet.iter_rows(), 1):
-        yield number, [_text(cell) for cell in cells]
+    for number, cells in enumerate(sheet.iter_rows(min_row=first, max_col=width), first):
+        texts = [_text(cell) for cell in cells]
+        while texts and not texts[-1].strip():
+            texts.pop()
+        yield number, texts
 
 
 def _text(cell: Any) -> str:

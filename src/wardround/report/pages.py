@@ -78,9 +78,10 @@ class Article:
     sections: Sequence[Section]
 
 
-def write_page(path: Path, template: str, **content: Any) -> None:
+def write_page(path: Path, template: str, *, private: bool = False, **content: Any) -> None:
     page = _templates.get_template(template).render(version=version("wardround"), **content)
-    write_bytes(path, page.encode(errors="replace"))  # a file's name may be no valid text
+    # A file's name may be no valid text.
+    write_bytes(path, page.encode(errors="replace"), private=private)
 
 
 def number(value: float | None, measure: Measure, sign: str = "") -> str:

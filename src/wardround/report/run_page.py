@@ -25,7 +25,7 @@ from wardround.report.pages import (
     site_marks,
     write_page,
 )
-from wardround.report.run_record import RunRecord, sites_in_order
+from wardround.report.run_record import RunRecord, participation, sites_in_order
 
 
 def write_run_page(path: Path, runs: Sequence[Path], notice: str = "") -> None:
@@ -63,6 +63,11 @@ def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answe
         text = "It was not connected for the test."
     else:
         text = NO_SCORE
+    taken = participation(run.begun["cases"], run.rounds, run.model["round"])
+    if site in taken and not taken[site]["rounds"]:
+        text += " It did not train the model, as none of its updates was used."
+    if site in trained_earlier(run.study, run.model.get("earlier_trainers", ())):
+        text += " It trained an earlier model, whose patients are left out here."
     return Answer(site, sites_in_order(run.study)[site], text)
 
 
@@ -94,7 +99,8 @@ def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> Section:
     return Section(
         "Scores of the federated model",
         "Under a score is its 95% interval. A dash is undefined, or would rest on fewer than "
-        f"{run.study['privacy']['min_patients']} patients. An external site did not train.",
+        f"{run.study['privacy']['min_patients']} patients. An external site did not train in "
+        "this study.",
         [Table(["Site", *(capitalised(m.title) for m in measures.values())], rows)],
     )
 
@@ -180,8 +186,24 @@ def method_section(run: RunRecord) -> Section:
         "Intervals are from resampling each site's test patients, with all of their images.",
     ]
     if study["start_from"]:
-        sentences.insert(0, "The study started from an earlier model.")
+        sentences.insert(0, on_earlier_models(run.model.get("earlier_trainers", ())))
     return Section("Method", " ".join(sentences + on_missing_ids(run.details)), stands_alone=True)
+
+
+def trained_earlier(study: Json, earlier_trainers: Sequence[Json]) -> set[str]:
+    """The external sites that trained an ancestor of the model."""
+    external = {site for site, flag in sites_in_order(study).items() if flag}
+    return external & {trainer["site"] for trainer in earlier_trainers}
+
+
+def on_earlier_models(earlier_trainers: Sequence[Json]) -> str:
+    by_model: dict[str, list[str]] = {}
+    for trainer in earlier_trainers:
+        by_model.setdefault(trainer["model"], []).append(
+            trainer["site"] or "sites that it does not name"
+        )
+    named = "; ".join(f"{model}, trained by {', '.join(own)}" for model, own in by_model.items())
+    return "The study started from an earlier model." + (named and f" Its ancestors: {named}.")
 
 
 def on_missing_ids(details: Json) -> list[str]:

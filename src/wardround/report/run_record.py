@@ -1,6 +1,7 @@
 """All that a report may show of a run: the files that the coordinator wrote, and no site's."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -48,6 +49,18 @@ class RunRecord:
 def read_rounds(folder: Path) -> list[Json]:
     """Without a last line that is still being written."""
     return [json.loads(line) for line in read_text(folder / "rounds.jsonl").split("\n")[:-1]]
+
+
+def participation(sites: Iterable[str], rounds: Sequence[Json], kept: int) -> Json:
+    """Up to the `kept` round: in how many "rounds" each site counted, and its last "rejection"."""
+    taken: Json = {site: {"rounds": 0, "rejection": None} for site in sites}
+    for line in (line for line in rounds if line["round"] <= kept):
+        for site, own in taken.items():
+            if site in line["sites"]:
+                own["rounds"] += 1
+            else:
+                own["rejection"] = line.get("rejected", {}).get(site)
+    return taken
 
 
 def sites_in_order(study: Json) -> dict[str, bool]:

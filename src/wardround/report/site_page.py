@@ -11,6 +11,7 @@ from wardround.imaging.drawing import colour_of, with_boxes
 from wardround.imaging.tables import write_table
 from wardround.report.pages import capitalised, number, write_page
 
+SITE_PAGE_WRITES = _PAGE, _BY_CASE = "review.html", "scores-by-case.csv"
 _CASES = 4
 _LONGER_SIDE, _WIDE_SIDE = 520, 1400
 
@@ -19,7 +20,7 @@ def write_site_page(
     folder: Path, site: str, task: Task, scores: Scores, patients: Sequence[str]
 ) -> None:
     if scores.by_case:
-        write_table(folder / "scores-by-case.csv", [*scores.by_case[0]], scores.by_case)
+        write_table(folder / _BY_CASE, [*scores.by_case[0]], scores.by_case)
     if scores.review is None:
         return
     worst, best = _extremes(scores.review, patients)
@@ -29,8 +30,9 @@ def write_site_page(
     }
     labels = sorted({box.label for tiles in groups.values() for t in tiles for box in t.boxes})
     write_page(
-        folder / "review.html",
+        folder / _PAGE,
         "review.html",
+        private=True,
         site=site,
         scores={
             capitalised(measure.title): number(scores.metrics[name], measure)

@@ -15,6 +15,7 @@ from wardround.core.task import Json, SiteData
 from wardround.federation.coordinator import Plan, State
 from wardround.federation.link import GlobalModel
 from wardround.federation.messages import Message
+from wardround.workflows.lineage import Lineage
 from wardround.workflows.run_folder import Run, open_run
 from wardround.workflows.training import train_sites
 
@@ -60,7 +61,8 @@ class Arms:
         """The federated run, with its last rounds at this site alone."""
         fork = Message.decode(self._fork.read_bytes())
         start = State(fork.body["round"], GlobalModel(fork.tensors))
-        return self._alone("personalised", site, plan, start=start)
+        lineage = Lineage.of(Run(self.federated_folder).model)
+        return self._alone("personalised", site, plan, start=start, lineage=lineage)
 
     def pooled(self, plan: Json) -> Run:
         trainers = self.study.training_sites
@@ -74,7 +76,7 @@ class Arms:
         )
         return replace(self, study=study, data={ALL_SITES: pool})._alone("pooled", ALL_SITES, plan)
 
-    def _alone(self, arm: str, site: str, plan: Json, start: State | None = None) -> Run:
+    def _alone(self, arm: str, site: str, plan: Json, **course: Any) -> Run:
         """Nothing is sent anywhere, so nothing is withheld, and the run stays with the site."""
         unshared = {"algorithm": "fedavg", "compression": "fp32", "quorum": None}
         study = replace(
@@ -85,7 +87,7 @@ class Arms:
         )
         folder = make_folder(self.folder / "sites" / site, private=True) / self._named(arm)
         own_plan = Plan(plan, {site: len(self.data[site].patients("train"))})
-        return self._train(arm, study, folder, site_pages=False, plan=own_plan, start=start)
+        return self._train(arm, study, folder, site_pages=False, plan=own_plan, **course)
 
     def _train(self, title: str, study: Study, folder: Path, **course: Any) -> Run:
         with open_run(folder, study) as writer:

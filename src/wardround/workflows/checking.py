@@ -13,7 +13,8 @@ from wardround.core.task import SiteData, Survey
 from wardround.imaging.drawing import write_contact_sheet
 from wardround.imaging.images import OVERLAY_SUFFIX
 from wardround.workflows.run_folder import refuse_inside
-from wardround.workflows.sites import SiteCheck, check_sites, problems_of
+from wardround.workflows.site_check import SiteCheck
+from wardround.workflows.sites import check_sites, problems_of
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,18 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError
-from wardround.core.files import holds_files, make_folder, read_json, write_json
+from wardround.core.files import holds_files, locked, make_folder, read_json, write_json
 from wardround.core.progress import Progress, Silent
 from wardround.core.registry import find_task
 from wardround.core.study import Section, Study
 from wardround.core.study_file import Overrides, read_study
 from wardround.core.task import Json, SiteData
-from wardround.federation.saver import Saver
-from wardround.federation.site_state import SiteState
+from wardround.federation.site_state import fingerprint_in
 from wardround.report.comparison_page import (
     COMPARISON_FORMAT,
     answers_of,
@@ -26,14 +26,15 @@ from wardround.report.comparison_page import (
 from wardround.workflows.arms import ALL_SITES, Arms
 from wardround.workflows.contrasts import ArmScores, arm_metrics, contrasts
 from wardround.workflows.cross_scoring import score_everywhere
+from wardround.workflows.lineage import Lineage
 from wardround.workflows.reporting import report_if_missing
 from wardround.workflows.run_folder import (
     Run,
     is_run,
-    locked,
     open_run,
     refuse_inside,
     require_same,
+    settings_of_run,
 )
 from wardround.workflows.sites import read_sites
 
@@ -87,7 +88,10 @@ def compare(
         raise InputError(f"--seeds is how many to train, from 1 to {_MAX_SEEDS}.")
     if bool(joined) != bool(data) or (joined and (ablations or seeds > 1)):
         raise InputError("--joined and --data go together, and without --ablations or --seeds.")
-    settings = read_study(Path(study), overrides, deployed=bool(joined))
+    begun_with = settings_of_run(joined) if joined else _settings_of_comparison(folder)
+    read = partial(read_study, Path(study), overrides, deployed=bool(joined), begun_with=begun_with)
+    settings = read()
+    lineage = Lineage.before(settings)
     if joined and data:
         settings = _of_joined_site(settings, Run(Path(joined)), Path(data))
     task = find_task(settings.task)
@@ -96,14 +100,12 @@ def compare(
     if ablations and settings.privacy.epsilon:
         raise InputError("Each of the --ablations would spend privacy.epsilon anew. Remove one.")
     # The defaults that suit noise would hold back the arms that have none.
-    plain = read_study(Path(study), overrides, deployed=bool(joined), private=False).options
-    variants = {
-        name: read_study(Path(study), overrides, keys)
-        for name, keys in (task.ablations if ablations else {}).items()
-    }
+    plain = read(private=False).options
+    variants = {name: read(keys) for name, keys in (task.ablations if ablations else {}).items()}
     refuse_inside(settings.data_folders, folder, cache)
     with _claimed(folder, Path(cache) if cache else None) as features:
-        arms = Arms(settings, read_sites(settings, task, progress), features, folder, progress)
+        sites = read_sites(settings, task, progress, lineage=lineage, planned=bool(begun_with))
+        arms = Arms(settings, sites, features, folder, progress)
         if not joined:  # a task that cannot pool says so before anything is trained
             task.pool([arms.data[site] for site in settings.training_sites])
         _require_same_study_and_data(arms)
@@ -143,10 +145,8 @@ def _all_arms(
 
 def _beside(joined: Run, arms: Arms, plain: Section) -> Iterator[tuple[str, ArmScores]]:
     (site,), plan = arms.study.sites, read_json(joined.model / "model.json")["plan"]
-    with Saver() as saver:
-        trained_on = SiteState(joined.site(site) / "state.safetensors", saver).read().body
     # Otherwise today's test patients might have trained the model that it received.
-    if trained_on.get("data") != arms.data[site].fingerprint:
+    if fingerprint_in(joined.site(site) / "state.safetensors") != arms.data[site].fingerprint:
         raise InputError(f"--data is not the data with which {joined.folder} took part.")
     unshared, own_plan = _with_options(arms, plan, plain)
     yield "local", {site: _scores(unshared.local(site, own_plan), arms)}
@@ -193,13 +193,19 @@ def _claimed(folder: Path, caches: Path | None) -> Iterator[Cache]:
         shutil.rmtree(own, ignore_errors=True)  # it holds copies of patients' images
 
 
+def _settings_of_comparison(folder: Path) -> Json:
+    """Empty until one of its runs has begun."""
+    runs = [*folder.glob("federated-*/run.json"), *folder.glob("sites/*/*/run.json")]
+    settings: Json = read_json(folder / "study.json") if runs else {}
+    return settings
+
+
 def _require_same_study_and_data(arms: Arms) -> None:
     """Otherwise the arms of one comparison would not be comparable."""
-    runs = [*arms.folder.glob("federated-*/run.json"), *arms.folder.glob("sites/*/*/run.json")]
-    begun, file = bool(runs), arms.folder / "study.json"
+    begun, file = _settings_of_comparison(arms.folder), arms.folder / "study.json"
     settings = {key: value for key, value in arms.study.settings().items() if key != "seed"}
     if begun:
-        require_same(arms.folder, read_json(file), settings, "another study")
+        require_same(arms.folder, begun, settings, "another study")
     write_json(file, settings)
     for site, data in arms.data.items():
         file = make_folder(arms.folder / "sites" / site, private=True) / "data.json"

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from wardround.core.files import write_json
 from wardround.core.parts import snapshot, tensors_of
-from wardround.core.privacy_words import budgets_spent, unhidden_parts
+from wardround.core.privacy_words import unhidden_parts
 from wardround.core.progress import Progress, Silent
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
@@ -14,10 +14,10 @@ from wardround.federation.coordinator import Coordinator, State
 from wardround.federation.learners import Learners
 from wardround.federation.link import GlobalModel
 from wardround.federation.updates import UpdateFormat
-from wardround.report.run_record import read_rounds
 from wardround.workflows.earlier_model import carry_over
-from wardround.workflows.model_card import Outcome
+from wardround.workflows.lineage import Lineage
 from wardround.workflows.model_folder import save_model
+from wardround.workflows.outcome import Outcome
 from wardround.workflows.run_folder import RunWriter
 
 
@@ -28,6 +28,7 @@ def conduct(
     learners: Learners,
     writer: RunWriter,
     progress: Progress,
+    lineage: Lineage,
     start: State | None = None,
     before_round: Callable[[State], None] = lambda state: None,
 ) -> None:
@@ -60,8 +61,13 @@ def conduct(
     writer.saver.wait()
     assert state.best is not None, "the last round is always validated"
     metrics, details = coordinator.test(state.best)
-    spent = budgets_spent(read_rounds(writer.run.folder))
-    outcome = Outcome(coordinator.plan, state.best, metrics, details, spent)
+    outcome = Outcome.of_run(
+        writer.run.folder, coordinator.plan, state.best, (metrics, details), lineage.trainers
+    )
+    for site, own in outcome.participation.items():
+        if not own["rounds"]:
+            progress.warn(f"{site} did not train the model, as none of its updates was used.")
+    lineage.keep_in(writer.run.folder)
     save_model(writer.run.model, study, task, outcome)
     write_json(writer.run.folder / "details.json", details)
     writer.finish(metrics)

@@ -1,6 +1,7 @@
 """`demo`: a first run, which needs no data."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def demo(
         study, unseen = folder / "study.toml", chosen.write_phantoms(folder / "data")
         write_bytes(study, study_text.encode())
         run = train(study, folder / "run", overrides=overrides, progress=progress)
+        # They are of phantoms, and may be an earlier model's.
+        shutil.rmtree(folder / "predictions", ignore_errors=True)
         predictions = predict(run.model, unseen, folder / "predictions", progress=progress)
         demos[name] = Demo(study, run, predictions)
     runs = [done.run.folder for done in demos.values()]

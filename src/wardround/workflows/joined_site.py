@@ -12,20 +12,31 @@ from wardround.core.privacy_words import unhidden_parts
 from wardround.core.progress import Progress
 from wardround.core.study import differences
 from wardround.core.task import Json, SiteData
-from wardround.federation.coordinator import Candidate, Plan
+from wardround.federation.coordinator import Plan
 from wardround.federation.learners import Learners
 from wardround.federation.link import GlobalModel
 from wardround.federation.masking.at_site import STEPS
 from wardround.federation.messages import Message, header_of
+from wardround.federation.output_names import NAME_STEPS
 from wardround.federation.site import SiteHandler
 from wardround.report.site_page import write_site_page
-from wardround.workflows.model_card import Outcome
 from wardround.workflows.model_folder import save_model
+from wardround.workflows.outcome import Outcome
 from wardround.workflows.run_folder import RunWriter
 
 _ASKS_OF_ROLE = {
-    "train": ("describe", "prepare", "sums", "train", *STEPS, "validate", "test", "finish"),
-    "external": ("prepare", "test", "finish"),
+    "train": {
+        *NAME_STEPS,
+        *STEPS,
+        "describe",
+        "prepare",
+        "sums",
+        "train",
+        "validate",
+        "test",
+        "finish",
+    },
+    "external": {"prepare", "test", "finish"},
 }
 
 
@@ -46,6 +57,8 @@ class JoinedSite(SiteHandler):
         self.on_test = partial(write_site_page, folder, name, learners.task)
         self._writer = writer
         self._begun = False
+        #: What the site's operator must be told, once the last reply has been delivered.
+        self.bad_news: WardroundError | None = None
 
     def handle(self, content: bytes) -> bytes:
         """A failure is raised and not answered: the request then waits for the next `join`."""
@@ -58,10 +71,13 @@ class JoinedSite(SiteHandler):
                 "is not told why. The same command continues."
             ) from self.error
         self._writer.saver.wait()
+        if self._names and self._names.disagreement:
+            self.bad_news = self._names.disagreement
         return reply
 
     def _do(self, body: Json) -> Message:
         self._refuse_outside_study(body)
+        self._require_same_data(body)  # before a new folder is bound to the run
         # The coordinator's run is begun when it sends a model. From then on, this folder is bound.
         if "model" in body and not self._begun:
             self._writer.begin(Plan(body["plan"], {}), self._learners.runtime, self._progress)
@@ -69,6 +85,9 @@ class JoinedSite(SiteHandler):
         if body["ask"] == "finish":
             self._keep_model(body)
             return Message({})
+        if reason := body.get("rejected", {}).get(self.name):
+            self._log(text := f"The last round went on without this site: {reason}.")
+            self._progress.warn(text)
         if body["ask"] == "train":
             self._announce(body["round"])
         if own := {p: sites for p, sites in body.get("unhidden", {}).items() if self.name in sites}:
@@ -99,17 +118,18 @@ class JoinedSite(SiteHandler):
         if number > 1 and not self._state.exists:
             self._progress.warn(
                 f"{self._writer.run.folder} holds no earlier round, so this site's optimiser and "
-                "local parts start afresh. If it took part before, stop and give that --out."
+                "local parts start afresh. Its data is the same as when the run began."
             )
 
     def _keep_model(self, body: Json) -> None:
-        model = GlobalModel(self._held_model)
-        chosen = Candidate(body["round"], model, body["merits"], body["calibration"])
-        task, folder = self._learners.task, self._writer.run.model
-        plan = Plan(body["plan"], body["cases"], body["unhidden"])
-        outcome = Outcome(plan, chosen, body["metrics"], body["details"], body["spent"])
-        save_model(folder, self._study, task, outcome)
-        self._writer.finish(body["metrics"])
+        outcome, run = Outcome.received(body, GlobalModel(self._held_model)), self._writer.run
+        save_model(run.model, self._study, self._learners.task, outcome)
+        self._writer.finish(outcome.metrics)
+        if (own := outcome.participation.get(self.name)) and not own["rounds"]:
+            self.bad_news = WardroundError(
+                "This site did not train the model, as none of its updates was used. The last "
+                f"time, {own['rejection']}. The model of the other sites is in {run.model}."
+            )
 
 
 def record_traffic(file: Path, direction: str, content: bytes) -> None:

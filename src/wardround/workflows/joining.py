@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -21,7 +22,8 @@ from wardround.engines.errors import DeclinedError, UnreachableError
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Message
 from wardround.workflows.joined_site import JoinedSite, record_traffic
-from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside
+from wardround.workflows.lineage import Lineage
+from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside, settings_of_run
 from wardround.workflows.sites import read_sites
 from wardround.workflows.terms import require_same_terms, terms_of
 
@@ -52,8 +54,9 @@ def join(
     progress = progress or Progress()
     own_kit = open_kit(Path(kit), progress, of_site=True)
     name = own_kit.name
-    settings = _with_data(read_study(Path(study), overrides, deployed=True), name, Path(data))
     folder = Path(out or f"wardround-{name}")
+    settings = read_study(Path(study), overrides, deployed=True, begun_with=settings_of_run(folder))
+    settings = _with_data(settings, name, Path(data))
     refuse_inside([Path(data)], folder, cache)
     terms = terms_of(settings, name)
     with open_run(folder, settings) as writer:
@@ -64,10 +67,10 @@ def join(
                 line.patience_seconds = 0
                 _answer_requests(name, line, lambda request: Message({}).encode(), writer)
                 progress.warn(f"{folder} is already finished. A new run needs another --out.")
+                writer.tidy()
             else:
                 features = Path(cache) / name if cache else writer.run.site(name) / "cache"
                 _take_part(name, settings, line, writer, features, progress)
-        writer.tidy()
     return writer.run
 
 
@@ -96,14 +99,27 @@ def _take_part(
 ) -> None:
     task = find_task(study.task)
     learners = Learners(study, task, study.compute.runtime())
-    data = read_sites(study, task, progress, [name])[name]
+    lineage = Lineage.before(study)
+    if study.start_from and name not in study.training_sites:
+        # Only the coordinator can say whether this site trained the earlier model.
+        lineage = replace(lineage, trainers=line.welcome()["earlier_trainers"])
+    data = read_sites(study, task, progress, [name], lineage=lineage)[name]
     with Cache(features) as cache:
         site = JoinedSite(name, data, cache, learners, writer, _Relayed(progress, line))
-        _answer_requests(name, line, site.handle, writer)
+        _answer_requests(name, line, site.handle, writer, lambda: bool(site.bad_news))
+    if writer.run.finished:
+        lineage.keep_in(writer.run.folder)
+        writer.tidy()
+    if site.bad_news:
+        raise site.bad_news
 
 
 def _answer_requests(
-    name: str, line: Line, handle: Callable[[bytes], bytes], writer: RunWriter
+    name: str,
+    line: Line,
+    handle: Callable[[bytes], bytes],
+    writer: RunWriter,
+    is_over: Callable[[], bool] = lambda: False,
 ) -> None:
     log = writer.run.site(name) / "traffic.jsonl"
 
@@ -113,12 +129,12 @@ def _answer_requests(
             record_traffic(log, "received", request)
             reply = handle(request)
             record_traffic(log, "sent", reply)
-        if writer.run.finished:
+        if writer.run.finished or is_over():
             line.patience_seconds = min(line.patience_seconds, _FAREWELL_SECONDS)
         return line.deliver(reply)
 
-    with suppress(UnreachableError):  # the line gives up only once the run is finished
-        while not (answer_one() and writer.run.finished):
+    with suppress(UnreachableError):  # the line gives up only once the study is over
+        while not (answer_one() and (writer.run.finished or is_over())):
             pass
 
 

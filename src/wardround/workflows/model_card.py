@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 from importlib.metadata import version
 
 from wardround.core.familiarity import moments_in
@@ -10,22 +9,15 @@ from wardround.core.markdown import as_text, table
 from wardround.core.privacy_words import privacy_statement
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
-from wardround.federation.coordinator import Candidate, Plan
-from wardround.report.run_page import on_missing_ids, scores_section
+from wardround.federation.coordinator import Candidate
+from wardround.report.run_page import (
+    on_earlier_models,
+    on_missing_ids,
+    scores_section,
+    trained_earlier,
+)
 from wardround.report.run_record import RunRecord, sites_in_order
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What the coordinator and every site know at the end of a study."""
-
-    plan: Plan
-    chosen: Candidate
-    #: As in metrics.json and details.json.
-    metrics: Json
-    details: Json
-    #: Each site's "epsilon" and "delta".
-    spent: Json
+from wardround.workflows.outcome import Outcome
 
 
 def model_card(study: Study, task: Task, outcome: Outcome) -> str:
@@ -51,9 +43,25 @@ def _sites(study: Study, outcome: Outcome) -> list[str]:
     rows = []
     for site, external in sites_in_order(study.settings()).items():
         counts = outcome.plan.cases.get(site), outcome.details.get(site, {}).get("patients")
-        role = "external: only tested on" if external else "trained"
+        role = _external_role(site, study, outcome) if external else _training_role(site, outcome)
         rows.append([site, role, *(f"{n:,}" if n else "\N{EN DASH}" for n in counts)])
-    return [table(["Site", "Role", "Training cases", "Test patients"], rows)]
+    earlier = [as_text(on_earlier_models(outcome.earlier_trainers))] * bool(
+        outcome.earlier_trainers
+    )
+    return [table(["Site", "Role", "Training cases", "Test patients"], rows), *earlier]
+
+
+def _external_role(site: str, study: Study, outcome: Outcome) -> str:
+    if site in trained_earlier(study.settings(), outcome.earlier_trainers):
+        return "trained an earlier model; tested here on its other patients"
+    return "external: only tested on"
+
+
+def _training_role(site: str, outcome: Outcome) -> str:
+    rounds, of = outcome.participation[site]["rounds"], outcome.chosen.round
+    if not rounds:
+        return "none of its updates was used"
+    return "trained" if rounds == of else f"trained in {rounds} of {of} rounds"
 
 
 def _scores(study: Study, task: Task, outcome: Outcome) -> list[str]:
@@ -88,7 +96,8 @@ def _limits(study: Study, outcome: Outcome) -> list[str]:
         "No score is broken down by age, sex or ethnicity. Score the model on your own patients "
         "with `wardround evaluate` before you use it."
     ]
-    if len(study.training_sites) == len(study.sites):
+    earlier = trained_earlier(study.settings(), outcome.earlier_trainers)
+    if len(study.training_sites) + len(earlier) == len(study.sites):
         limits.append("It was tested at no hospital but those that trained it.")
     return [*limits, *map(as_text, on_missing_ids(outcome.details))]
 

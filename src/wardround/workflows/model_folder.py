@@ -18,9 +18,18 @@ from wardround.core.runtime import Runtime
 from wardround.core.seeds import seeded
 from wardround.core.study import Section, Study
 from wardround.core.task import Json, Learner, Task
-from wardround.workflows.model_card import Outcome, model_card
+from wardround.workflows.model_card import model_card
+from wardround.workflows.outcome import Outcome
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
+
+
+class Trainer(BaseModel):
+    #: None stands for the sites of a model that does not name them.
+    site: str | None
+    cases: int
+    #: For an ancestor's site, the start of that ancestor's hash.
+    model: str | None = None
 
 
 class ModelRecord(BaseModel):
@@ -35,6 +44,9 @@ class ModelRecord(BaseModel):
     options: dict[str, Any]
     plan: dict[str, Any]
     calibration: dict[str, Any]
+    #: Format 1 has neither.
+    trained_by: list[Trainer] = []
+    earlier_trainers: list[Trainer] = []
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,7 @@ class LoadedModel:
     options: Section
     learner: Learner
     calibration: Json
+    record: ModelRecord
 
 
 def save_model(folder: Path, study: Study, task: Task, outcome: Outcome) -> None:
@@ -57,6 +70,12 @@ def save_model(folder: Path, study: Study, task: Task, outcome: Outcome) -> None
         options=study.options.model_dump(mode="json"),
         plan=outcome.plan.content,
         calibration=chosen.calibration,
+        trained_by=[
+            Trainer(site=site, cases=cases)
+            for site, cases in outcome.plan.cases.items()
+            if outcome.participation[site]["rounds"]
+        ],
+        earlier_trainers=[Trainer(**trainer) for trainer in outcome.earlier_trainers],
     )
     make_folder(folder)
     write_bytes(folder / "model.safetensors", safetensors.torch.save(chosen.model.tensors))
@@ -64,16 +83,20 @@ def save_model(folder: Path, study: Study, task: Task, outcome: Outcome) -> None
     write_json(folder / "model.json", record.model_dump())
 
 
-def read_model(folder: Path) -> tuple[ModelRecord, Tensors]:
+def read_record(folder: Path) -> ModelRecord:
     if not (folder / "model.json").is_file():
         nested = (folder / "model" / "model.json").is_file()
         cure = f"Give {folder / 'model'}." if nested else "Give the model folder of a finished run."
         raise InputError(f"{folder} is not a wardround model: it has no model.json. {cure}")
     content = read_versioned(folder / "model.json", MODEL_FORMAT)
     try:
-        record = ModelRecord.model_validate(content)
+        return ModelRecord.model_validate(content)
     except ValueError as error:
         raise _damaged(folder, "model.json does not describe one") from error
+
+
+def read_model(folder: Path) -> tuple[ModelRecord, Tensors]:
+    record = read_record(folder)
     try:
         return record, safetensors.torch.load_file(folder / "model.safetensors")
     except (OSError, safetensors.SafetensorError) as error:
@@ -98,7 +121,7 @@ def load_model(folder: Path, runtime: Runtime) -> LoadedModel:
     require_intact(folder, record, tensors)
     assign(live, tensors)
     learner.model.eval()
-    return LoadedModel(task, options, learner, record.calibration)
+    return LoadedModel(task, options, learner, record.calibration, record)
 
 
 def require_intact(folder: Path, record: ModelRecord, tensors: Tensors) -> None:

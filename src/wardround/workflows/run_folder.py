@@ -4,15 +4,20 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import filelock
-
 from wardround.core.errors import InputError
-from wardround.core.files import holds_files, make_folder, read_json, read_versioned, write_json
+from wardround.core.files import (
+    holds_files,
+    locked,
+    make_folder,
+    read_json,
+    read_versioned,
+    write_json,
+)
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Study, differences
@@ -75,8 +80,9 @@ class RunWriter:
 
     @property
     def plan(self) -> Plan | None:
-        begun = self._begun
-        return Plan(begun["plan"], begun["cases"], begun["unhidden"]) if begun else None
+        if not (begun := self._begun):
+            return None
+        return Plan(begun["plan"], begun["cases"], begun["unhidden"], begun.get("seals", {}))
 
     def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
         """Bind the folder to this study. Until now, a mended study could still use it."""
@@ -89,6 +95,7 @@ class RunWriter:
                 "plan": plan.content,
                 "cases": plan.cases,
                 "unhidden": plan.unhidden,
+                "seals": plan.seals,
                 "runtime": runtime.describe(),
             }
             write_json(self._file, record)
@@ -109,6 +116,14 @@ class RunWriter:
         shutil.rmtree(self.run.folder / "checkpoint", ignore_errors=True)
 
 
+def settings_of_run(folder: str | os.PathLike[str]) -> Json:
+    """Those that the run in this folder began with. Empty if there is none yet."""
+    file = Path(folder, "run.json")
+    content = read_versioned(file, RUN_FORMAT) if file.is_file() else None
+    settings: Json = content.get("study", {}) if isinstance(content, dict) else {}
+    return settings
+
+
 def require_same(folder: Path, then: Json, now: Json, what: str) -> None:
     if changes := _changes(then, now):
         raise InputError(
@@ -124,14 +139,6 @@ def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
     with locked(folder / _LOCK), Saver() as saver:
         make_folder(folder / "sites")
         yield RunWriter(Run(folder), study, saver)
-
-
-def locked(file: Path) -> AbstractContextManager[object]:
-    try:
-        # The system frees this lock when its process dies, however it dies.
-        return filelock.FileLock(file).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise InputError(f"Another process is training into {file.parent}.") from error
 
 
 def is_run(folder: Path) -> bool:

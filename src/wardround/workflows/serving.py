@@ -5,7 +5,6 @@ from pathlib import Path
 
 from wardround.core.errors import WardroundError
 from wardround.core.files import read_json
-from wardround.core.privacy_words import budgets_spent
 from wardround.core.progress import Progress
 from wardround.core.registry import find_task
 from wardround.core.runtime import choose_runtime
@@ -15,10 +14,11 @@ from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
 from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.messages import Engine
-from wardround.report.run_record import read_rounds
 from wardround.workflows.conducting import conduct
+from wardround.workflows.lineage import Lineage
+from wardround.workflows.outcome import Outcome
 from wardround.workflows.reporting import report_if_missing
-from wardround.workflows.run_folder import Run, RunWriter, open_run
+from wardround.workflows.run_folder import Run, RunWriter, open_run, settings_of_run
 from wardround.workflows.terms import terms_of
 
 
@@ -38,39 +38,45 @@ def serve(
     from wardround.engines.flare.kits import open_kit
 
     progress = progress or Progress()
-    settings = read_study(Path(study), overrides, deployed=True)
+    settings = read_study(Path(study), overrides, deployed=True, begun_with=settings_of_run(out))
     own_kit = open_kit(Path(kit), progress, of_site=False)
     with open_run(Path(out), settings) as writer:
         if writer.run.finished and not writer.checkpoints.exist:
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
             return writer.run
-        welcomes = {site: terms_of(settings, site) | {"run": writer.id} for site in settings.sites}
+        lineage = Lineage.before(settings)
+        of_run = {"run": writer.id, "earlier_trainers": lineage.trainers}
+        welcomes = {site: terms_of(settings, site) | of_run for site in settings.sites}
         # A site cannot go back a round, so a round is on disk before the next is asked for.
         with Hub(own_kit, welcomes, writer.saver.wait, progress) as hub:
             progress.say(f"Waiting at {own_kit.address} for {', '.join(settings.sites)}.")
             try:
-                _coordinate(settings, hub, writer, progress)
+                _coordinate(settings, lineage, hub, writer, progress)
             except QuorumError as error:
                 raise WardroundError(f"{error}\nThe sites keep waiting. {TRY_AGAIN}") from error
     return writer.run
 
 
-def _coordinate(study: Study, engine: Engine, writer: RunWriter, progress: Progress) -> None:
+def _coordinate(
+    study: Study, lineage: Lineage, engine: Engine, writer: RunWriter, progress: Progress
+) -> None:
     task = find_task(study.task)
     coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
     if not writer.run.finished:
         # The coordinator only adds up, so it needs no GPU, whatever the sites use.
         learners = Learners(study, task, choose_runtime("cpu", study.compute.precision))
-        conduct(study, task, coordinator, learners, writer, progress)
+        conduct(study, task, coordinator, learners, writer, progress, lineage)
     report_if_missing(writer.run)
     progress.say(f"The study is finished, and its model is in {writer.run.model}")
     state = writer.checkpoints.load()
     assert state is not None and state.best is not None
     owed = study.sites.keys() - writer.checkpoints.handed_over()
     note = writer.checkpoints.note_handover
-    details = read_json(writer.run.folder / "details.json")
-    spent = budgets_spent(read_rounds(writer.run.folder))
-    if left := coordinator.hand_over(owed, state.best, writer.run.metrics, details, spent, note):
+    scores = writer.run.metrics, read_json(writer.run.folder / "details.json")
+    outcome = Outcome.of_run(
+        writer.run.folder, coordinator.plan, state.best, scores, lineage.trainers
+    )
+    if left := coordinator.hand_over(owed, state.best.model, outcome.for_sites(), note):
         progress.warn(
             f"The model has not reached {', '.join(left)}. The same command hands it over, once "
             "`join` runs there."

@@ -21,8 +21,9 @@ from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.site import SiteHandler
 from wardround.report.site_page import write_site_page
 from wardround.workflows.conducting import conduct
+from wardround.workflows.lineage import Lineage
 from wardround.workflows.reporting import report_if_missing
-from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside
+from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside, settings_of_run
 from wardround.workflows.sites import read_sites
 
 
@@ -39,7 +40,7 @@ def train(
     With `cache`, the sites' features are kept in that folder for later runs.
     """
     progress = progress or Progress()
-    settings = read_study(Path(study), overrides)
+    settings = read_study(Path(study), overrides, begun_with=settings_of_run(out))
     refuse_inside(settings.data_folders, Path(out), cache)
     with open_run(Path(out), settings) as writer, ExitStack() as stack:
 
@@ -50,7 +51,9 @@ def train(
         if writer.run.finished:
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
         else:
-            data = read_sites(settings, find_task(settings.task), progress)
+            data = read_sites(
+                settings, find_task(settings.task), progress, planned=bool(writer.plan)
+            )
             train_sites(settings, data, cache_of, writer, progress)
         stack.close()
         writer.tidy()
@@ -68,6 +71,7 @@ def train_sites(
     site_pages: bool = True,
     plan: Plan | None = None,
     start: State | None = None,
+    lineage: Lineage | None = None,
     before_round: Callable[[State], None] = lambda state: None,
 ) -> None:
     task = find_task(study.task)
@@ -78,6 +82,8 @@ def train_sites(
         sites[name] = SiteHandler(
             name, study, own, folder, cache_of(name), writer.saver, learners, progress
         )
+        if start:  # it is never asked for round 1
+            sites[name].record_data()
         if site_pages:
             sites[name].on_test = partial(write_site_page, folder, name, task)
     if plan:
@@ -85,7 +91,8 @@ def train_sites(
     engine = LocalEngine({name: site.handle for name, site in sites.items()})
     try:
         coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
-        conduct(study, task, coordinator, learners, writer, progress, start, before_round)
+        lineage = lineage or Lineage.before(study)
+        conduct(study, task, coordinator, learners, writer, progress, lineage, start, before_round)
     except QuorumError as error:
         raise _explained(error, [sites[name] for name in error.sites]) from error
 

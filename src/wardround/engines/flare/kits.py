@@ -15,7 +15,7 @@ from nvflare.lighter import utils as lighter
 from pydantic import BaseModel, Field, ValidationError
 
 from wardround.core.errors import InputError
-from wardround.core.files import make_folder, read_versioned, replacing, write_bytes, write_json
+from wardround.core.files import make_folder, read_versioned, write_bytes, write_json
 from wardround.core.progress import Progress
 
 KIT_FORMAT = 1
@@ -172,9 +172,8 @@ def _read_identity(file: Path) -> tuple[x509.Certificate, Any]:
 
 
 def _write_identity(file: Path, certificate: x509.Certificate, key: Any) -> None:
-    with replacing(file) as partial:
-        partial.touch(mode=0o600)
-        partial.write_bytes(lighter.serialize_cert(certificate) + lighter.serialize_pri_key(key))
+    content = lighter.serialize_cert(certificate) + lighter.serialize_pri_key(key)
+    write_bytes(file, content, private=True)
 
 
 def _span(days: int) -> dict[str, datetime.datetime]:

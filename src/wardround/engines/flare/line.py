@@ -63,6 +63,11 @@ class Line:
         finally:
             self._hang_up()
 
+    def welcome(self) -> Json:
+        """Wait for the coordinator, and return what it shows a site before any request."""
+        welcome: Json = json.loads(self._insist("hello")[1])
+        return welcome
+
     def next_request(self) -> bytes:
         arriving, self._request_id = io.BytesIO(), None
         while True:

@@ -1,8 +1,11 @@
 """The one reader of volumes: an MHA, NIfTI or NRRD file, or a folder with a DICOM series."""
 
 import gzip
+import os
 import re
+import tempfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +14,7 @@ import SimpleITK as sitk
 from pydicom import Dataset
 
 from wardround.core.errors import InputError
-from wardround.core.files import replacing
+from wardround.core.files import read_start, replacing, require_not_pipe
 from wardround.imaging.volumes.geometry import check_grid
 from wardround.imaging.volumes.series import read_series
 
@@ -39,6 +42,7 @@ def volume_stem(name: str) -> str | None:
 
 
 def read_volume(path: Path) -> Volume:
+    require_not_pipe(path)
     if path.is_dir():
         return Volume(path, *read_series(path))
     if not (match := _VOLUME_NAME.fullmatch(path.name)):
@@ -78,10 +82,35 @@ def _require_whole_nifti(path: Path, reader: sitk.ImageFileReader) -> None:
 
 
 def write_mha(path: Path, image: sitk.Image) -> None:
-    with replacing(path) as partial:
-        named = partial.with_suffix(".mha")  # the writer takes the format from the suffix
-        try:
+    """Only its owner can read it."""
+    # The writer takes the format from the suffix, and makes its file as others can read it.
+    with (
+        replacing(path, private=True) as partial,
+        tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as private,
+    ):
+        named = Path(private, "volume.mha")
+        with suppress(RuntimeError):
             sitk.WriteImage(image, str(named))
-        except RuntimeError as error:
-            raise OSError(f"{path} cannot be written. Is the disk full?") from error
-        named.replace(partial)
+            if named.stat().st_size > sitk.GetArrayViewFromImage(image).nbytes:
+                named.chmod(0o600)
+                named.replace(partial)
+                return
+        # ITK does not say why it failed. Writing on lets the system name the cause.
+        with named.open("ab") as file:
+            file.write(sitk.GetArrayViewFromImage(image).data)
+        raise OSError(f"{path} cannot be written.")
+
+
+def files_of_volume(path: Path) -> list[Path]:
+    """A header such as NAME.mhd keeps its voxels in a file beside it, which it names."""
+    if path.suffix.lower() not in (".mhd", ".nhdr"):
+        return [path]
+    header = read_start(path, 2**20)
+    return [
+        path,
+        *(
+            p
+            for p in sorted(path.parent.iterdir())
+            if os.fsencode(p.name) in header and p.is_file()
+        ),
+    ]

@@ -16,6 +16,7 @@ from pydicom.pixels.processing import apply_modality_lut
 from pydicom.pixels.utils import pixel_array
 
 from wardround.core.errors import InputError, some_of
+from wardround.core.files import require_not_pipe
 from wardround.imaging.dicom import DECODERS
 from wardround.imaging.images import is_dicom, list_files
 from wardround.imaging.volumes.geometry import check_grid
@@ -82,6 +83,7 @@ def read_series(folder: Path) -> tuple[sitk.Image, list[Dataset]]:
 
 
 def _ct_header(path: Path) -> Dataset | None:
+    require_not_pipe(path)
     damaged = InputError(f"{path} is cut short, damaged, or not DICOM. Export it again.")
     try:
         # pydicom's warnings quote values, which may be a patient's.

@@ -4,16 +4,15 @@ import datetime
 import shutil
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from pydicom import Dataset, FileMetaDataset, dcmread, uid
+from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
-from wardround.core.errors import InputError
-from wardround.core.files import make_folder, replacing
+from wardround.core.files import make_folder, partial_path
+from wardround.imaging.dicom_output import software_versions, write_dicom
 
 _INTERCEPT = -1024
 # The standard wants these even if they are empty.
@@ -42,42 +41,32 @@ _KEPT_IF_THERE = (
 )
 
 
-def write_series(folder: Path, hu: sitk.Image, sources: Sequence[Dataset], comment: str) -> None:
-    """`hu` has a slice for each header in `sources`. The folder is replaced once it is whole."""
-    partial = folder.with_name(f".{folder.name}.partial")
+def write_series(
+    folder: Path, hu: sitk.Image, sources: Sequence[Dataset], comment: str, model: str
+) -> None:
+    """`hu` has a slice for each header in `sources`, and `model` is the hash of what made it.
+
+    An earlier series in the folder is replaced only once this one is whole.
+    """
+    partial = partial_path(folder)
     shutil.rmtree(partial, ignore_errors=True)
-    make_folder(partial)
-    # pydicom's warnings quote values, which may be a patient's.
-    with warnings.catch_warnings(action="ignore"):
-        image = _shared_header(sources[0], hu, comment)
-        planes = sitk.GetArrayViewFromImage(hu)
-        for number, (plane, source) in enumerate(zip(planes, sources, strict=True), 1):
-            _set_slice(image, number, source)
-            image.PixelData = (plane - _INTERCEPT).astype("<u2").tobytes()
-            with replacing(partial / f"sct-{number:04}.dcm") as file:
-                image.save_as(file, enforce_file_format=True)
-    remove_series(folder)
-    make_folder(folder)
-    for file in partial.iterdir():
-        file.replace(folder / file.name)
-    partial.rmdir()
-
-
-def remove_series(folder: Path) -> None:
-    for earlier in folder.glob("sct-*.dcm"):
-        earlier.unlink()
-
-
-def require_same_patient(folder: Path, patient: str) -> None:
-    """Two patients' cases may well have one name, such as `fraction-1`."""
-    if file := next(folder.glob("sct-*.dcm"), None):
+    try:
+        # pydicom's warnings quote values, which may be a patient's.
         with warnings.catch_warnings(action="ignore"):
-            earlier = dcmread(file, stop_before_pixels=True, force=True).get("PatientID") or ""
-        if str(earlier).strip() not in ("", patient):
-            raise InputError(f"{folder} holds another patient's series. Choose another --out.")
+            image = _shared_header(sources[0], hu, comment, model)
+            planes = sitk.GetArrayViewFromImage(hu)
+            for number, (plane, source) in enumerate(zip(planes, sources, strict=True), 1):
+                _set_slice(image, number, source)
+                image.PixelData = (plane - _INTERCEPT).astype("<u2").tobytes()
+                write_dicom(partial / f"sct-{number:04}.dcm", image)
+        make_folder(folder, private=True)
+        for file in partial.iterdir():
+            file.replace(folder / file.name)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
-def _shared_header(source: Dataset, hu: sitk.Image, comment: str) -> Dataset:
+def _shared_header(source: Dataset, hu: sitk.Image, comment: str, model: str) -> Dataset:
     image = Dataset()
     for keyword in (*_KEPT_IF_THERE, *_KEPT):
         if keyword in source:
@@ -109,7 +98,7 @@ def _shared_header(source: Dataset, hu: sitk.Image, comment: str) -> Dataset:
     # Planning systems pick a density curve by these, and must not pick the cone-beam scanner's.
     image.Manufacturer = "wardround"
     image.ManufacturerModelName = "wardround synthetic CT"
-    image.SoftwareVersions = version("wardround")
+    image.SoftwareVersions = software_versions(model)
     image.KVP = image.AcquisitionNumber = None
 
     image.SliceThickness = _decimals([hu.GetSpacing()[2]])

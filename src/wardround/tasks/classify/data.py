@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from wardround.core.cache import Cache
 from wardround.core.cases import SplitCases, pooled_cases
 from wardround.core.errors import InputError, Remarks, raise_problems
+from wardround.core.patient_ids import as_fingerprinted
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Json, Split, Survey, Tile
@@ -21,7 +22,7 @@ from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import Files, find_scans, list_files
 from wardround.imaging.names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
-from wardround.imaging.scans import Case, check_scans, contents_of, describe_scans
+from wardround.imaging.scans import Case, check_scans, contents_of, describe_scans, without_copies
 from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.listing import read_listing, report_of
 from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
@@ -47,16 +48,17 @@ class ClassifyData(SplitCases[ReportedCase]):
     def fingerprint(self) -> str:
         running = digest(self.labels)
         for case, values in zip(self.cases, self.values, strict=True):
+            patient = as_fingerprinted(case.patient)
             running = digest(
-                running, case.content, case.report, case.patient, case.split, values.tolist()
+                running, case.content, case.report, patient, case.split, values.tolist()
             )
         return running
 
     def indices(self, split: Split) -> list[int]:
         return [index for index, case in enumerate(self.cases) if case.split == split]
 
-    def only(self, split: Split) -> Self:
-        return replace(self, cases=self.of(split), values=self.values[self.indices(split)])
+    def where(self, kept: Sequence[bool]) -> Self:
+        return replace(super().where(kept), values=self.values[np.array(kept, bool)])
 
     def summary(self, min_patients: int) -> Json:
         return {"labels": self.labels}
@@ -119,7 +121,21 @@ def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) 
         for frame in range(scan.shape.frames)
     ]
     places = {name: place for place, name in enumerate(rows)}
-    labels, matrix = listing.labels, listing.values[[places[case.scan.name] for case in cases]]
+    values = listing.values
+    disputed: list[str] = []
+
+    def merge_labels(copies: list[ReportedCase]) -> ReportedCase:
+        kept = max(copies, key=lambda case: bool(case.report))
+        if kept.frame == 0:  # a row labels all frames of its clip
+            each = values[[places[case.name] for case in copies]]
+            conflicts = (each == 1).any(0) & (each == 0).any(0)
+            values[places[kept.name]] = np.where(conflicts, UNKNOWN, each.max(0))
+            disputed.extend([kept.name] if conflicts.any() else [])
+        return kept
+
+    cases = without_copies(cases, remarks, merge_labels)
+    remarks.count(disputed, "Copies that disagree on a label, which so counts as unknown")
+    labels, matrix = listing.labels, values[[places[case.name] for case in cases]]
     if unknown := int((matrix == UNKNOWN).sum()):
         remarks.notes.append(
             f"{unknown} of {matrix.size} label cells are blank or uncertain, and are neither "

@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from wardround.core.errors import InputError, Remarks, some_of, suggest
+from wardround.core.errors import SHOWN_PROBLEMS, InputError, Remarks, some_of, suggest
 from wardround.imaging.cases_table import IMAGE_COLUMNS
-from wardround.imaging.names import plain_name
+from wardround.imaging.names import MAX_CLASSES, lacking, plain_name, similar_name
 from wardround.imaging.tables import Row, Table
 from wardround.tasks.classify.options import ClassifyOptions
 
@@ -24,11 +24,18 @@ def label_columns(table: Table, options: ClassifyOptions, remarks: Remarks) -> l
     wanted = options.labels
     others = [h for h, c in zip(table.headings, table.columns, strict=True) if c not in _NOT_LABELS]
     if wanted is not None:
-        labels = [label for label in wanted if plain_name(label) in table.columns]
+        columns = set(table.columns)
+        labels = [label for label in wanted if plain_name(label) in columns]
         if not labels:
             raise InputError(
                 f"{table.path} has no column {some_of(wanted)}. {suggest(wanted[0], others)}"
             )
+        unused = lacking(others, labels)
+        for label in lacking(wanted, labels)[:SHOWN_PROBLEMS]:
+            if alike := similar_name(label, unused):
+                remarks.notes.append(
+                    f"The column '{alike}' is not read. If it means '{label}', rename it."
+                )
         return labels
     labels = []
     for heading in others:
@@ -38,11 +45,16 @@ def label_columns(table: Table, options: ClassifyOptions, remarks: Remarks) -> l
         # A slip in a column of labels is an error with its line, and does not drop the label.
         if codes[None] <= written / 2 and (written or options.blank == "negative"):
             labels.append(heading)
+        if len(labels) > MAX_CLASSES:
+            raise InputError(
+                f"{table.path} is past the limit of {MAX_CLASSES:,} label columns. List those to "
+                "learn in classify.labels."
+            )
     if not labels:
         raise InputError(
             f"{table.path} has no label column: one that holds only 1, 0, -1 and blanks."
         )
-    passed_over = [heading for heading in others if heading not in labels]
+    passed_over = lacking(others, labels)
     note = f"Taken as labels: {', '.join(labels)}."
     remarks.notes.append(f"{note} Not taken: {', '.join(passed_over)}." if passed_over else note)
     return labels

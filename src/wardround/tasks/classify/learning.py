@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import torch
 from torch import Tensor, nn
@@ -115,6 +116,10 @@ class ClassifyLearner(Learner):
     def untrained_parts(self, prepared: Prepared, min_patients: int) -> list[str]:
         reports = any(case.report for case in self._training_cases(prepared, min_patients))
         return [*_SCALINGS, *([] if reports else self._text_parts)]
+
+    def trained_outputs(self, prepared: Prepared) -> list[str]:
+        known = (prepared.values[prepared.data.indices("train")] != UNKNOWN).any(0)
+        return list(compress(self.labels, known.tolist()))
 
     def train(
         self, prepared: Prepared, optimisers: Mapping[str, Optimizer], work: LocalWork

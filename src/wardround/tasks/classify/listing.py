@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardround.core.errors import InputError, Remarks, some_of
+from wardround.core.patient_ids import real_id
 from wardround.imaging.cases_table import (
     find_cases_table,
     image_cell,
@@ -83,7 +84,7 @@ def read_listing(
         )
         listing = listing.only([name not in side_views for name in rows])
     if site.part:
-        patients = [row.get("patient_id").casefold() for row in listing.rows.values()]
+        patients = [real_id(row.get("patient_id")).casefold() for row in listing.rows.values()]
         if not all(patients):
             raise InputError(f"{table.path}: `part` needs a patient_id in every row.")
         listing = listing.only(in_part(site.part, patients, labels, listing.values == 1))

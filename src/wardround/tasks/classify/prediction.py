@@ -6,10 +6,11 @@ from pathlib import Path
 from wardround.core.errors import Remarks
 from wardround.core.familiarity import LIMIT, Familiarity
 from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint
 from wardround.core.task import Json, Predictions
 from wardround.imaging.cases_table import IMAGE_COLUMNS, find_cases_table, image_cell
 from wardround.imaging.images import find_scans, list_files
-from wardround.imaging.predicting import Frame, PredictionRun
+from wardround.imaging.predicting import RUN_WRITES, Frame, PredictionRun
 from wardround.imaging.tables import TABLE_SUFFIXES, Row, read_table, write_table
 from wardround.tasks.classify.conformal import ANSWERS, IMAGE_ONLY, WITH_REPORT, Limits, Rule
 from wardround.tasks.classify.features import IMAGES_AT_ONCE
@@ -19,6 +20,17 @@ from wardround.tasks.classify.listing import listed_rows, notes_on_reports, repo
 from wardround.tasks.classify.metrics import uncertainty_of
 from wardround.tasks.classify.options import PredictOptions
 from wardround.tasks.classify.public_sets import read_public_set
+
+_RESULTS = "predictions.csv"
+
+
+def footprint_of(source: Path) -> Footprint:
+    files, rows = _inputs(source, Remarks(), reports=False)
+    reports = {name: report_of(row) for name, row in rows.items()}
+    reads: dict[str, list[Path | str]] = {
+        n: [path, reports.get(n, "")] for n, path in files.items()
+    }
+    return Footprint(reads, [_RESULTS, *RUN_WRITES])
 
 
 def own_columns(labels: Sequence[str]) -> list[str]:
@@ -54,7 +66,15 @@ def predict_files(
             named = {"image": names.get(frame.name, frame.name)}
             by_file.setdefault(frame.name, []).append(named | row)
             findings.append(
-                [{"frame": frame.number, "label": k, "score": row[k]} for k in learner.labels]
+                [
+                    {
+                        "frame": frame.number,
+                        "label": k,
+                        "score": row[k],
+                        "answer": row[f"answer/{k}"],
+                    }
+                    for k in learner.labels
+                ]
             )
         return findings
 
@@ -69,7 +89,7 @@ def predict_files(
     for way in sorted({WITH_REPORT if row["report_used"] else IMAGE_ONLY for row in results}):
         for gap in limits.gaps(way):
             progress.warn(gap)
-    file = out / "predictions.csv"
+    file = out / _RESULTS
     write_table(file, ["image", *learner.labels, *own_columns(learner.labels)], results)
     return run.predictions(file, results)
 

@@ -14,7 +14,7 @@ from wardround.imaging.cases_table import IMAGE_COLUMNS, rounded_ids
 from wardround.imaging.images import Files
 from wardround.imaging.layout import split_in_path
 from wardround.imaging.names import plain_name
-from wardround.imaging.tables import TABLE_SUFFIXES, Row, Table, column_name, open_table
+from wardround.imaging.tables import TABLE_SUFFIXES, Row, Table, column_name, open_table, places_of
 from wardround.tasks.classify import vocabularies
 from wardround.tasks.classify.vocabularies import CHEXPERT_FINDINGS, NIH_FINDINGS, Vocabulary
 
@@ -109,7 +109,7 @@ def _tabulated(
     vocabulary = {plain_name(name): terms for name, terms in form.vocabulary.items()}
     keys = [plain_name(label) for label in labels]
     meanings = [_terms(vocabulary.get(key, key).split("|")) for key in keys]
-    columns, known = _OWN_COLUMNS + keys, set(vocabulary)
+    columns, known = places_of(_OWN_COLUMNS + keys), set(vocabulary)
     rows, side_views = [], set()
     for entry in entries:
         known.update(entry.cells or entry.terms or ())

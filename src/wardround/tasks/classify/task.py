@@ -7,6 +7,7 @@ from wardround.core.errors import InputError
 from wardround.core.markdown import as_text
 from wardround.core.portable import Portable
 from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint
 from wardround.core.runtime import Runtime
 from wardround.core.task import Description, Json, Predictions, Task
 from wardround.encoders.pretrained import find_pretrained
@@ -25,7 +26,7 @@ from wardround.tasks.classify.options import (
     ClassifySite,
     PredictOptions,
 )
-from wardround.tasks.classify.prediction import own_columns, predict_files
+from wardround.tasks.classify.prediction import footprint_of, own_columns, predict_files
 from wardround.tasks.classify.text_encoder import text_width
 
 _DEMO_PATIENTS = 60
@@ -40,6 +41,7 @@ class ClassifyTask(Task):
     metrics = MEASURES
     ablations = ABLATIONS
     private_defaults = PRIVATE_DEFAULTS
+    outputs_key = "labels"
 
     def privacy_faults(self, options: ClassifyOptions) -> Iterator[str]:
         if options.feature_scaling != "direction":
@@ -90,6 +92,9 @@ class ClassifyTask(Task):
         progress: Progress,
     ) -> Predictions:
         return predict_files(learner, calibration, source, out, options, progress)
+
+    def footprint(self, source: Path) -> Footprint:
+        return footprint_of(source)
 
     def export(self, learner: ClassifyLearner, calibration: Json) -> Portable:
         return portable(learner, calibration)

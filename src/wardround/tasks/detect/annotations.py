@@ -7,14 +7,18 @@ from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.core.task import Box, Split
-from wardround.imaging.names import plain_name
+from wardround.imaging.names import MAX_CLASSES, plain_name
 from wardround.imaging.scans import Shape
 
-MAX_CLASSES = 1000
 MAX_BOXES_IN_IMAGE = 1000
 
 # A class's number and four edges in millionths: a tenth of the memory that a Box takes.
 _PACKED = struct.Struct("<H4I")
+
+
+class TooManyBoxesError(ValueError):
+    def __init__(self, image: str) -> None:
+        super().__init__(f"{image} is past the limit of {MAX_BOXES_IN_IMAGE:,} boxes")
 
 
 @dataclass
@@ -25,13 +29,13 @@ class Annotations:
     splits: dict[str, Split] = field(default_factory=dict)
 
     def add(self, name: str, frame: int, boxes: Iterable[Box] = ()) -> None:
-        """Raises ValueError if the frame then has too many."""
+        """Raises TooManyBoxesError if the frame then has too many."""
         packed = self.boxes.get((name, frame), b"") + b"".join(
             _PACKED.pack(self.classes.index(label), *(round(edge * 1e6) for edge in edges))
             for label, *edges in boxes
         )
         if len(packed) > MAX_BOXES_IN_IMAGE * _PACKED.size:
-            raise ValueError(f"{name} is past the limit of {MAX_BOXES_IN_IMAGE:,} boxes")
+            raise TooManyBoxesError(name)
         self.boxes[name, frame] = packed
 
     def keep_only(self, classes: Sequence[str]) -> None:

@@ -15,7 +15,16 @@ from wardround.core.task import Box, Split
 from wardround.imaging.images import Files, NameIndex
 from wardround.imaging.layout import split_in_path
 from wardround.imaging.scans import Scan
-from wardround.tasks.detect.annotations import Annotations, check_class_names, check_frame, seen_box
+from wardround.tasks.detect.annotations import (
+    Annotations,
+    TooManyBoxesError,
+    check_class_names,
+    check_frame,
+    seen_box,
+)
+
+# COCO's own largest file has 860,000.
+MAX_BOXES_IN_FILE = 1_000_000
 
 
 class _Entry(BaseModel):
@@ -97,6 +106,8 @@ def read_coco(
             for number, written in enumerate(document.annotations, 1):
                 try:
                     _add_box(_Annotation.model_validate(written), labels, frames, found)
+                except TooManyBoxesError as error:  # each further box would say the same
+                    raise InputError(f"{files[name]}, annotation {number}: {error}.") from error
                 except ValueError as error:
                     fault = _faults(error)[0] if isinstance(error, ValidationError) else error
                     remarks.problems.append(f"{files[name]}, annotation {number}: {fault}.")
@@ -106,6 +117,11 @@ def read_coco(
 
 
 def _read_document(path: Path) -> CocoFile:
+    # Counted in the text, since a parsed file takes ten times its size in memory.
+    if read_text(path).count('"image_id"') > MAX_BOXES_IN_FILE:
+        raise InputError(
+            f"{path} is past the limit of {MAX_BOXES_IN_FILE:,} boxes. Divide it into parts."
+        )
     try:
         document = CocoFile.model_validate(read_json(path))
     except ValidationError as error:

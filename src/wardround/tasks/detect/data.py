@@ -9,6 +9,7 @@ from pathlib import Path
 from wardround.core.cache import Cache
 from wardround.core.cases import SplitCases, pooled_cases
 from wardround.core.errors import InputError, Remarks, raise_problems, some_of, suggest
+from wardround.core.patient_ids import as_fingerprinted
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Box, Json, Split, Survey, Tile
@@ -18,7 +19,14 @@ from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import Files, find_scans, list_files
 from wardround.imaging.names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
-from wardround.imaging.scans import Case, Scan, check_scans, contents_of, describe_scans
+from wardround.imaging.scans import (
+    Case,
+    Scan,
+    check_scans,
+    contents_of,
+    describe_scans,
+    without_copies,
+)
 from wardround.imaging.tables import Row
 from wardround.tasks.detect.annotations import Annotations, unpack_boxes
 from wardround.tasks.detect.coco_labels import find_coco, read_coco
@@ -50,7 +58,8 @@ class DetectData(SplitCases[BoxedCase]):
     def fingerprint(self) -> str:
         running = digest(self.classes)
         for case in self.cases:
-            running = digest(running, case.content, case.boxes, case.patient, case.split)
+            patient = as_fingerprinted(case.patient)
+            running = digest(running, case.content, case.boxes, patient, case.split)
         return running
 
     def summary(self, min_patients: int) -> Json:
@@ -105,6 +114,7 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
         for frame in range(scan.shape.frames)
         if (packed := found.boxes.pop((scan.name, frame), None)) is not None
     ]
+    cases = without_copies(cases, remarks, _best_labelled)
     data = DetectData(cases, classes, lacking(options.classes or (), classes), remarks.notes)
     if absent := [name for name, counts in data.counts.items() if not counts]:
         data.notes.append(
@@ -113,6 +123,19 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
         )
     raise_problems(remarks.problems, usable=data if classes else None)
     return data
+
+
+def _best_labelled(copies: list[BoxedCase]) -> BoxedCase | None:
+    """The copy with the most boxes, if each box of the others is one of its own, drawn again."""
+    fullest = max(copies, key=lambda case: len(case.packed_boxes))
+    kept = fullest.boxes
+    others = (box for case in copies if case is not fullest for box in case.boxes)
+    return fullest if all(any(_overlap(box, own) for own in kept) for box in others) else None
+
+
+def _overlap(one: Box, other: Box) -> bool:
+    across = max(one.x0, other.x0) < min(one.x1, other.x1)
+    return one.label == other.label and across and max(one.y0, other.y0) < min(one.y1, other.y1)
 
 
 def _read_annotations(

@@ -16,7 +16,7 @@ from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit_weights import load_vit
-from wardround.imaging.names import compare_names, plain_name
+from wardround.imaging.names import compare_names, lacking, plain_name
 from wardround.tasks.detect.augmentation import Array, Change, common_canvas
 from wardround.tasks.detect.boxes import Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData
@@ -71,6 +71,10 @@ class DetectLearner(Learner):
         views = SiteViews(data, self.model, self._encoder.sha256, cache)
         views.fill_cache(progress)
         return views
+
+    def trained_outputs(self, prepared: SiteViews) -> list[str]:
+        unlabelled = lacking(self.classes, prepared.data.classes)
+        return lacking(self.classes, unlabelled)
 
     def train(
         self, prepared: SiteViews, optimisers: Mapping[str, Optimizer], work: LocalWork

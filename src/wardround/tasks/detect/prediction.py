@@ -7,12 +7,26 @@ from wardround.core.errors import Remarks
 from wardround.core.familiarity import Familiarity
 from wardround.core.files import write_json
 from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint
 from wardround.core.task import Json, Predictions
 from wardround.imaging.images import Files, find_scans, list_files
-from wardround.imaging.predicting import Frame, PredictionRun
+from wardround.imaging.predicting import RUN_WRITES, Frame, PredictionRun
 from wardround.tasks.detect.boxes import Found
 from wardround.tasks.detect.learning import DetectLearner
 from wardround.tasks.detect.model import IMAGES_AT_ONCE
+
+_RESULTS = "detections.json"
+
+
+def footprint_of(source: Path) -> Footprint:
+    reads = {name: [path] for name, path in _inputs(source, Remarks()).items()}
+    return Footprint(reads, [_RESULTS, *RUN_WRITES])
+
+
+def _inputs(source: Path, remarks: Remarks) -> Files:
+    if source.is_dir():
+        return find_scans(list_files(source), remarks)
+    return Files(source.parent, [source.name])
 
 
 def predict_files(
@@ -33,18 +47,15 @@ def predict_files(
         return [detections(*pair, classes) for pair in zip(frames, found, strict=True)]
 
     remarks = Remarks()
-    if source.is_dir():
-        files = find_scans(list_files(source), remarks)
-    else:
-        files = Files(source.parent, [source.name])
+    files = _inputs(source, remarks)
     detector.absorb_adapters()
     run = PredictionRun(classes, out, remarks)
     results: list[Json] = []
     for outcome in run.outcomes(files, detect, IMAGES_AT_ONCE, progress):
         run.write_overlays(outcome)
         results += (result for own in outcome.by_frame for result in own)
-    file = out / "detections.json"
-    write_json(file, results)
+    file = out / _RESULTS
+    write_json(file, results, private=True)
     return run.predictions(file, results)
 
 

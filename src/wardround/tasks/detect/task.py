@@ -7,6 +7,7 @@ from wardround.core.familiarity import Familiarity
 from wardround.core.markdown import as_text
 from wardround.core.portable import Portable
 from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint
 from wardround.core.runtime import Runtime
 from wardround.core.task import Description, Json, Predictions, Task
 from wardround.encoders.pretrained import find_pretrained
@@ -23,7 +24,7 @@ from wardround.tasks.detect.options import (
     DetectSite,
     PredictOptions,
 )
-from wardround.tasks.detect.prediction import predict_files
+from wardround.tasks.detect.prediction import footprint_of, predict_files
 
 _DEMO_PATIENTS = 60
 
@@ -36,6 +37,7 @@ class DetectTask(Task):
     metrics = MEASURES
     ablations = ABLATIONS
     private_defaults = PRIVATE_DEFAULTS
+    outputs_key = "classes"
 
     def privacy_faults(self, options: DetectOptions) -> Iterator[str]:
         if options.head == "yolo":
@@ -74,6 +76,9 @@ class DetectTask(Task):
     ) -> Predictions:
         min_score = calibration["min_score"] if options.min_score is None else options.min_score
         return predict_files(learner, Familiarity(calibration), min_score, source, out, progress)
+
+    def footprint(self, source: Path) -> Footprint:
+        return footprint_of(source)
 
     def export(self, learner: DetectLearner, calibration: Json) -> Portable:
         return portable(learner, calibration)

@@ -3,14 +3,22 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from wardround.core.errors import InputError, Remarks
-from wardround.core.files import read_text
+from wardround.core.files import reading
 from wardround.core.task import Box
 from wardround.imaging.images import Files, plain_path, without_suffix
 from wardround.imaging.scans import Scan, Shape
-from wardround.tasks.detect.annotations import Annotations, check_frame, seen_box
+from wardround.tasks.detect.annotations import (
+    MAX_BOXES_IN_IMAGE,
+    Annotations,
+    TooManyBoxesError,
+    check_frame,
+    seen_box,
+)
 from wardround.tasks.detect.yolo_settings import NAME_LISTS, class_names, read_settings
 from wardround.tasks.detect.yolo_splits import listed_splits
 
@@ -64,11 +72,11 @@ def read_yolo(
         shape = scans[image].shape if image in scans else None
         boxes = []
         with remarks.problems.gathered():
-            for number, line in enumerate(read_text(files[label]).splitlines(), 1):
+            for number, line in _rows(files[label], image):
                 # Keypoints follow the box, and would look like a polygon.
                 words = line.split()[: 5 if "kpt_shape" in settings else None]
                 try:
-                    boxes += [seen_box(_parse_row(words, names), shape)] if words else []
+                    boxes.append(seen_box(_parse_row(words, names), shape))
                 except ValueError as error:
                     remarks.problems.append(f"{files[label]}, line {number}: {error}.")
         try:
@@ -86,6 +94,16 @@ def read_yolo(
     orphans = [name for name in files if name not in owners and _is_label_file(name)]
     remarks.count(orphans, "Label files that have no image")
     return found
+
+
+def _rows(path: Path, image: str) -> list[tuple[int, str]]:
+    """The lines that are not blank, with their numbers. A file with too many is not read on."""
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        filled = (row for row in enumerate(file, 1) if row[1].strip())
+        rows = list(islice(filled, MAX_BOXES_IN_IMAGE + 1))
+    if len(rows) > MAX_BOXES_IN_IMAGE:
+        raise InputError(f"{path}: {TooManyBoxesError(image)}.")
+    return rows
 
 
 def _check_file_name(label: str, frame: int | None, shape: Shape | None) -> None:

@@ -11,12 +11,14 @@ from wardround.core.files import read_text
 from wardround.tasks.detect.annotations import check_class_names
 
 NAME_LISTS = ("classes.txt", "obj.names")
+# A thousand class names take a twentieth of this, and YAML is slow to parse.
+_MAX_YAML_BYTES = 2**20
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
         # All as text: plain YAML would read a class called `no` as False, and `01` as 1.
-        content = yaml.load(read_text(path), Loader=yaml.BaseLoader)
+        content = yaml.load(read_text(path, _MAX_YAML_BYTES), Loader=yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     entries = content.items() if isinstance(content, dict) else ()

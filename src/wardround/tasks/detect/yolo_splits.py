@@ -12,6 +12,8 @@ from wardround.core.task import Split
 from wardround.imaging.images import Files, NameIndex, plain_path
 from wardround.imaging.layout import split_in_path
 
+_MAX_PATHS = 1000
+
 
 def listed_splits(
     settings: Mapping[str, Any], files: Files, images: Files, remarks: Remarks
@@ -29,9 +31,17 @@ def listed_splits(
     empty: list[str] = []
     for word, split in SPLIT_WORDS.items():
         written = places.get(word) or []
-        for place in written if isinstance(written, list) else [written]:
+        paths = written if isinstance(written, list) else [written]
+        # Through YAML's aliases, a few lines of nested lists can stand for billions of entries.
+        if len(paths) > _MAX_PATHS or not all(isinstance(path, str) for path in paths):
+            problems.append(
+                f"{files.folder}: in the YAML file, '{word}' must be a path, or a plain list of at "
+                f"most {_MAX_PATHS:,}."
+            )
+            continue
+        for place in dict.fromkeys(paths):
             with problems.gathered():
-                if found := _images_at(str(place), files, images, index, problems):
+                if found := _images_at(place, files, images, index, problems):
                     members.setdefault(split, set()).update(found)
                 elif word in settings and place not in ("null", "~"):
                     empty.append(f"'{word}: {place}'")

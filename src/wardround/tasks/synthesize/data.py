@@ -11,12 +11,21 @@ import numpy as np
 import SimpleITK as sitk
 
 from wardround.core.cases import SplitCases, pooled_cases
-from wardround.core.errors import InputError, Problems, raise_problems, some_of
+from wardround.core.copies import place_copies, use_once
+from wardround.core.errors import InputError, Remarks, raise_problems, some_of
+from wardround.core.patient_ids import (
+    Patient,
+    as_fingerprinted,
+    first_of_group,
+    is_guessed,
+    real_id,
+)
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
-from wardround.core.splits import GUESSED, assign_splits
+from wardround.core.splits import assign_splits
 from wardround.core.task import Json, Split, Survey, Tile
 from wardround.imaging.cases_table import read_cases_table, rows_by_image
+from wardround.imaging.dicom import patient_clues
 from wardround.imaging.drawing import spread
 from wardround.imaging.images import list_files
 from wardround.imaging.layout import split_in_path
@@ -57,7 +66,17 @@ class Case:
     likeness: float
     remarks: tuple[str, ...]
     patient: str
+    #: Without an id, what else the DICOM header says of the patient.
+    patient_clues: tuple[str, ...] = ()
     split: Split = "test"
+
+    @property
+    def name(self) -> str:
+        return self.files.name
+
+    @property
+    def sha256(self) -> str:
+        return self.cbct_sha256
 
     @property
     def key(self) -> str:
@@ -72,10 +91,11 @@ class Case:
 @dataclass(frozen=True)
 class SynthesizeData(SplitCases[Case]):
     deformable: bool
+    notes_on_copies: Sequence[str] = ()
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([(case.key, case.patient, case.split) for case in self.cases])
+        return digest([(c.key, as_fingerprinted(c.patient), c.split) for c in self.cases])
 
     @property
     def notes(self) -> list[str]:
@@ -85,9 +105,10 @@ class SynthesizeData(SplitCases[Case]):
                 names.setdefault(remark, []).append(case.files.name)
         if poor := self._fitting_poorly():
             names[_POOR] = [case.files.name for case in poor]
-        if unnamed := [case.files.name for case in self.cases if case.patient.endswith(GUESSED)]:
+        if unnamed := [case.files.name for case in self.cases if is_guessed(case.patient)]:
             names[_NO_ID] = unnamed
-        return [f"{remark}: {some_of(listed)}." for remark, listed in names.items()]
+        notes = [f"{remark}: {some_of(listed)}." for remark, listed in names.items()]
+        return [*notes, *self.notes_on_copies]
 
     def summary(self, min_patients: int) -> Json:
         if len(set(self.patients("train"))) < min_patients:
@@ -147,22 +168,18 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
     rows: Mapping[str, Row] = {}
     with problems.gathered():
         rows = _rows_by_case(site, found.cases, wanted)
-    cases, given = [], []
+    cases: list[Case] = []
+    given: list[Split | None] = []
     with progress.bar("Reading volumes", len(wanted)) as advance:
         for files in wanted:
             with problems.gathered():
                 row = rows.get(files.place)
-                split = stated_split(row) if site.role == "train" else None
+                split = stated_split(row) if site.role == "train" else "test"
                 cases.append(_read_case(files, row, site))
                 given.append(split or split_in_path(files.place))
             advance(1)
-    cases = _with_patients(cases, problems)
-    if site.role == "train":
-        names = [case.files.name for case in cases]
-        patients = [case.patient.removesuffix(GUESSED) for case in cases]
-        splits = assign_splits(names, patients, given, problems)
-        cases = [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
-    data = SynthesizeData(cases, site.deformable)
+    remarks = Remarks(problems)
+    data = SynthesizeData(_placed(cases, given, remarks), site.deformable, remarks.notes)
     raise_problems(problems, usable=data)
     return data
 
@@ -193,6 +210,7 @@ def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> Case:
         "The CT was registered rigidly": reference.rigid is not None,
         "The field of view cuts off the body": is_cut_off(scan.hu, scan.spacing),
     }
+    in_header = real_id(scan.stored.tag("PatientID"))
     return Case(
         files,
         _sha256(scan.hu),
@@ -203,7 +221,8 @@ def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> Case:
         reference.rigid,
         likeness,
         tuple(remark for remark, holds in remarks.items() if holds),
-        stated_patient(files.name, row, site, scan.stored.tag("PatientID")),
+        stated_patient(files.name, row, site, in_header),
+        patient_clues(scan.stored.headers[0]) if scan.stored.headers and not in_header else (),
     )
 
 
@@ -211,22 +230,39 @@ def _sha256(voxels: Voxels) -> str:
     return hashlib.sha256(np.ascontiguousarray(voxels).data).hexdigest()
 
 
-def _with_patients(cases: Sequence[Case], problems: Problems) -> list[Case]:
+def _placed(cases: Sequence[Case], given: Sequence[Split | None], remarks: Remarks) -> list[Case]:
+    """With their patients and splits, and each cone-beam scan once."""
+    names, hashes = [case.name for case in cases], [case.sha256 for case in cases]
+    patients, given = place_copies(names, hashes, _patients(cases, remarks), given, remarks)
+    splits = assign_splits(names, patients, given, remarks.problems)
+    return use_once(
+        [replace(c, patient=p, split=s) for c, p, s in zip(cases, patients, splits, strict=True)],
+        lambda case: case.sha256,
+        lambda case: case.name,
+        remarks,
+        # Copies may come with different CTs.
+        lambda copies: max(copies, key=lambda case: case.likeness),
+    )
+
+
+def _patients(cases: Sequence[Case], remarks: Remarks) -> list[str]:
     """Without an id, a case is a patient, but the fractions that share one planning CT are one."""
-    by_cbct: dict[str, Case] = {}
-    by_ct: dict[str, Case] = {}
-    for case in sorted(cases, key=lambda case: not case.patient):
-        first, twin = by_ct.setdefault(case.ct_sha256, case), by_cbct.get(case.cbct_sha256)
-        by_cbct.setdefault(case.cbct_sha256, case)
-        if twin:
-            problems.append(f"{case.files.cbct} is a copy of {twin.files.cbct}. Remove one.")
-        elif case.patient and case.patient != first.patient:
-            problems.append(
-                f"{case.files.name} and {first.files.name} have the same CT, but count as two "
-                "patients. Give them one patient_id in cases.csv."
-            )
-    return [
-        replace(case, patient=first.patient or first.files.name.casefold() + GUESSED)
-        for case in cases
-        for first in [by_ct[case.ct_sha256]]
+    with_ids_first = sorted(cases, key=lambda case: not case.patient)
+    keys = [
+        [case.ct_sha256, *([f"id {case.patient}"] if case.patient else case.patient_clues)]
+        for case in with_ids_first
     ]
+    firsts = {
+        case.files.place: with_ids_first[first]
+        for case, first in zip(with_ids_first, first_of_group(keys), strict=True)
+    }
+    pairs = [(case, firsts[case.files.place]) for case in cases]
+    remarks.count(
+        [
+            f"{c.name} and {first.name}"
+            for c, first in pairs
+            if c.patient not in ("", first.patient)
+        ],
+        "Cases with the same CT under different ids, which count as one patient",
+    )
+    return [first.patient or Patient(first.name.casefold(), "file") for _, first in pairs]

@@ -1,22 +1,21 @@
 """Write each case's synthetic CT on its own grid, with its uncertainty and a picture."""
 
+import posixpath
 from pathlib import Path
 
 import numpy as np
 
-from wardround.core.errors import InputError
+from wardround.core.errors import InputError, Problems
 from wardround.core.familiarity import LIMIT, UNFAMILIAR, Familiarity
-from wardround.core.files import make_folder, write_json
+from wardround.core.files import failing_alone, make_folder, write_json
 from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint, predicting_model
 from wardround.core.task import Json, Predictions
+from wardround.imaging.drawing import write_png
 from wardround.imaging.volumes.body import is_cut_off
-from wardround.imaging.volumes.files import write_mha
+from wardround.imaging.volumes.files import files_of_volume, write_mha
 from wardround.imaging.volumes.geometry import as_stored
-from wardround.imaging.volumes.synthetic_series import (
-    remove_series,
-    require_same_patient,
-    write_series,
-)
+from wardround.imaging.volumes.synthetic_series import write_series
 from wardround.tasks.synthesize.anatomy import descriptor_of
 from wardround.tasks.synthesize.layout import SYNTHETIC, UNCERTAINTY, CaseFiles, find_cases
 from wardround.tasks.synthesize.learning import SynthesisLearner
@@ -30,22 +29,37 @@ from wardround.tasks.synthesize.scans import (
     with_whole_body,
 )
 
+_SUMMARY, _PICTURE = "cases.json", "overview.png"
+_VOLUME, _ERRORS = f"{SYNTHETIC}.mha", f"{UNCERTAINTY}.mha"
 _RESEARCH_ONLY = "For research only. Not for patient care."
 _CUT_OFF = "The field of view cuts off the body, so paths through it are too short."
+
+
+def footprint_of(source: Path) -> Footprint:
+    cases, _ = _inputs(source)
+    reads = {
+        case.name: [
+            file
+            for path in (case.cbct, case.mask, case.ct)
+            if path
+            for file in files_of_volume(path)
+        ]
+        for case in cases
+    }
+    own = (SYNTHETIC, _VOLUME, _ERRORS, _PICTURE)
+    return Footprint(
+        reads, [_SUMMARY, *(posixpath.join(case.name, name) for case in cases for name in own)]
+    )
 
 
 def predict_cases(
     learner: SynthesisLearner, familiarity: Familiarity, source: Path, out: Path, progress: Progress
 ) -> Predictions:
-    found = find_cases(source)
-    cases, problems, results = found.cases + found.loose, found.problems, []
-    if not cases and not problems:
-        raise InputError(f"{source} holds no MHA, NIfTI or NRRD file, and no CT series in DICOM.")
-    make_folder(out)
-    distances = {}
+    cases, problems = _inputs(source)
+    results, distances = [], {}
     with progress.bar("Synthesizing", len(cases)) as advance:
         for files in cases:
-            with problems.gathered():
+            with failing_alone(problems):
                 scan = read_scan(files)
                 distance = float(familiarity.distances(descriptor_of(scan)))
                 unfamiliar = distance > LIMIT if familiarity.known else None
@@ -53,8 +67,18 @@ def predict_cases(
                 results.append(_predict(learner, files, scan, unfamiliar, out, told))
                 distances[files.name] = distance
             advance(1)
-    write_json(out / "cases.json", results)
-    return Predictions(out / "cases.json", len(results), results, problems, distances=distances)
+    write_json(out / _SUMMARY, results, private=True)
+    failed = [files.name for files in cases if files.name not in distances]
+    return Predictions(
+        out / _SUMMARY, len(results), results, problems, distances=distances, failed=failed
+    )
+
+
+def _inputs(source: Path) -> tuple[list[CaseFiles], Problems]:
+    found = find_cases(source)
+    if not (found.cases or found.loose or found.problems):
+        raise InputError(f"{source} holds no MHA, NIfTI or NRRD file, and no CT series in DICOM.")
+    return found.cases + found.loose, found.problems
 
 
 def _predict(
@@ -65,7 +89,6 @@ def _predict(
     out: Path,
     progress: Progress,
 ) -> Json:
-    require_same_patient(out / files.name / SYNTHETIC, scan.stored.tag("PatientID"))
     masked, scan = scan, with_whole_body(scan) if files.mask else scan
     if scan is not masked:
         progress.warn("The mask leaves out part of the body, so a computed one was added to it.")
@@ -76,20 +99,17 @@ def _predict(
         progress.warn("Raw grey values were lowered by 1000.")
     remarks = [_RESEARCH_ONLY, *[UNFAMILIAR] * bool(unfamiliar), *[_CUT_OFF] * cut_off]
 
-    folder = make_folder(out / files.name)
+    folder = make_folder(out / files.name, private=True)
     synthetic = as_stored(made.hu.astype(np.int16), scan.stored.image)
-    write_mha(folder / f"{SYNTHETIC}.mha", synthetic)
+    write_mha(folder / _VOLUME, synthetic)
     if scan.stored.headers:
-        write_series(folder / SYNTHETIC, synthetic, scan.stored.headers, " ".join(remarks))
-    else:
-        remove_series(folder / SYNTHETIC)
-    if made.uncertainty is None:  # another model's would be taken for this one's
-        (folder / f"{UNCERTAINTY}.mha").unlink(missing_ok=True)
-    else:
-        write_mha(folder / f"{UNCERTAINTY}.mha", as_stored(made.uncertainty, scan.stored.image))
+        comment, model = " ".join(remarks), predicting_model(out)
+        write_series(folder / SYNTHETIC, synthetic, scan.stored.headers, comment, model)
+    if made.uncertainty is not None:
+        write_mha(folder / _ERRORS, as_stored(made.uncertainty, scan.stored.image))
     ct = _ct_for_picture(files, scan, progress)
     picture = overview(scan, made.hu, made.uncertainty, ct, "\n".join(remarks))
-    picture.save(folder / "overview.png", compress_level=1)
+    write_png(folder / _PICTURE, picture)
     expected = None if made.uncertainty is None else float(made.uncertainty[scan.mask].mean())
     return {
         "case": files.name,

@@ -8,6 +8,7 @@ import numpy as np
 from wardround.core.familiarity import Familiarity
 from wardround.core.portable import Portable
 from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint
 from wardround.core.runtime import Runtime
 from wardround.core.study import Section
 from wardround.core.task import Description, Json, Predictions, Task
@@ -16,7 +17,7 @@ from wardround.tasks.synthesize.export import portable
 from wardround.tasks.synthesize.metrics import MEASURES
 from wardround.tasks.synthesize.options import ABLATIONS, RECIPES, SynthesizeOptions, SynthesizeSite
 from wardround.tasks.synthesize.pix2pix import CT_HIGH, Pix2PixLearner
-from wardround.tasks.synthesize.prediction import predict_cases
+from wardround.tasks.synthesize.prediction import footprint_of, predict_cases
 from wardround.tasks.synthesize.residual import ResidualLearner
 
 _DEMO_SPLITS = ["train"] * 6 + ["val"] * 2 + ["test"] * 2
@@ -69,6 +70,9 @@ class SynthesizeTask(Task):
         progress: Progress,
     ) -> Predictions:
         return predict_cases(learner, Familiarity(calibration), source, out, progress)
+
+    def footprint(self, source: Path) -> Footprint:
+        return footprint_of(source)
 
     def export(self, learner: Pix2PixLearner | ResidualLearner, calibration: Json) -> Portable:
         return portable(learner)

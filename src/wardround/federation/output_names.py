@@ -1,0 +1,98 @@
+"""Find the label names that most sites lack, before any name leaves a site.
+
+Each site hashes its names and blinds them with a secret of its own. Then it blinds the others'
+again. Blinding is X25519, whose order does not matter, so two sites have a name in common exactly
+where their twice-blinded lists share a value. Unlike a plain hash, such a value cannot be tested
+against a guess (Meadows, IEEE Symposium on Security and Privacy, 1986).
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+
+from wardround.core.errors import InputError
+from wardround.core.outputs import how_to_agree, is_stray
+from wardround.core.seeds import digest
+from wardround.core.study import Study
+from wardround.core.task import Json
+from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError, ReplyT
+from wardround.federation.messages import BlindedNames, Message, Ready
+from wardround.imaging.names import plain_name
+
+NAME_STEPS = ("blind names", "compare names", "stray names")
+_BLIND, _COMPARE, _STRAY = NAME_STEPS
+
+
+class OwnNames:
+    """A site's side."""
+
+    def __init__(self, site: str, names: Sequence[str], study: Study, key: str) -> None:
+        #: For the site's operator, once the coordinator has found that the sites disagree.
+        self.disagreement: InputError | None = None
+        self._site, self._study, self._key = site, study, key
+        self._secret = X25519PrivateKey.generate()
+        blinded = self._blind(digest(plain_name(name)) for name in names)
+        # In the order of the blinded values, which says nothing of the names.
+        self._names = dict(sorted(zip(blinded, names, strict=True)))
+
+    def answer(self, body: Json) -> Message:
+        if body["ask"] == _BLIND:
+            return Message({"names": {self._site: list(self._names)}})
+        if body["ask"] == _STRAY:
+            own = [name for value, name in self._names.items() if value in body["stray"]]
+            here = f" This site's are: {', '.join(own)}." if own else " This site has none."
+            fault = _disagreement(body["sites"], self._key) + here
+            self.disagreement = InputError(f"{fault} {how_to_agree(self._study, self._key)}")
+            return Message({})
+        if body["names"][self._site] != list(self._names):
+            return Message({"lacks_keys": True})
+        others = {s: self._blind(values) for s, values in body["names"].items() if s != self._site}
+        return Message({"names": others})
+
+    def _blind(self, values: Iterable[str]) -> list[str]:
+        points = (X25519PublicKey.from_public_bytes(bytes.fromhex(value)) for value in values)
+        return [self._secret.exchange(point).hex() for point in points]
+
+
+def require_agreement(link: Link, study: Study, key: str) -> None:
+    """The coordinator's side. If a name is stray, it tells the sites and raises InputError."""
+    sites = study.training_sites
+    compared: Answers[BlindedNames] | None = None
+    while compared is None or RESTARTED in compared.rejected.values():  # it has a new secret
+        blinded = _from_all(link.ask(sites, Question("planning", {"ask": _BLIND}, BlindedNames)))
+        once = {site: reply.names.get(site, []) for site, reply in blinded.items()}
+        question = Question("planning", {"ask": _COMPARE, "names": once}, BlindedNames)
+        compared = link.ask(sites, question)
+    twice = {site: reply.names for site, reply in _from_all(compared).items()}
+    stray = {site: _stray_values(site, once[site], twice) for site in sites}
+    if counts := {site: len(values) for site, values in stray.items() if values}:
+        personal = {site: {"stray": values} for site, values in stray.items()}
+        body = {"ask": _STRAY, "sites": counts}
+        link.ask(sites, Question("planning", body, Ready, personal=personal))
+        raise InputError(
+            f"{_disagreement(counts, key)} No name has left a site, and `join` shows each its own. "
+            f"{how_to_agree(study, key)}"
+        )
+
+
+def _stray_values(
+    site: str, values: Sequence[str], twice: Mapping[str, Mapping[str, list[str]]]
+) -> list[str]:
+    """`twice[a][b]` is the list of site b, blinded again by site a."""
+    holders = dict.fromkeys(values, 1)
+    for other in twice.keys() - {site}:
+        theirs = set(twice[site].get(other, ()))
+        for value, again in zip(values, twice[other].get(site, ()), strict=False):
+            holders[value] += again in theirs
+    return [value for value, count in holders.items() if is_stray(count, len(twice))]
+
+
+def _disagreement(counts: Mapping[str, int], key: str) -> str:
+    where = ", ".join(f"{count} at {site}" for site, count in counts.items())
+    return f"The study stopped before round 1. There are {key} that most sites lack: {where}."
+
+
+def _from_all(answers: Answers[ReplyT]) -> dict[str, ReplyT]:
+    if answers.rejected:
+        raise QuorumError("planning", answers.rejected)
+    return answers.replies
