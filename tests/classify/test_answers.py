@@ -56,7 +56,8 @@ def test_the_error_rate_holds_by_patient_in_simulation(prevalences):
         for skill in skills:
             _, values, logits, _ = site(300, skill)
             none = torch.zeros(300, dtype=torch.bool)
-            wrong = (rule.answers(torch.tensor(logits), none, none).numpy() == 0) & (values == 1)
+            answers = rule.answers(torch.tensor(logits), none, torch.zeros(300, 1), none)
+            wrong = (answers.numpy() == 0) & (values == 1)
             ill = values.any(1)
             missed.append(np.mean(wrong.sum(1)[ill] / values.sum(1)[ill]))
     assert 0.055 < np.mean(missed) <= 0.1
@@ -80,7 +81,8 @@ def test_with_too_few_patients_it_is_unsure_and_says_so():
     values = np.array([[1]] * 8 + [[0]] * 30)
     sites = [evidence("a", range(38), values, values * 8.0 - 4)]
     limits, none = Limits(choose_limits(sites), "a", 0.1), torch.zeros(2, dtype=torch.bool)
-    answers = limits.rule(torch.zeros(1)).answers(torch.tensor([[-9.0], [9.0]]), none, none)
+    logits = torch.tensor([[-9.0], [9.0]])
+    answers = limits.rule(torch.zeros(1)).answers(logits, none, torch.zeros(2, 1), none)
     assert answers.tolist() == [[2], [1]]
     (gap,) = limits.gaps(IMAGE_ONLY)
     assert "never answers absent" in gap and "on 8 with a finding present" in gap
@@ -100,7 +102,7 @@ def test_predictions_give_the_runs_coverage(classify_run, chest_study, tmp_path,
     present = np.array([[row[k] == "1" for k in LABELS] for row in rows_of(site / "cases.csv")])
     ill, scores = present.any(1), classify_run.metrics["sites"]["unseen"]
     covered = ((answers != "absent") & present).sum(1)[ill] / present.sum(1)[ill]
-    assert {*answers.flat} == {"present", "absent", "unsure"}
+    assert {*answers.flat} >= {"present", "absent", *["unsure"] * (not reports)}
     assert covered.mean() == pytest.approx(scores[f"coverage{ending}/present"], abs=0.03)
     assert (answers == "unsure").mean() == pytest.approx(scores[f"unsure{ending}"], abs=0.03)
     assert scores[f"coverage{ending}"] >= 0.8

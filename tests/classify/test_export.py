@@ -16,7 +16,7 @@ def test_the_example_gives_predicts_answers(
         settings["classify.missing_text"] = "image-only"
         run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
     example = exported(run, tmp_path / "onnx")
-    reports = ["", "", "No effusion.\nThe heart  is enlarged; 3.", "nodule " * 99, "7"]
+    reports = ["", "", "No effusion.\nThe heart  is enlarged; 3.", "nodule " * 99, "7", "Pending"]
     rows = [{"image": f"{n}.png", "report": report} for n, report in enumerate(reports)]
     (scans := tmp_path / "in").mkdir()
     write_table(scans / "cases.csv", ["image", "report"], rows)

@@ -247,7 +247,7 @@ def test_text_features_equal_the_librarys_one_by_one(tiny_text_encoder):
         return TextEncoder(
             find_pretrained(str(tiny_text_encoder)),
             ClassifyOptions(text_pooling=pooling),
-            ["Nodule"],
+            {"labels": ["Nodule"]},
         )
 
     reports = ["There is a nodule. No effusion", "Clear"]

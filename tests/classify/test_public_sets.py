@@ -60,7 +60,9 @@ def report(number, findings, *terms):
 
 
 OPEN_I = {
-    "ecgen-radiology/1.xml": report(1, "Wet.", "Pleural Effusion/left", "Fractures, Bone/ribs "),
+    "ecgen-radiology/1.xml": report(
+        1, "Left effusion.", "Pleural Effusion/left", "Fractures, Bone/ribs "
+    ),
     "ecgen-radiology/2.xml": report(2, "", "No Indexing"),
     "CXR1_IM-1001.png": 0,
     "CXR1_IM-2001.png": 1,
@@ -117,7 +119,7 @@ def test_padchest(tmp_path):
 def test_open_i(tmp_path):
     data = read(tmp_path, OPEN_I)
     assert [(case.patient, case.report) for case in data.cases] == [
-        *[("1", "Wet. As above.")] * 2,
+        *[("1", "Left effusion. As above.")] * 2,
         ("2", "As above."),
     ]
     assert data.values.tolist() == [[0, 1, 0, 1]] * 2 + [[-1] * 4]
@@ -156,9 +158,10 @@ def test_parts_share_out_all_patients_whole(dirichlet, skewed):
 
 def test_predict_reads_a_sets_reports(classify_run, tmp_path):
     done = wardround.predict(classify_run.model, write(tmp_path / "in", OPEN_I), tmp_path / "out")
-    assert [(row["image"], row["report_used"]) for row in done.results][:2] == [
+    assert [(row["image"], row["report_used"]) for row in done.results] == [
         ("CXR1_IM-1001", True),
         ("CXR1_IM-2001", True),
+        ("CXR2_IM-1001", False),
     ]
 
 

@@ -3,7 +3,6 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,16 +35,11 @@ class _TopLevel(Section):
 
 
 def read_study(
-    path: Path,
-    *overrides: Overrides,
-    deployed: bool = False,
-    private: bool = True,
-    begun_with: Mapping[str, Any] | None = None,
+    path: Path, *overrides: Overrides, deployed: bool = False, private: bool = True
 ) -> Study:
     """When `deployed`, each site gives its own data folder, so the file's are not looked at.
 
-    Unless `private`, the study is as it would be without its [privacy] table. `begun_with` are
-    the settings of a stored run, which keeps its defaults where a later release has changed them.
+    Unless `private`, the study is as it would be without its [privacy] table.
     """
     try:
         content = tomllib.loads(read_text(path))
@@ -62,7 +56,7 @@ def read_study(
         tables = [name for name, table in content["sites"].items() if isinstance(table, dict)]
         content = _merge(content, {"sites": {name: {"data": name} for name in tables}})
     try:
-        return _build(content, path.resolve().parent, begun_with or {})
+        return _build(content, path.resolve().parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -113,7 +107,7 @@ def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _build(content: dict[str, Any], folder: Path, begun_with: Mapping[str, Any]) -> Study:
+def _build(content: dict[str, Any], folder: Path) -> Study:
     name = content.get("task")
     if not isinstance(name, str):
         raise InputError(
@@ -134,12 +128,7 @@ def _build(content: dict[str, Any], folder: Path, begun_with: Mapping[str, Any])
     if top.recipe not in task.recipes:
         raise InputError(f"there is no recipe '{top.recipe}'. {suggest(top.recipe, task.recipes)}")
     private_defaults = task.private_defaults if "epsilon" in top.privacy else None
-    kept = {
-        table: {key: old for key, old in former.items() if begun_with[table].get(key) == old}
-        for table, former in task.former_defaults.items()
-        if table in begun_with
-    }
-    tables = reduce(_merge, [private_defaults or {}, task.recipes[top.recipe], kept, content])
+    tables = _merge(_merge(private_defaults or {}, task.recipes[top.recipe]), content)
     study = Study(
         task=name,
         recipe=top.recipe,

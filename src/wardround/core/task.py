@@ -249,8 +249,6 @@ class Task(ABC):
     ablations: Mapping[str, Json] = {}
     #: Further defaults with privacy.epsilon. Without them, the task cannot train privately.
     private_defaults: Json | None = None
-    #: Defaults that a later release changed. A run that began with one of them keeps it.
-    former_defaults: Mapping[str, Json] = {}
     #: The option that lists the model's outputs, such as "labels". While it is unset, they are
     #: what the sites' summaries list under the same key, and the sites must agree on them.
     outputs_key: str | None = None

@@ -34,7 +34,6 @@ from wardround.workflows.run_folder import (
     open_run,
     refuse_inside,
     require_same,
-    settings_of_run,
 )
 from wardround.workflows.sites import read_sites
 
@@ -88,8 +87,7 @@ def compare(
         raise InputError(f"--seeds is how many to train, from 1 to {_MAX_SEEDS}.")
     if bool(joined) != bool(data) or (joined and (ablations or seeds > 1)):
         raise InputError("--joined and --data go together, and without --ablations or --seeds.")
-    begun_with = settings_of_run(joined) if joined else _settings_of_comparison(folder)
-    read = partial(read_study, Path(study), overrides, deployed=bool(joined), begun_with=begun_with)
+    read = partial(read_study, Path(study), overrides, deployed=bool(joined))
     settings = read()
     lineage = Lineage.before(settings)
     if joined and data:
@@ -104,7 +102,8 @@ def compare(
     variants = {name: read(keys) for name, keys in (task.ablations if ablations else {}).items()}
     refuse_inside(settings.data_folders, folder, cache)
     with _claimed(folder, Path(cache) if cache else None) as features:
-        sites = read_sites(settings, task, progress, lineage=lineage, planned=bool(begun_with))
+        planned = bool(_settings_of_comparison(folder))
+        sites = read_sites(settings, task, progress, lineage=lineage, planned=planned)
         arms = Arms(settings, sites, features, folder, progress)
         if not joined:  # a task that cannot pool says so before anything is trained
             task.pool([arms.data[site] for site in settings.training_sites])
@@ -158,7 +157,9 @@ def _with_options(arms: Arms, plan: Json, options: Section) -> tuple[Arms, Json]
         return arms, plan
     study = replace(arms.study, options=options)
     summaries = {s: arms.data[s].summary(study.privacy.min_patients) for s in study.training_sites}
-    return replace(arms, study=study), find_task(study.task).plan(options, summaries)
+    own = find_task(study.task).plan(options, summaries)
+    # A comparison that an earlier release began keeps that release's kind of plan.
+    return replace(arms, study=study), {key: own[key] for key in own if key in plan}
 
 
 def _scores(run: Run, arms: Arms) -> dict[str, Json]:

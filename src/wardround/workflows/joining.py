@@ -23,7 +23,7 @@ from wardround.federation.learners import Learners
 from wardround.federation.messages import Message
 from wardround.workflows.joined_site import JoinedSite, record_traffic
 from wardround.workflows.lineage import Lineage
-from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside, settings_of_run
+from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside
 from wardround.workflows.sites import read_sites
 from wardround.workflows.terms import require_same_terms, terms_of
 
@@ -55,7 +55,7 @@ def join(
     own_kit = open_kit(Path(kit), progress, of_site=True)
     name = own_kit.name
     folder = Path(out or f"wardround-{name}")
-    settings = read_study(Path(study), overrides, deployed=True, begun_with=settings_of_run(folder))
+    settings = read_study(Path(study), overrides, deployed=True)
     settings = _with_data(settings, name, Path(data))
     refuse_inside([Path(data)], folder, cache)
     terms = terms_of(settings, name)

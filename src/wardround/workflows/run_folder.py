@@ -116,14 +116,6 @@ class RunWriter:
         shutil.rmtree(self.run.folder / "checkpoint", ignore_errors=True)
 
 
-def settings_of_run(folder: str | os.PathLike[str]) -> Json:
-    """Those that the run in this folder began with. Empty if there is none yet."""
-    file = Path(folder, "run.json")
-    content = read_versioned(file, RUN_FORMAT) if file.is_file() else None
-    settings: Json = content.get("study", {}) if isinstance(content, dict) else {}
-    return settings
-
-
 def require_same(folder: Path, then: Json, now: Json, what: str) -> None:
     if changes := _changes(then, now):
         raise InputError(

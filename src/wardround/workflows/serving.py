@@ -18,7 +18,7 @@ from wardround.workflows.conducting import conduct
 from wardround.workflows.lineage import Lineage
 from wardround.workflows.outcome import Outcome
 from wardround.workflows.reporting import report_if_missing
-from wardround.workflows.run_folder import Run, RunWriter, open_run, settings_of_run
+from wardround.workflows.run_folder import Run, RunWriter, open_run
 from wardround.workflows.terms import terms_of
 
 
@@ -38,7 +38,7 @@ def serve(
     from wardround.engines.flare.kits import open_kit
 
     progress = progress or Progress()
-    settings = read_study(Path(study), overrides, deployed=True, begun_with=settings_of_run(out))
+    settings = read_study(Path(study), overrides, deployed=True)
     own_kit = open_kit(Path(kit), progress, of_site=False)
     with open_run(Path(out), settings) as writer:
         if writer.run.finished and not writer.checkpoints.exist:

@@ -23,7 +23,7 @@ from wardround.report.site_page import write_site_page
 from wardround.workflows.conducting import conduct
 from wardround.workflows.lineage import Lineage
 from wardround.workflows.reporting import report_if_missing
-from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside, settings_of_run
+from wardround.workflows.run_folder import Run, RunWriter, open_run, refuse_inside
 from wardround.workflows.sites import read_sites
 
 
@@ -40,7 +40,7 @@ def train(
     With `cache`, the sites' features are kept in that folder for later runs.
     """
     progress = progress or Progress()
-    settings = read_study(Path(study), overrides, begun_with=settings_of_run(out))
+    settings = read_study(Path(study), overrides)
     refuse_inside(settings.data_folders, Path(out), cache)
     with open_run(Path(out), settings) as writer, ExitStack() as stack:
 

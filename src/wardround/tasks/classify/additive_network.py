@@ -17,6 +17,7 @@ from wardround.imaging.names import plain_name
 from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.network import Network, Reading, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
+from wardround.tasks.classify.report_reading import has_known_wordings
 
 
 class _Rates(NamedTuple):
@@ -34,7 +35,8 @@ _IMPUTER_WIDTH = 32
 _RARE_LOGIT = -2.0
 # The variance of the Gaussian prior on each weight, for features of unit length.
 _IMAGE_PRIOR, _TEXT_PRIOR = 1.0, 4.0
-_MENTION_GAIN = 0.5
+# What a mention counts for before any training, if it is judged from vectors, and by rules.
+_MENTION_GAIN, _STANCE_GAIN = 0.5, 1.5
 # Keeps a report unlike all others from deciding by sheer size.
 _MAX_DEVIATIONS = 8
 
@@ -59,6 +61,8 @@ class ImageEvidence(nn.Module):
 
 
 class ReportEvidence(nn.Module):
+    heeds_vectors: Tensor
+
     def __init__(self, width: int, labels: int, *, has_mentions: bool) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(labels, width))
@@ -66,12 +70,24 @@ class ReportEvidence(nn.Module):
         # The last features say how much the report affirms each label. They count from the start,
         # so that a label too rare to learn from is still read.
         self.mention_gain = nn.Parameter(torch.zeros(labels)) if has_mentions else None
+        self._first_gain = _MENTION_GAIN
+        self.register_buffer("heeds_vectors", torch.ones(labels, 1), persistent=False)
+
+    def read_by_rules(self, labels: Sequence[str], *, alone: bool) -> None:
+        """If `alone`, a label whose wordings the rules know takes nothing else from the report.
+
+        Sentences on different findings lie close together, so with a few hundred reports to learn
+        from, "large pneumothorax" would count for an effusion too.
+        """
+        self._first_gain = _STANCE_GAIN
+        if alone:
+            self.heeds_vectors = torch.tensor([[float(not has_known_wordings(n))] for n in labels])
 
     def forward(self, image_logits: Tensor, text: Tensor, *, real: bool) -> Tensor:
-        evidence = F.linear(text / math.sqrt(text.shape[1]), self.weight)
+        evidence = F.linear(text / math.sqrt(text.shape[1]), self.weight * self.heeds_vectors)
         if self.mention_gain is not None:
             mentions = text[:, -len(self.bias) :]
-            evidence = evidence + mentions * (_MENTION_GAIN + self.mention_gain / 4)
+            evidence = evidence + mentions * (self._first_gain + self.mention_gain / 4)
         # Each side learns only from its own kind of evidence, so neither leans on the other.
         if real:
             return image_logits.detach() + evidence + self.bias

@@ -61,10 +61,13 @@ class Rule:
     absent_below: Tensor
     present_above: Tensor
 
-    def answers(self, logits: Tensor, has_report: Tensor, unfamiliar: Tensor) -> Tensor:
-        way = has_report.long()
-        answers = torch.where(logits < self.absent_below[way], ABSENT, UNSURE)
-        answers = torch.where(logits > self.present_above[way], PRESENT, answers)
+    def answers(
+        self, logits: Tensor, has_report: Tensor, stances: Tensor, unfamiliar: Tensor
+    ) -> Tensor:
+        """No answer goes against what a report says in so many words. It is then unsure."""
+        way, said = has_report.long(), stances * has_report[:, None]
+        answers = torch.where((logits < self.absent_below[way]) & (said <= 0), ABSENT, UNSURE)
+        answers = torch.where((logits > self.present_above[way]) & (said >= 0), PRESENT, answers)
         return torch.where(unfamiliar[:, None], UNSURE, answers)
 
 

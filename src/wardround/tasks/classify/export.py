@@ -1,5 +1,6 @@
 """The classifier for ONNX: one graph for the image and the answers, and one for a report."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from wardround.core.portable import Graph, Portable, example_beside
 from wardround.core.task import Json
 from wardround.tasks.classify.conformal import ANSWERS, Limits
 from wardround.tasks.classify.features import Features
+from wardround.tasks.classify.foreign_reports import finding_margin
 from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.metrics import uncertainty_of
@@ -22,12 +24,16 @@ _IMAGE_STEP = (
     "square of `image_size` with Pillow's bicubic filter. Do not crop or pad."
 )
 _REPORT_STEPS = [
+    "A text is a report only if `states_a_finding` in report_reading.py says so. If `multilingual` "
+    "is true, a text for which `is_english` is false is one if its sentences, as below, give a "
+    "`margin` above 0.",
     "Without a report, `report` is `report_width` zeros and `has_report` is false. With one, if "
     "`by_sentence` is true, split it at the regular expression `sentence_end`, make each run of "
     "white space one space, and keep the pieces in which `word` matches. If `by_sentence` is "
     "false, or no piece is left, the whole report is the one text.",
     "Encode the texts with tokenizer.json, which Hugging Face's `tokenizers` reads. It cuts and "
-    "pads them. report.onnx turns them into one row of `report`.",
+    "pads them. report.onnx turns them into one row of `report`. If `stances` is true, append what "
+    "`stances` in report_reading.py gives.",
 ]
 _LAST_STEP = "Run model.onnx. Labels are in the order of `labels`. Answers are for `error_rate`."
 _REPORTS = ("The heart is enlarged. No effusion. There is a nodule in the lung.", "Clear")
@@ -46,11 +52,16 @@ def portable(learner: ClassifyLearner, calibration: Json) -> Portable:
         return Portable(graphs, [_IMAGE_STEP, _LAST_STEP], constants, files)
     graphs["report"] = _report_graph(learner.encoders.text)
     files["tokenizer.json"] = learner.encoders.text.tokenizer_json().encode()
+    for name in ("report_reading.py", "report_terms.py"):
+        source = Path(__file__).with_name(name).read_bytes()
+        files[name] = source.replace(b"from wardround.tasks.classify import", b"import")
     constants |= {
         "report_width": len(learner.network.text_scaling.mean),
         "by_sentence": options.text_pooling == "sentences",
         "sentence_end": SENTENCE_END.pattern,
         "word": WORD.pattern,
+        "stances": learner.encoders.text.has_stances,
+        "multilingual": learner.encoders.text.is_multilingual,
     }
     return Portable(graphs, [_IMAGE_STEP, *_REPORT_STEPS, _LAST_STEP], constants, files)
 
@@ -62,9 +73,12 @@ def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
 
     def run(image: Tensor, report: Tensor, has_report: Tensor) -> tuple[Tensor, ...]:
         features = encoder.of_batch(image)
-        reading = network(Features(features, report, has_report))
+        given = Features(features, report, has_report)
+        reading = network(given)
         distances = familiarity.distances(descriptors_of(features, options))
-        answers = rule.answers(reading.logits, has_report, distances > LIMIT)
+        answers = rule.answers(
+            reading.logits, has_report, learner.stances_in(given), distances > LIMIT
+        )
         uncertainty = uncertainty_of(reading.logits, reading.strangeness)
         return reading.logits.sigmoid(), answers, uncertainty, distances
 
@@ -95,11 +109,11 @@ def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
 
 
 def _report_graph(encoder: TextEncoder) -> Graph:
-    names = encoder.names()
+    names, known = encoder.names(), encoder.examples()
 
-    def run(input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+    def run(input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
         vectors = encoder.pooled({"input_ids": input_ids, "attention_mask": attention_mask})
-        return encoder.of_texts(vectors, names)[None]
+        return encoder.of_texts(vectors, names)[None], finding_margin(vectors, known)[None]
 
     inputs = {
         "input_ids": "The tokens of one report's texts",
@@ -110,7 +124,7 @@ def _report_graph(encoder: TextEncoder) -> Graph:
         encoder,
         run,
         inputs,
-        {"report": "The report's features"},
+        {"report": "The report's features", "margin": "Above 0, the texts are like a finding"},
         [tuple(tokens[name] for name in inputs) for tokens in examples],
         [("texts", "tokens")] * 2,
     )

@@ -1,6 +1,6 @@
 """Turn cases into feature vectors: once and cached if the encoders are frozen, else each time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from wardround.core.cache import Cache, method_key
-from wardround.core.progress import Progress
+from wardround.core.progress import Progress, Silent
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import digest
 from wardround.core.task import Json
@@ -19,9 +19,10 @@ from wardround.imaging.frames import FrameReader
 from wardround.tasks.classify.data import ReportedCase
 from wardround.tasks.classify.image_encoder import ImageEncoder, to_pixels
 from wardround.tasks.classify.options import ClassifyOptions
-from wardround.tasks.classify.text_encoder import TextEncoder
+from wardround.tasks.classify.text_encoder import TextEncoder, reads_stances
 
 IMAGES_AT_ONCE, REPORTS_AT_ONCE = 8, 128
+NO_REPORT = "Texts that count as missing reports, as they state no finding that can be read"
 EncoderT = TypeVar("EncoderT", bound=nn.Module)
 
 
@@ -42,7 +43,11 @@ class Encoders:
         shaping = options.model_dump(include={"image_size", "image_pooling"})
         self._image_method = method_key(plan["image_sha256"], shaping, str(runtime))
         self._text_method = method_key(
-            plan["text_sha256"], options.text_pooling, plan["labels"], str(runtime)
+            plan["text_sha256"],
+            options.text_pooling,
+            plan["labels"],
+            reads_stances(plan),
+            str(runtime),
         )
 
     @cached_property
@@ -55,7 +60,7 @@ class Encoders:
         source = find_pretrained(
             self._options.text_encoder, self._plan["text_sha256"], reads_text=True
         )
-        return self._placed(TextEncoder(source, self._options, self._plan["labels"]))
+        return self._placed(TextEncoder(source, self._options, self._plan))
 
     def encode(self, images: Sequence[Tensor], reports: Sequence[str]) -> Features:
         written = [report for report in reports if report]
@@ -63,6 +68,21 @@ class Encoders:
             return self._assembled(
                 self.image(images), self.text(written) if written else None, reports
             )
+
+    @torch.no_grad()
+    def stating_findings(self, reports: Iterable[str], cache: Cache) -> set[str]:
+        """Those of the texts that count as reports."""
+
+        def verdicts(some: list[str]) -> list[bytes]:
+            with self._runtime.autocast():
+                return [bytes([verdict]) for verdict in self.text.state_findings(some)]
+
+        keys = {
+            report: f"{self._text_method}{digest(report)}/states" for report in reports if report
+        }
+        keyed = ((key, report) for report, key in keys.items())
+        cache.fill(keyed, verdicts, REPORTS_AT_ONCE, Silent(), "Reading reports")
+        return {report for report, key in keys.items() if any(cache[key])}
 
     def features_of(self, cases: Sequence[ReportedCase], cache: Cache) -> Features:
         reports = [case.report for case in cases]

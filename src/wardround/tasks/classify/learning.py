@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
 from wardround.core.cache import Cache
+from wardround.core.errors import Remarks
 from wardround.core.familiarity import LIMIT, Familiarity
 from wardround.core.private_work import NoisySum, PrivateWork, by_patient
 from wardround.core.progress import Progress
@@ -16,12 +17,12 @@ from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.imaging.names import compare_names
-from wardround.tasks.classify.additive_network import AdditiveNetwork, ImageEvidence
+from wardround.tasks.classify.additive_network import AdditiveNetwork, ImageEvidence, ReportEvidence
 from wardround.tasks.classify.attention_network import AttentionNetwork
 from wardround.tasks.classify.conformal import Limits
 from wardround.tasks.classify.coverage import Truth
 from wardround.tasks.classify.data import ClassifyData, ReportedCase
-from wardround.tasks.classify.features import Encoders, Features
+from wardround.tasks.classify.features import NO_REPORT, Encoders, Features
 from wardround.tasks.classify.image_encoder import descriptors_of
 from wardround.tasks.classify.label_columns import UNKNOWN
 from wardround.tasks.classify.metrics import Tally
@@ -29,6 +30,7 @@ from wardround.tasks.classify.network import Network, Reading
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.review import ClassifyReview, coverage_plots
 from wardround.tasks.classify.scaling import DirectionScaling
+from wardround.tasks.classify.text_encoder import reads_stances
 
 _SCORING_BATCH = 32
 _ENCODER_RATE = 1e-5
@@ -48,13 +50,15 @@ class ClassifyLearner(Learner):
     def __init__(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> None:
         self.labels: list[str] = plan["labels"]
         self.options, self.encoders = options, Encoders(options, plan, runtime)
-        self._device = runtime.device
+        self._device, self._has_stances = runtime.device, reads_stances(plan)
         kind = AdditiveNetwork if options.network == "additive" else AttentionNetwork
         self.network: Network = kind(
             options, plan["image_width"], plan["text_width"], len(self.labels)
         )
         if options.shared_evidence and isinstance(self.network.image, ImageEvidence):
             self.network.image.share_between(self.labels)
+        if self._has_stances and isinstance(self.network.fusion, ReportEvidence):
+            self.network.fusion.read_by_rules(self.labels, alone=not options.train_encoders)
         self.network.to(runtime.device)
         self.model = nn.ModuleDict(dict(self.network.named_children()))
         if options.train_encoders:
@@ -73,6 +77,7 @@ class ClassifyLearner(Learner):
 
     def prepare(self, data: ClassifyData, cache: Cache, progress: Progress) -> Prepared:
         compare_names(self.labels, data.labels, progress)
+        data = self._without_empty_reports(data, cache, progress)
         self.encoders.fill(cache, data.cases, progress)
         return Prepared(data, torch.from_numpy(data.values_of(self.labels)), cache)
 
@@ -157,11 +162,12 @@ class ClassifyLearner(Learner):
         cases = [prepared.data.cases[index] for index in indices]
         patients, values = [case.patient for case in cases], prepared.values[indices]
         tally = Tally(self.labels, patients, values)
-        described = []
+        described, said = [], []
         for features in self._batches(cases, prepared):
             tally.add(self.read(features), features.has_report)
             described.append(descriptors_of(features.image, self.options).cpu())
-        descriptors = torch.cat(described)
+            said.append(self.stances_in(features).cpu())
+        descriptors, stances = torch.cat(described), torch.cat(said)
         scores, ways = tally.scores(min_patients), tally.logits(min_patients)
         truth = Truth(self.labels, patients, values.numpy(), min_patients)
         reported = torch.tensor([bool(case.report) and self.knows_reports for case in cases])
@@ -176,7 +182,7 @@ class ClassifyLearner(Learner):
             rule = limits.rule(typical)
             unfamiliar = Familiarity(calibration).distances(descriptors) > LIMIT
             for ending, logits in ways.items():
-                answers = rule.answers(logits, reported & (not ending), unfamiliar)
+                answers = rule.answers(logits, reported & (not ending), stances, unfamiliar)
                 scores.metrics.update(truth.coverage(answers.numpy(), ending))
         chances = {n: t.double().sigmoid().numpy() for n, t in ways.items()}
         bars = coverage_plots(scores.metrics, self.options.error_rate)
@@ -201,6 +207,23 @@ class ClassifyLearner(Learner):
         with torch.autocast(self._device.type, enabled=False):
             reading: Reading = self.network(features)
         return reading if self.knows_reports else replace(reading, imputed=None, variance=None)
+
+    def _without_empty_reports(
+        self, data: ClassifyData, cache: Cache, progress: Progress
+    ) -> ClassifyData:
+        real = {"", *self.encoders.stating_findings((case.report for case in data.cases), cache)}
+        remarks = Remarks()
+        remarks.count([*{c.name: None for c in data.cases if c.report not in real}], NO_REPORT)
+        for note in remarks.notes:
+            progress.warn(note)
+        return replace(
+            data, cases=[c if c.report in real else replace(c, report="") for c in data.cases]
+        )
+
+    def stances_in(self, features: Features) -> Tensor:
+        """What each case's report says of each label. Zeros where that is not known."""
+        stances = features.text[:, -len(self.labels) :]
+        return stances if self._has_stances else stances.new_zeros(len(stances), len(self.labels))
 
     def _batches(self, cases: Sequence[ReportedCase], prepared: Prepared) -> Iterator[Features]:
         for start in range(0, len(cases), _SCORING_BATCH):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from wardround.core.cache import Cache
 from wardround.core.errors import Remarks
 from wardround.core.familiarity import LIMIT, Familiarity
 from wardround.core.progress import Progress
@@ -13,7 +14,7 @@ from wardround.imaging.images import find_scans, list_files
 from wardround.imaging.predicting import RUN_WRITES, Frame, PredictionRun
 from wardround.imaging.tables import TABLE_SUFFIXES, Row, read_table, write_table
 from wardround.tasks.classify.conformal import ANSWERS, IMAGE_ONLY, WITH_REPORT, Limits, Rule
-from wardround.tasks.classify.features import IMAGES_AT_ONCE
+from wardround.tasks.classify.features import IMAGES_AT_ONCE, NO_REPORT
 from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.listing import listed_rows, notes_on_reports, report_of
@@ -56,6 +57,10 @@ def predict_files(
     files, rows = _inputs(source, remarks, reports=reports)
     names = {name: image_cell(row) for name, row in rows.items()}
     texts = {name: report_of(row) for name, row in rows.items() if reports}
+    with Cache() as cache:
+        real = learner.encoders.stating_findings(texts.values(), cache)
+    remarks.count([name for name, text in texts.items() if text and text not in real], NO_REPORT)
+    texts = {name: text for name, text in texts.items() if text in real}
     by_file: dict[str, list[Json]] = {}
 
     def classify(frames: Sequence[Frame]) -> list[list[Json]]:
@@ -131,7 +136,8 @@ def _classify(
     reading = learner.read(features)
     distances = familiarity.distances(descriptors_of(features.image, learner.options))
     unfamiliar = distances > LIMIT
-    answers = rule.answers(reading.logits.cpu(), features.has_report.cpu(), unfamiliar).tolist()
+    has_report, stances = features.has_report.cpu(), learner.stances_in(features).cpu()
+    answers = rule.answers(reading.logits.cpu(), has_report, stances, unfamiliar).tolist()
     uncertainty = uncertainty_of(reading.logits, reading.strangeness).tolist()
     variance = None if reading.variance is None else reading.variance.mean(1).tolist()
     rows = [

@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,38 @@ def session(name: str) -> Any:
     return onnxruntime.InferenceSession(HERE / name)
 
 
-def report_features(report: str) -> Any:
-    pieces = re.split(MODEL["sentence_end"], report) if MODEL["by_sentence"] else []
+@cache
+def text_tools() -> tuple[Any, Any]:
+    """The tokenizer, and the reader of what a report states."""
+    sys.path.insert(0, str(HERE))
+    reading = import_module("report_reading")
+    tokenizer = Tokenizer.from_file(str(HERE / "tokenizer.json"))
+    words = reading.whole_words(tokenizer.get_vocab())
+    return tokenizer, reading.ReportReader(MODEL["labels"], words)
+
+
+def encode(report: str, by_sentence: bool) -> Any:
+    pieces = re.split(MODEL["sentence_end"], report) if by_sentence else []
     texts = [" ".join(piece.split()) for piece in pieces if re.search(MODEL["word"], piece)]
-    tokens = Tokenizer.from_file(str(HERE / "tokenizer.json")).encode_batch(texts or [report])
+    tokens = text_tools()[0].encode_batch(texts or [report])
     inputs = {
         "input_ids": np.array([text.ids for text in tokens], np.int64),
         "attention_mask": np.array([text.attention_mask for text in tokens], np.int64),
     }
-    return session("report.onnx").run(None, inputs)[0]
+    return session("report.onnx").run(None, inputs)
+
+
+def report_features(report: str) -> Any:
+    """None for a text that states no finding."""
+    reader = text_tools()[1]
+    if MODEL["multilingual"] and not reader.is_english(report):
+        states_a_finding = encode(report, by_sentence=True)[1][0] > 0
+    else:
+        states_a_finding = reader.states_a_finding(report)
+    if not states_a_finding:
+        return None
+    stances = np.array([reader.stances(report) if MODEL["stances"] else []], np.float32)
+    return np.hstack([encode(report, MODEL["by_sentence"])[0], stances])
 
 
 def classify(image: Image.Image, report: str = "") -> dict[str, Any]:
@@ -41,8 +65,9 @@ def classify(image: Image.Image, report: str = "") -> dict[str, Any]:
     inputs = {"image": np.asarray(square)[None]}
     if "report_width" in MODEL:
         zeros = np.zeros((1, MODEL["report_width"]), np.float32)
-        inputs["report"] = report_features(report) if report.strip() else zeros
-        inputs["has_report"] = np.array([bool(report.strip())])
+        features = report_features(report)
+        inputs["report"] = zeros if features is None else features
+        inputs["has_report"] = np.array([features is not None])
     outputs = session("model.onnx").run(None, inputs)
     probabilities, answers, uncertainty, distance = (output[0].tolist() for output in outputs)
     findings = {

@@ -27,7 +27,7 @@ from wardround.tasks.classify.options import (
     PredictOptions,
 )
 from wardround.tasks.classify.prediction import footprint_of, own_columns, predict_files
-from wardround.tasks.classify.text_encoder import text_width
+from wardround.tasks.classify.text_encoder import can_read_stances, text_width
 
 _DEMO_PATIENTS = 60
 _DEMO_REPORTS = {"north": True, "south": False, "west": False, "unseen": True}
@@ -74,6 +74,7 @@ class ClassifyTask(Task):
             "image_width": image_width(image, options),
             "text_sha256": text.sha256 if text else None,
             "text_width": text_width(text, options, len(labels)) if text else 1,
+            "stances": bool(text and can_read_stances(text, options)),
         }
 
     def learner(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> ClassifyLearner:
