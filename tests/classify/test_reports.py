@@ -45,6 +45,7 @@ def test_text_that_states_no_finding_is_no_report(text):
         ("The lungs are clear.", ["No Finding"]),
         ("Large right pneumothorax", ["Pneumothorax"]),
         ("The previously seen pneumothorax has resolved", ["No Finding"]),
+        ("The effusion and the pneumothorax have resolved", ["No Finding"]),
         ("The pneumothorax has not resolved", ["Pneumothorax"]),
         ("No change in the left effusion", ["Pleural Effusion"]),
         ("No effusion or pneumothorax", ["No Finding"]),

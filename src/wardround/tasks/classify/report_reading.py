@@ -27,8 +27,9 @@ _HEADING = re.compile(rf"\b(?:({terms.OTHER_HEADINGS})|{terms.RESULT_HEADINGS})\
 _SENTENCE = re.compile(r"(?:[^.;!?\n|]|(?<=\d)\.(?=\d))+\??")
 # A new line in lower case is a wrapped one.
 _WRAPPED = re.compile(r"(?<=[a-z,])[ \t]?\r?\n(?=[a-z])")
-# "No effusion, small left pneumothorax" is two statements, but a list with "or" is one denial.
-_NO_LIST = r"\b(?!.{0,80}\bor\b)"
+# "No effusion, small left pneumothorax" is two statements. A list with "or" is one denial, and so
+# is "the pneumonia and the effusion have resolved".
+_NO_LIST = r"\b(?!.{0,80}\b(?:or|have (?:\w+ )?(?:resolved|cleared))\b)"
 _CLAUSE_ENDS = (
     r"\b(?:but|however|although|though|except|apart from|other than|while|whereas)\b",
     r"\botherwise (?=no|neg)",

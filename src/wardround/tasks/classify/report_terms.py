@@ -72,14 +72,14 @@ ALL_NORMAL = (
 
 # Sections that say why and how an image was made, and not what it shows.
 OTHER_HEADINGS = (
-    r"indications?|history|hx|clinical(?: \w+)?|reason(?: for \w+)?|question|query|request|referral|symptoms"
-    r"|(?:admitting|provisional|working|referring) diagnosis|technique|protocol|procedure|comparisons?|order"
+    r"indications?|history|hx|pmh|disclaimer|clinical(?: \w+)?|reason(?: for \w+)?|question|query|request|referral|symptoms"
+    r"|(?:admitting|provisional|working|referring) diagnosis|technique|protocol|procedure|comparisons?|order(?: \w+)?"
 )
 RESULT_HEADINGS = r"findings?|impressions?|conclusions?|opinion|report|results?|interpretation|summary|comment|observations?"
 
 #: Before a finding: it is asked about or remembered, and neither affirmed nor denied.
 ASKED_BEFORE = (
-    r"(?:evaluat|assess|check|look|screen|monitor|sensitiv|watch|risk|work.?up|treat)\w* (?:\w+ )?(?:for|of)|evaluate|assess"
+    r"(?:eval|assess|check|look|screen|monitor|sensitiv|watch|risk|work.?up|treat)\w* (?:\w+ )?(?:for|of)|evaluate|assess"
     r"|enrol\w+|triage|[a-z]\d\d\.\d+|\d\d ?[mf]|rule.out|r/o|(?:to|please|^) ?exclude|history|hx|h/o|known|follow(?:ed)?.?up|f/u|query|if|whether|should|to (?:ensure|confirm|document)"
     r"|presents? with|presenting|admitted|referred|status.post|s/p|(?:patient|pt|male|female|man|woman|old|yo) with"
 )
