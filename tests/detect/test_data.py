@@ -144,13 +144,33 @@ def test_roboflows_parent_category_is_no_class(tmp_path):
     labels["categories"].append({"id": 0, "name": "Palate", "supercategory": "none"})
     data = read(tmp_path, {"a.png": 0, "labels.json": json.dumps(labels)})
     assert data.classes == ["thalami", "palate"]
-    assert "No image has a box of thalami" in data.notes[-1]
 
 
-def test_files_without_a_partner_are_counted(tmp_path):
-    notes = read(tmp_path, YOLO | {"images/c.png": 2, "labels/d.txt": ROW}).notes
+def test_a_class_that_a_site_never_drew_is_not_taken_as_absent(tmp_path):
+    assert read(tmp_path / "few", YOLO).labelled == ["thalami", "palate"]
+    data = read(tmp_path := tmp_path / "many", YOLO | {f"images/{n}.png": n for n in range(2, 20)})
+    assert (data.classes, data.labelled) == (["thalami", "palate"], ["palate"])
+    assert {tuple(case.labelled) for case in data.cases} == {("palate",)}
+    with pytest.raises(InputError, match="has no box of thalami, and only of palate"):
+        read(tmp_path, {}, classes=["thalami"])
+
+
+def test_a_file_without_a_partner_is_counted(tmp_path):
+    notes = read(tmp_path / "1", YOLO | {"images/c.png": 2}).notes
     assert "no label file, and count as showing no structure (1): images/c.png" in notes[0]
-    assert "labels/d.txt" in notes[1]
+    assert "labels/d.txt" in read(tmp_path / "2", YOLO | {"labels/d.txt": ROW}).notes[0]
+
+
+@pytest.mark.parametrize("label", ["labels/c_1.txt", "images/c_1.txt"])
+def test_a_misnamed_label_file_makes_no_negative(tmp_path, label):
+    with pytest.raises(InputError, match=rf"without an image \({label}\).*images/c\.png"):
+        read(tmp_path, YOLO | {"images/c.png": 2, label: ROW})
+
+
+def test_a_split_without_label_files_is_left_out(tmp_path):
+    files = {"train/images/a.png": 0, "train/labels/a.txt": ROW, "data.yaml": NAMES}
+    data = read(tmp_path, files | {f"test/images/{n}.png": n for n in range(1, 21)})
+    assert [case.name for case in data.cases] == ["train/images/a.png"]
 
 
 def test_choosing_a_class_keeps_the_other_images_as_negatives(tmp_path):

@@ -74,3 +74,10 @@ def test_a_renamed_site_is_known_by_its_scans(detect_run, phantom_study, tmp_pat
     settings = SHORT | {"start_from": detect_run.model, "sites.other.role": "external"}
     run = wardround.train(study, tmp_path / "run", overrides=settings)
     assert json.loads((run.folder / "details.json").read_text())["other"]["patients"] == 8
+
+
+def test_no_class_begins_with_the_weights_of_another(detect_run, phantom_study, tmp_path):
+    classes = json.loads((detect_run.model / "model.json").read_text())["plan"]["classes"]
+    settings = SHORT | {"start_from": detect_run.model, "detect.classes": classes[::-1]}
+    with pytest.raises(wardround.InputError, match="classes are in another order"):
+        wardround.train(phantom_study, tmp_path / "run", overrides=settings)

@@ -11,6 +11,8 @@ from wardround.imaging.names import MAX_CLASSES, plain_name
 from wardround.imaging.scans import Shape
 
 MAX_BOXES_IN_IMAGE = 1000
+#: Fewer images may all lack a structure by chance. If so many do, nobody has labelled it.
+ENOUGH_TO_EXPECT_A_BOX = 20
 
 # A class's number and four edges in millionths: a tenth of the memory that a Box takes.
 _PACKED = struct.Struct("<H4I")
@@ -37,6 +39,11 @@ class Annotations:
         if len(packed) > MAX_BOXES_IN_IMAGE * _PACKED.size:
             raise TooManyBoxesError(name)
         self.boxes[name, frame] = packed
+
+    def drawn_classes(self) -> list[str]:
+        """Those that have a box anywhere."""
+        numbers = {row[0] for packed in self.boxes.values() for row in _PACKED.iter_unpack(packed)}
+        return [self.classes[number] for number in sorted(numbers)]
 
     def keep_only(self, classes: Sequence[str]) -> None:
         """Drop the boxes of all other classes, but not their images."""

@@ -28,7 +28,7 @@ from wardround.imaging.scans import (
     without_copies,
 )
 from wardround.imaging.tables import Row
-from wardround.tasks.detect.annotations import Annotations, unpack_boxes
+from wardround.tasks.detect.annotations import ENOUGH_TO_EXPECT_A_BOX, Annotations, unpack_boxes
 from wardround.tasks.detect.coco_labels import find_coco, read_coco
 from wardround.tasks.detect.options import DetectOptions, DetectSite
 from wardround.tasks.detect.yolo_labels import label_files, read_yolo
@@ -39,6 +39,8 @@ class BoxedCase(Case):
     packed_boxes: bytes
     #: What the packed boxes number their classes by. All cases of a site share the list.
     class_names: Sequence[str]
+    #: The classes that were looked for in it. Of any other, it says nothing.
+    labelled: Sequence[str]
 
     @property
     def boxes(self) -> list[Box]:
@@ -48,11 +50,16 @@ class BoxedCase(Case):
 
 @dataclass(frozen=True)
 class DetectData(SplitCases[BoxedCase]):
-    #: The classes that this site labels. Of any other, its images say nothing.
+    #: The classes that this site names.
     classes: list[str]
     #: Those that the study asks for, and this site does not label.
     lacking: list[str]
     notes: list[str]
+
+    @cached_property
+    def labelled(self) -> list[str]:
+        """The classes that it trains and scores."""
+        return list(dict.fromkeys(name for case in self.cases for name in case.labelled))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -107,22 +114,42 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
             scans = _labelled(scans, found, remarks)
         rows = _rows(files, images, scans, remarks)
         patients, splits = place_scans(scans, thumbnails, site, rows, found.splits, remarks)
+    labelled = _looked_for(classes, found, site.data, remarks)
     found.keep_only(classes)
     cases = [
-        BoxedCase(scan, frame, patient, split, packed, found.classes)
+        BoxedCase(scan, frame, patient, split, packed, found.classes, labelled)
         for scan, patient, split in zip(scans, patients, splits, strict=True)
         for frame in range(scan.shape.frames)
         if (packed := found.boxes.pop((scan.name, frame), None)) is not None
     ]
     cases = without_copies(cases, remarks, _best_labelled)
     data = DetectData(cases, classes, lacking(options.classes or (), classes), remarks.notes)
-    if absent := [name for name, counts in data.counts.items() if not counts]:
-        data.notes.append(
-            f"No image has a box of {some_of(absent)}, which so counts as absent from all of them. "
-            "If it was just not labelled here, take it out of the site's class names."
-        )
     raise_problems(remarks.problems, usable=data if classes else None)
     return data
+
+
+def _looked_for(
+    classes: list[str], found: Annotations, folder: Path, remarks: Remarks
+) -> list[str]:
+    """Sites share a list of names, so a class that a site never drew was probably not labelled.
+
+    Taken as absent, it would teach the model to miss that structure.
+    """
+    drawn = found.drawn_classes()
+    labelled = [name for name in classes if name in drawn]
+    if not drawn or len(found.boxes) < ENOUGH_TO_EXPECT_A_BOX:
+        remarks.count(lacking(classes, labelled), "Classes without a box, which count as absent")
+        return classes
+    if classes and not labelled:
+        remarks.problems.append(
+            f"{folder} has no box of {some_of(classes)}, and only of {some_of(drawn)}. Check the "
+            "order of its class names, or leave the site out."
+        )
+    else:
+        remarks.count(
+            lacking(classes, labelled), "Classes without a box, neither trained nor scored here"
+        )
+    return labelled
 
 
 def _best_labelled(copies: list[BoxedCase]) -> BoxedCase | None:

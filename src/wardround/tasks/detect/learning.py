@@ -73,7 +73,7 @@ class DetectLearner(Learner):
         return views
 
     def trained_outputs(self, prepared: SiteViews) -> list[str]:
-        unlabelled = lacking(self.classes, prepared.data.classes)
+        unlabelled = lacking(self.classes, prepared.data.labelled)
         return lacking(self.classes, unlabelled)
 
     def train(
@@ -102,7 +102,7 @@ class DetectLearner(Learner):
         ]
         found = [image for own, _ in batches for image in own]
         truths = [Truth(case.patient, *self._boxes(case)) for case in cases]
-        at_site = self._labelled(prepared.data.classes)
+        at_site = self._labelled(prepared.data.labelled)
         labelled = {n: name for n, name in enumerate(self.classes) if at_site[n]}
         judged = (found, truths, labelled, calibration["min_score"])
         scores = replace(
@@ -137,7 +137,7 @@ class DetectLearner(Learner):
             boxes, visible = change.boxes(fractions, view, canvas)
             rows.append(np.c_[np.full(len(labels), image), labels, boxes][visible])
         table = torch.tensor(np.concatenate(rows), dtype=torch.float32, device=self._device)
-        labelled = torch.tensor([self._labelled(c.class_names) for c in cases], device=self._device)
+        labelled = torch.tensor([self._labelled(c.labelled) for c in cases], device=self._device)
         targets = Targets(table[:, 0].long(), table[:, 1].long(), table[:, 2:], labelled)
         return torch.cat(pixels), torch.cat(features) if features else None, targets
 

@@ -2,17 +2,20 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from wardround.core.errors import InputError, Remarks
+from wardround.core.errors import InputError, Remarks, some_of
 from wardround.core.files import reading
-from wardround.core.task import Box
+from wardround.core.task import Box, Split
 from wardround.imaging.images import Files, plain_path, without_suffix
+from wardround.imaging.layout import split_in_path
 from wardround.imaging.scans import Scan, Shape
 from wardround.tasks.detect.annotations import (
+    ENOUGH_TO_EXPECT_A_BOX,
     MAX_BOXES_IN_IMAGE,
     Annotations,
     TooManyBoxesError,
@@ -24,6 +27,7 @@ from wardround.tasks.detect.yolo_splits import listed_splits
 
 # Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
 _EDGE_TOLERANCE = 0.5
+_BOX_ROW = re.compile(rb"\W*\d+(?:[ \t]+[01][.,]\d+){4}")
 _FRAME_FILE = re.compile(r"(.*)/(?:frame[_-]?)?(\d{1,9})\.txt")
 
 
@@ -88,12 +92,36 @@ def read_yolo(
             remarks.problems.append(f"{files[label]}: {error}.")
 
     bare = [s.name for s in scans.values() if not s.is_clip and (s.name, 0) not in found.boxes]
-    for image in bare:
-        found.add(image, 0)
-    remarks.count(bare, "Images that have no label file, and count as showing no structure")
-    orphans = [name for name in files if name not in owners and _is_label_file(name)]
-    remarks.count(orphans, "Label files that have no image")
+    orphans = _without_image(files, owners)
+    if bare and orphans:
+        remarks.problems.append(
+            f"{files.folder} has label files without an image ({some_of(orphans)}) and images "
+            f"without a label file ({some_of(bare)}). Give each pair one name. If those images "
+            "show no structure, remove the spare label files."
+        )
+    else:
+        remarks.count(orphans, "Label files that have no image")
+        _add_as_negatives(bare, found, remarks)
     return found
+
+
+def _add_as_negatives(bare: Sequence[str], found: Annotations, remarks: Remarks) -> None:
+    """In YOLO, an image without a label file shows nothing. A whole split of them is unlabelled."""
+
+    def split_of(image: str) -> Split | None:
+        return found.splits.get(image) or split_in_path(image)
+
+    labelled = {None, *(split_of(image) for image, _ in found.boxes)}
+    sizes = Counter(map(split_of, bare))
+    unlabelled = {s for s in sizes.keys() - labelled if sizes[s] >= ENOUGH_TO_EXPECT_A_BOX}
+    negatives = [image for image in bare if split_of(image) not in unlabelled]
+    for image in negatives:
+        found.add(image, 0)
+    remarks.count(negatives, "Images that have no label file, and count as showing no structure")
+    remarks.count(
+        [image for image in bare if split_of(image) in unlabelled],
+        "Images that are left out, as their split has no label file",
+    )
 
 
 def _rows(path: Path, image: str) -> list[tuple[int, str]]:
@@ -116,9 +144,19 @@ def _check_file_name(label: str, frame: int | None, shape: Shape | None) -> None
         check_frame(frame or 0, shape)
 
 
-def _is_label_file(name: str) -> bool:
-    *folders, file = plain_path(name).split("/")
-    return "labels" in folders and file.endswith(".txt") and file not in NAME_LISTS
+def _without_image(files: Files, used: Container[str]) -> list[str]:
+    """Label files that belong to no image: any under `labels`, and elsewhere those with a box."""
+
+    def is_label_file(name: str) -> bool:
+        *folders, file = plain_path(name).split("/")
+        if not file.endswith(".txt") or file in NAME_LISTS:
+            return False
+        if "labels" in folders:
+            return True
+        with reading(files[name]), files[name].open("rb") as text:
+            return bool(_BOX_ROW.match(text.read(100)))
+
+    return [name for name in files if name not in used and is_label_file(name)]
 
 
 def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
