@@ -42,7 +42,7 @@ def main() -> None:
             result[f"answer/{label}"]
             for row, result in zip(rows, found.results, strict=True)
             for label, value in row.items()
-            if value == "1" and f"answer/{label}" in result
+            if value == "1" and f"answer/{label}" in result and label != "No Finding"
         ]
         cells = [
             f"{sum(r[f'answer/{label}'] == 'present' for r in found.results)} present, "

@@ -69,8 +69,8 @@ def predicting(task, folder, cases, *, small):
     ours(task, "`predict`", "predict", folder / "run/model", new, out=found)
     peer("ONNX Runtime", "onnx_prediction", task, new, folder.parent / "onnx", cases)
     if small:
-        ours(task, "`predict`, `paper`", "predict", folder / "paper/model", new, out=found)
-    stock("stock_prediction", task, new, found, cases)
+        ours(task, "`predict`, `paper`", "predict", folder / "paper/model", new, out=f"{found}-paper")
+    stock("stock_prediction", task, new, f"{found}-stock", cases)
 
 
 def the_paper_recipe(task, folder):

@@ -48,6 +48,7 @@ if __name__ == "__main__":
             print(f"{count} cases:", cost_of("train", study, "--out", run), flush=True)
             trained = [run / "model"]
         write_dicom(folder / "series")
-        for model in trained + arguments.model:
-            cost = cost_of("predict", model.resolve(), folder / "series", "--out", folder / "out")
+        for number, model in enumerate(trained + arguments.model):
+            out = folder / f"out-{number}"
+            cost = cost_of("predict", model.resolve(), folder / "series", "--out", out)
             print(f"DICOM to DICOM with {model}: {cost}. Target: 30 s, 3 GB", flush=True)
