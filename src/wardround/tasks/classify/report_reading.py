@@ -104,9 +104,9 @@ class ReportReader:
 
 
 def has_known_wordings(label: str) -> bool:
-    """If not, the rules know only the label's own name."""
-    known = "|".join([terms.NAMES_OF_NORMAL, *terms.SYNONYMS])
-    return bool(re.fullmatch(known, _plain(label)))
+    """Whether the rules know all the usual ways in which a report states this label."""
+    name, known = _plain(label), "|".join([terms.NAMES_OF_NORMAL, *terms.SYNONYMS])
+    return bool(re.fullmatch(known, name)) and not re.fullmatch(terms.DIAGNOSES, name)
 
 
 def _plain(label: str) -> str:

@@ -45,6 +45,8 @@ SYNONYMS = {
     "support devices": r"tubes?|catheters?|pacemakers?|picc|drains?|stents?|defibrillators?|central lines?",
 }
 NAMES_OF_NORMAL = "no findings?|normal|healthy"
+#: Labels that a report seldom names, and that must be judged from the signs that it describes.
+DIAGNOSES = "tuberculosis|tb|covid|covid ?19"
 
 #: Findings that need be no label. A report that states one is a report.
 OTHER_FINDINGS = (
