@@ -12,7 +12,7 @@ import statistics
 from pathlib import Path
 
 import wardround
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 from wardround.tasks.classify.options import ABLATIONS
 
 ROWS = {name: {"recipe": "paper"} | keys for name, keys in ABLATIONS.items()} | {

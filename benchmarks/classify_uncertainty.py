@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 import wardround
 from wardround.core.progress import Progress
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 from wardround.imaging.tables import write_table
 from wardround.tasks.classify.data import read_site
 

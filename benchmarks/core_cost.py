@@ -21,10 +21,10 @@ from wardround.core.task import Description, Scores, Trained
 from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
-from wardround.federation.site import SiteHandler
-from wardround.workflows.conducting import conduct
-from wardround.workflows.lineage import Lineage
-from wardround.workflows.run_folder import open_run
+from wardround.federation.site.handler import SiteHandler
+from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.runs.run_folder import open_run
+from wardround.workflows.runs.whole_study import conduct
 
 ROUNDS, PAUSE_SECONDS = 30, 0.1
 

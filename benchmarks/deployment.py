@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import wardround
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 
 COORDINATOR = "coordinator"
 

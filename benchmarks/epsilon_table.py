@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import wardround
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

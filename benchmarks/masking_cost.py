@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import median
 
 import wardround
-from wardround.federation.masking.at_coordinator import MaskedSum
-from wardround.federation.masking.at_site import Masker
+from wardround.federation.aggregation.masking.masked_sum import MaskedSum
+from wardround.federation.aggregation.masking.masker import Masker
 from wardround.report.run_record import read_rounds
 
 TARGET_SHARE = 0.1

@@ -69,7 +69,9 @@ def predicting(task, folder, cases, *, small):
     ours(task, "`predict`", "predict", folder / "run/model", new, out=found)
     peer("ONNX Runtime", "onnx_prediction", task, new, folder.parent / "onnx", cases)
     if small:
-        ours(task, "`predict`, `paper`", "predict", folder / "paper/model", new, out=f"{found}-paper")
+        ours(
+            task, "`predict`, `paper`", "predict", folder / "paper/model", new, out=f"{found}-paper"
+        )
     stock("stock_prediction", task, new, f"{found}-stock", cases)
 
 

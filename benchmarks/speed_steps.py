@@ -17,7 +17,7 @@ from wardround.core.cache import Cache
 from wardround.core.progress import Silent
 from wardround.core.registry import find_task
 from wardround.core.runtime import choose_runtime
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 from wardround.core.work import LocalWork
 
 #: The task, its image size, the cases, the steps in a turn, and the turns.

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 from wardround.core.errors import InputError, WardroundError
 
 if TYPE_CHECKING:
-    from wardround.workflows.checking import check
-    from wardround.workflows.comparing import compare
-    from wardround.workflows.demonstrating import demo
-    from wardround.workflows.evaluation import evaluate
-    from wardround.workflows.exporting import export
-    from wardround.workflows.fetching import fetch
-    from wardround.workflows.joining import join
-    from wardround.workflows.prediction import predict
-    from wardround.workflows.provisioning import provision
-    from wardround.workflows.reporting import write_report
-    from wardround.workflows.serving import serve
-    from wardround.workflows.starting import init
-    from wardround.workflows.training import train
+    from wardround.workflows.check import check
+    from wardround.workflows.compare import compare
+    from wardround.workflows.demo import demo
+    from wardround.workflows.evaluate import evaluate
+    from wardround.workflows.export import export
+    from wardround.workflows.fetch import fetch
+    from wardround.workflows.init import init
+    from wardround.workflows.join import join
+    from wardround.workflows.predict import predict
+    from wardround.workflows.provision import provision
+    from wardround.workflows.serve import serve
+    from wardround.workflows.train import train
+    from wardround.workflows.write_report import write_report
 
 __all__ = [
     "InputError",
@@ -38,28 +38,12 @@ __all__ = [
     "write_report",
 ]
 
-_MODULES = {
-    "demo": "demonstrating",
-    "init": "starting",
-    "check": "checking",
-    "train": "training",
-    "compare": "comparing",
-    "write_report": "reporting",
-    "predict": "prediction",
-    "evaluate": "evaluation",
-    "export": "exporting",
-    "provision": "provisioning",
-    "fetch": "fetching",
-    "serve": "serving",
-    "join": "joining",
-}
-
 
 def __getattr__(name: str) -> Any:
     """Import a verb on first use: PyTorch takes seconds, and `--help` does not need it."""
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module 'wardround' has no attribute '{name}'")
-    return getattr(import_module(f"wardround.workflows.{_MODULES[name]}"), name)
+    return getattr(import_module(f"wardround.workflows.{name}"), name)
 
 
 def __dir__() -> list[str]:

@@ -11,17 +11,11 @@ from torch import nn
 
 from wardround.core.study import Federation
 from wardround.encoders.pretrained import find_pretrained
+from wardround.federation.aggregation.weighting import part_weights, site_weights
 from wardround.federation.messages import TrainingReport
-from wardround.federation.weighting import part_weights, site_weights
-from wardround.tasks.classify.additive_network import AdditiveNetwork
-from wardround.tasks.classify.attention_network import (
-    AttentionNetwork,
-    EncoderLayer,
-    SingleTokenAttention,
-)
 from wardround.tasks.classify.features import Features
 from wardround.tasks.classify.image_encoder import ImageEncoder
-from wardround.tasks.classify.label_columns import UNKNOWN
+from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.metrics import (
     Tally,
     average_precision,
@@ -30,10 +24,16 @@ from wardround.tasks.classify.metrics import (
     roc_auc,
     uncertainty_of,
 )
-from wardround.tasks.classify.network import Reading, beta_nll, masked_bce
+from wardround.tasks.classify.networks.additive import AdditiveNetwork
+from wardround.tasks.classify.networks.attention import (
+    AttentionNetwork,
+    EncoderLayer,
+    SingleTokenAttention,
+)
+from wardround.tasks.classify.networks.common import Reading, beta_nll, masked_bce
+from wardround.tasks.classify.networks.scaling import Scaling, moment_sums
 from wardround.tasks.classify.options import ClassifyOptions
-from wardround.tasks.classify.scaling import Scaling, moment_sums
-from wardround.tasks.classify.text_encoder import TextEncoder, sentences_of
+from wardround.tasks.classify.reports.text_encoder import TextEncoder, sentences_of
 
 
 def report(cases, uncertainty, text=1):

@@ -13,8 +13,8 @@ from scan_files import noise
 import wardround
 from wardround.core.progress import Progress
 from wardround.tasks.classify.data import read_site
+from wardround.tasks.classify.labels.partition import in_part
 from wardround.tasks.classify.options import ClassifyOptions, ClassifySite, Part
-from wardround.tasks.classify.partition import in_part
 
 LABELS = ["No Finding", "Pleural Effusion", "Lung Lesion", "Fracture"]
 LONG_ID = "123456789012345678901234567890123456789"

@@ -6,8 +6,8 @@ import torch
 import wardround
 from wardround.imaging.tables import read_table, write_table
 from wardround.tasks.classify.conformal import ANSWERS, Rule
-from wardround.tasks.classify.foreign_reports import _FINDINGS, EXAMPLES, finding_margin
-from wardround.tasks.classify.report_reading import ReportReader
+from wardround.tasks.classify.reports.foreign_reports import _FINDINGS, EXAMPLES, finding_margin
+from wardround.tasks.classify.reports.report_reading import ReportReader
 
 LABELS = ["Pneumothorax", "Pleural Effusion", "Cardiomegaly", "Kyphosis", "No Finding"]
 WORDS = "report pending large right small left study chest previously seen resolved lungs acute"

@@ -279,7 +279,9 @@ def test_long_reports_are_cut_and_counted(classify_run, chest_study, tmp_path, c
 def test_with_epsilon_it_still_learns_and_only_reports_pay_for_the_text(
     chest_study, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("wardround.federation.ledger.new_secret", lambda: bytes(16))
+    monkeypatch.setattr(
+        "wardround.federation.differential_privacy.ledger.new_secret", lambda: bytes(16)
+    )
     settings = {"privacy.epsilon": 300, "federation.rounds": 10, "classify.learning_rate": 6}
     run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
     assert run.metrics["sites"]["unseen"]["auc_image_only"] > 0.6

@@ -6,7 +6,7 @@ from scan_files import noise, write_dicom
 from wardround import InputError
 from wardround.core.progress import Progress
 from wardround.tasks.classify.data import read_site
-from wardround.tasks.classify.label_columns import UNKNOWN
+from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
 
 CLEAN = 'image,patient_id,report,Edema,Lung Lesion\na.png,007,"Big, wet.",1,0\nb.png,7,,-1,\n'

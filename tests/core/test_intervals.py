@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wardround.core.intervals import Estimate, bootstrap, mean_by_patient
+from wardround.core.statistics.intervals import Estimate, bootstrap, mean_by_patient
 
 
 def estimate(values, patients=None, site="a"):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wardround.core.splits import assign_splits, split_of
+from wardround.core.cases.splits import assign_splits, split_of
 
 
 def split_freely(patients):

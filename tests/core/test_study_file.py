@@ -1,7 +1,7 @@
 import pytest
 
 from wardround import InputError
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 
 MINIMAL = 'task = "detect"\n[sites.a]\ndata = "scans/a"\n'
 

@@ -44,7 +44,7 @@ def test_it_trains_predicts_and_gets_intervals_a_review_and_a_card(demo):
 
 
 def test_the_demo_of_all_tasks_passes_over_one_that_has_none(demo, toy_study, monkeypatch):
-    monkeypatch.setattr("wardround.workflows.demonstrating.task_names", lambda: ["segment", "toy"])
+    monkeypatch.setattr("wardround.workflows.demo.task_names", lambda: ["segment", "toy"])
     assert list(wardround.demo(out=demo.study.parents[1])) == ["segment"]
 
 

@@ -7,11 +7,12 @@ from toy_task import ToyLearner
 
 import wardround
 from wardround.core.progress import Progress
-from wardround.engines.flare import hub, line
+from wardround.engines.flare import hub
+from wardround.engines.flare import site_connection as line
 from wardround.engines.flare.kits import read_kit
 from wardround.engines.flare.transport import Transport
 from wardround.federation import link
-from wardround.workflows.joined_site import JoinedSite
+from wardround.workflows.deployment.joined_site import JoinedSite
 
 STATEFUL = {"toy": {"adam": True, "local_offset": True}}
 

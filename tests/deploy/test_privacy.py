@@ -11,7 +11,7 @@ from wardround.imaging.tables import write_table
 from wardround.report.run_record import read_rounds
 from wardround.tasks.classify import phantom
 from wardround.tasks.classify.learning import ClassifyLearner
-from wardround.workflows.joined_site import JoinedSite
+from wardround.workflows.deployment.joined_site import JoinedSite
 
 MARKER = "janedoe"
 

@@ -11,14 +11,15 @@ import pytest
 
 import wardround
 from wardround.core.progress import Progress
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 from wardround.encoders.pretrained import find_pretrained
 from wardround.engines.errors import UnreachableError
-from wardround.engines.flare import kits, line
+from wardround.engines.flare import kits
+from wardround.engines.flare import site_connection as line
 from wardround.engines.flare.hub import Hub
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.messages import Message
-from wardround.workflows.terms import terms_of
+from wardround.workflows.deployment.terms import terms_of
 
 
 def hub_of(deployment, overrides=(), **changes):

@@ -7,7 +7,7 @@ from PIL import Image
 from wardround import InputError
 from wardround.core.progress import Progress
 from wardround.core.task import Box
-from wardround.imaging.names import agree_on_names
+from wardround.imaging.label_names import agree_on_names
 from wardround.tasks.detect.data import read_site
 from wardround.tasks.detect.options import DetectOptions, DetectSite
 

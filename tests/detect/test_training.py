@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import wardround
 from wardround.core.runtime import choose_runtime
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 from wardround.encoders.vit import VisionTransformer, VitShape
 from wardround.tasks.detect.boxes import iou
 from wardround.tasks.detect.model import Detector

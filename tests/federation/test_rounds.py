@@ -10,7 +10,7 @@ from toy_task import ToyLearner
 
 import wardround
 from wardround.federation.messages import Message
-from wardround.federation.site import SiteHandler
+from wardround.federation.site.handler import SiteHandler
 
 # Three sites mask their updates, unless told otherwise.
 PLAIN = {"privacy.secure_aggregation": False}
@@ -212,7 +212,7 @@ def test_a_site_of_too_few_patients_gives_no_exact_count_and_no_loss(toy_study, 
 
 def test_updates_that_wait_on_disk_give_the_same_model(toy_study, tmp_path, monkeypatch):
     expected = line_of(wardround.train(toy_study, tmp_path / "memory", overrides=PLAIN))
-    monkeypatch.setattr("wardround.federation.held_updates._BYTES_IN_MEMORY", 20)
+    monkeypatch.setattr("wardround.federation.aggregation.held_updates._BYTES_IN_MEMORY", 20)
     found = line_of(wardround.train(toy_study, tmp_path / "disk", overrides=PLAIN))
     np.testing.assert_array_equal(found, expected)
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from wardround.core.parts import find_mismatch
 from wardround.core.study import Federation
+from wardround.federation.aggregation.updates import UpdateFormat
+from wardround.federation.aggregation.weighting import part_weights
 from wardround.federation.messages import TrainingReport
-from wardround.federation.updates import UpdateFormat
-from wardround.federation.weighting import part_weights
 
 WEIGHTS = frozenset({"p.weight"})
 

@@ -6,7 +6,8 @@ from PIL import Image
 from scan_files import frames_of, noise, write_dicom, write_video
 
 from wardround import InputError
-from wardround.imaging import dicom, recording
+from wardround.imaging.dicom import reading as dicom
+from wardround.imaging.formats import recording
 from wardround.imaging.frames import FrameReader
 
 GREYS = [0, 40, 90, 160, 220, 255]

@@ -10,13 +10,13 @@ from PIL import Image
 from scan_files import noise
 
 import wardround
-from wardround.core.copies import place_copies
+from wardround.core.cases.copies import place_copies
+from wardround.core.cases.splits import assign_splits, split_of
 from wardround.core.errors import Remarks
 from wardround.core.progress import Progress
 from wardround.core.registry import find_task
-from wardround.core.splits import assign_splits, split_of
-from wardround.core.study_file import read_study
-from wardround.workflows.sites import read_sites
+from wardround.core.study.reading import read_study
+from wardround.workflows.data_checks.read_sites import read_sites
 
 BOX, DRAWN_AGAIN, ELSEWHERE = "0 0.3 0.3 0.2 0.2\n", "0 0.31 0.3 0.25 0.2\n", "0 0.8 0.8 0.1 0.1\n"
 

@@ -10,7 +10,7 @@ from scan_files import noise
 
 import wardround
 from wardround.imaging.tables import read_table
-from wardround.tasks.detect import coco_labels
+from wardround.tasks.detect.labels import coco as coco_labels
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from PIL import Image
 from scan_files import noise, write_dicom
 
 import wardround
+from wardround.core.cases.patient_ids import is_guessed, real_id
 from wardround.core.errors import Remarks
-from wardround.core.patient_ids import is_guessed, real_id
 from wardround.core.progress import Progress
 from wardround.core.study import Site
 from wardround.imaging.site_images import read_images

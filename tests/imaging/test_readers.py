@@ -7,7 +7,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.stats import zscore
 
 from wardround import InputError
-from wardround.imaging import lookalikes, recording, tables
+from wardround.imaging import lookalikes, tables
+from wardround.imaging.formats import recording
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import NameIndex, list_files
 from wardround.imaging.lookalikes import first_lookalike, thumbnail

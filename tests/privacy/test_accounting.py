@@ -8,7 +8,12 @@ import pytest
 from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
 from scipy import optimize, special, stats
 
-from wardround.federation.accounting import Spending, delta_for, epsilon_of, least_noise
+from wardround.federation.differential_privacy.accounting import (
+    Spending,
+    delta_for,
+    epsilon_of,
+    least_noise,
+)
 
 COURSES = [
     ([Spending(800, 0.08, 1.4)], 1e-4),

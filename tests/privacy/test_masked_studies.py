@@ -9,11 +9,11 @@ from safetensors.numpy import load_file
 from toy_task import ToyLearner
 
 import wardround
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 from wardround.core.task import Trained
 from wardround.engines.local import LocalEngine
 from wardround.federation.messages import Message
-from wardround.federation.site import SiteHandler
+from wardround.federation.site.handler import SiteHandler
 
 PLAIN = {"privacy.secure_aggregation": False}
 

@@ -10,15 +10,15 @@ import torch
 from scipy import stats
 
 from wardround.core.errors import InputError, WardroundError
-from wardround.core.keys import derive, new_secret
+from wardround.core.privacy.keys import derive, new_secret
 from wardround.core.progress import Silent
 from wardround.core.seeds import digest
 from wardround.core.study import Compute, Federation, Privacy, Section, Site, Study
+from wardround.federation.aggregation.masking.cryptography import KeyPair, add_mask, combine, split
+from wardround.federation.aggregation.masking.fixed_point import Layout
+from wardround.federation.aggregation.masking.masked_sum import MaskedSum
+from wardround.federation.aggregation.masking.masker import Masker
 from wardround.federation.link import Link, Question, QuorumError
-from wardround.federation.masking.at_coordinator import MaskedSum
-from wardround.federation.masking.at_site import Masker
-from wardround.federation.masking.fixed_point import Layout
-from wardround.federation.masking.secrecy import KeyPair, add_mask, combine, split
 from wardround.federation.messages import WHOLE, Message, Offering
 from wardround.federation.saver import Saver
 

@@ -6,8 +6,8 @@ import torch
 from scipy import stats
 
 from wardround.core.errors import WardroundError
-from wardround.core.noise import Noise
-from wardround.core.private_work import PrivateWork, by_patient
+from wardround.core.privacy.dp_sgd import PrivateWork, by_patient
+from wardround.core.privacy.noise import Noise
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Federation, Privacy
 

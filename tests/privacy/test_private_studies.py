@@ -10,13 +10,13 @@ from safetensors.numpy import load_file
 from toy_task import ToyData, ToyLearner, ToyTask
 
 import wardround
-from wardround.core.patient_ids import Patient
-from wardround.core.study_file import read_study
+from wardround.core.cases.patient_ids import Patient
+from wardround.core.study.reading import read_study
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.messages import Message
-from wardround.federation.site import SiteHandler
+from wardround.federation.site.handler import SiteHandler
 from wardround.report.run_record import read_rounds
-from wardround.tasks.classify.scaling import DirectionScaling
+from wardround.tasks.classify.networks.scaling import DirectionScaling
 
 PRIVATE = {"privacy.epsilon": 4}
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from wardround.core.intervals import Estimate, bootstrap
-from wardround.tasks.classify.label_columns import UNKNOWN
+from wardround.core.statistics.intervals import Estimate, bootstrap
+from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.review import ClassifyReview
 from wardround.tasks.detect.boxes import Found
 from wardround.tasks.detect.metrics import Truth, score_detections

@@ -5,7 +5,7 @@ from ct_files import array, head, image_of, moved, save, save_series
 
 from wardround import InputError
 from wardround.core.progress import Progress
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 from wardround.tasks.synthesize.data import read_site
 from wardround.tasks.synthesize.options import SynthesizeSite
 

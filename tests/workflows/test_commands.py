@@ -9,7 +9,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from wardround.cli.commands import app
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 
 
 def run(*words):

@@ -7,9 +7,9 @@ import safetensors.numpy
 
 import wardround
 from wardround.core.progress import Progress
-from wardround.core.study_file import read_study
+from wardround.core.study.reading import read_study
 from wardround.tasks.detect.task import DetectTask
-from wardround.workflows.sites import read_sites
+from wardround.workflows.data_checks.read_sites import read_sites
 
 RATE, ROUNDS = 0.1, 5
 FIVE_ROUNDS = {"federation.rounds": ROUNDS, "federation.validate_every": ROUNDS}

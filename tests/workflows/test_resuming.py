@@ -9,8 +9,8 @@ import time
 import pytest
 
 import wardround
-from wardround.core.study_file import read_study
-from wardround.workflows.run_folder import open_run
+from wardround.core.study.reading import read_study
+from wardround.workflows.runs.run_folder import open_run
 
 # Every kind of state at once: optimiser moments, a local part and a compression residual.
 STATEFUL = {

@@ -17,8 +17,8 @@ from wardround.cli.arguments import (
     Study,
     messages_for_errors,
 )
-from wardround.cli.checking import check
-from wardround.cli.comparing import compare, report
+from wardround.cli.check import check
+from wardround.cli.compare import compare, report
 from wardround.cli.deployment import fetch, join, provision, serve
 from wardround.cli.display import (
     TerminalProgress,

@@ -14,7 +14,7 @@ from rich.table import Table
 from wardround.core.progress import Advance, Progress
 
 if TYPE_CHECKING:
-    from wardround.workflows.run_folder import Run
+    from wardround.workflows.runs.run_folder import Run
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 _SHOWN_CLIPS = 10

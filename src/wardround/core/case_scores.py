@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from wardround.core.figures import Measure, Plot
-from wardround.core.intervals import Array, mean_by_patient
+from wardround.core.statistics.intervals import Array, mean_by_patient
 from wardround.core.task import Json, Metrics, Scores, Tile
 
 

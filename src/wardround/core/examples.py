@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor
 
 from wardround.core.cases import SplitCases
-from wardround.core.patient_ids import as_fingerprinted
+from wardround.core.cases.patient_ids import as_fingerprinted
+from wardround.core.cases.splits import Split
 from wardround.core.seeds import digest
-from wardround.core.splits import Split
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 from torch import Tensor
 
-from wardround.core.intervals import Array
+from wardround.core.statistics.intervals import Array
 
 #: A distance is about 1 for a validation case. Other scanners stayed below this, and other
 #: modalities and body regions above it.

@@ -15,18 +15,18 @@ from torch.optim import AdamW, Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.cases import pooled_cases
+from wardround.core.cases.splits import Split as Split
 from wardround.core.errors import InputError
 from wardround.core.examples import Examples
 from wardround.core.familiarity import LIMIT, Familiarity, evidence_of, fit_familiarity
 from wardround.core.figures import Measure, Plot
 from wardround.core.files import read_text
-from wardround.core.intervals import Array
 from wardround.core.portable import Portable
-from wardround.core.private_work import NoisySum
+from wardround.core.privacy.dp_sgd import NoisySum
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint
 from wardround.core.runtime import Runtime
-from wardround.core.splits import Split as Split
+from wardround.core.statistics.intervals import Array
 from wardround.core.study import Section, Site
 from wardround.core.work import LocalWork
 

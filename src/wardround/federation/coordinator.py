@@ -8,16 +8,18 @@ from pathlib import Path
 
 import torch
 
-from wardround.core.outputs import unlisted_key
 from wardround.core.parts import Tensors, find_mismatch, part_of
 from wardround.core.progress import Progress
-from wardround.core.site_metrics import metrics_by_site
+from wardround.core.statistics.site_means import metrics_by_site
 from wardround.core.study import FEWEST_TO_HIDE, Study
+from wardround.core.study.outputs import unlisted_key
 from wardround.core.task import Json, Task
-from wardround.federation.held_updates import HeldUpdates
+from wardround.federation.aggregation.held_updates import HeldUpdates
+from wardround.federation.aggregation.masking.fixed_point import Layout
+from wardround.federation.aggregation.masking.masked_sum import MaskedSum
+from wardround.federation.aggregation.updates import UpdateFormat, moved
+from wardround.federation.aggregation.weighting import part_weights
 from wardround.federation.link import Answers, GlobalModel, Link, Question, QuorumError, ReplyT
-from wardround.federation.masking.at_coordinator import MaskedSum
-from wardround.federation.masking.fixed_point import Layout
 from wardround.federation.messages import (
     WHOLE,
     Description,
@@ -30,8 +32,6 @@ from wardround.federation.messages import (
     Weights,
 )
 from wardround.federation.output_names import require_agreement
-from wardround.federation.updates import UpdateFormat, moved
-from wardround.federation.weighting import part_weights
 
 
 @dataclass(frozen=True)

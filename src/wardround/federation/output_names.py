@@ -11,13 +11,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from wardround.core.errors import InputError
-from wardround.core.outputs import how_to_agree, is_stray
 from wardround.core.seeds import digest
 from wardround.core.study import Study
+from wardround.core.study.outputs import how_to_agree, is_stray
 from wardround.core.task import Json
 from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError, ReplyT
 from wardround.federation.messages import BlindedNames, Message, Ready
-from wardround.imaging.names import plain_name
+from wardround.imaging.label_names import plain_name
 
 NAME_STEPS = ("blind names", "compare names", "stray names")
 _BLIND, _COMPARE, _STRAY = NAME_STEPS

@@ -9,9 +9,9 @@ from PIL import Image
 
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
+from wardround.imaging.formats.bitmaps import decode_picture
+from wardround.imaging.formats.recording import Recording
 from wardround.imaging.images import UNREAD_SUFFIXES, VIDEO_SUFFIXES, is_dicom
-from wardround.imaging.pictures import decode_picture
-from wardround.imaging.recording import Recording
 
 STALE_REGION = (
     "DICOM files whose ultrasound region (0018,6011) does not fit their pixels, as after resizing, "
@@ -26,11 +26,11 @@ def open_recording(path: Path) -> Recording:
     if suffix in UNREAD_SUFFIXES:
         raise InputError(f"{path} is in a format that is not read. Convert it to PNG or MP4.")
     if is_dicom(path):
-        from wardround.imaging.dicom import open_dicom
+        from wardround.imaging.dicom.reading import open_dicom
 
         return open_dicom(path)
     if suffix in VIDEO_SUFFIXES:
-        from wardround.imaging.video import decode_video
+        from wardround.imaging.formats.video import decode_video
 
         return Recording(path, partial(decode_video, path))
     return Recording(path, partial(decode_picture, path))

@@ -100,7 +100,7 @@ def find_scans(files: Files, remarks: Remarks) -> Files:
         if suffix in _SCAN_SUFFIXES and suffix not in DICOM_SUFFIXES:
             scans.append(name)
         elif is_dicom(files[name]):
-            from wardround.imaging.dicom import may_hold_image
+            from wardround.imaging.dicom.reading import may_hold_image
 
             (scans if may_hold_image(files[name]) else others).append(name)
     remarks.count(others, "DICOM files that are not images, and are passed over")

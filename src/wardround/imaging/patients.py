@@ -5,15 +5,15 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from wardround.core.cache import Cache
-from wardround.core.copies import place_copies
+from wardround.core.cases.copies import place_copies
+from wardround.core.cases.patient_ids import Patient, basis_of, first_of_group, real_id
+from wardround.core.cases.splits import SPLIT_WORDS, assign_splits
 from wardround.core.errors import InputError, Remarks
-from wardround.core.patient_ids import Patient, basis_of, first_of_group, real_id
-from wardround.core.splits import SPLIT_WORDS, assign_splits
 from wardround.core.study import Site
 from wardround.core.task import Split
-from wardround.imaging.layout import case_key, split_in_path, without_layout
 from wardround.imaging.lookalikes import first_lookalike
 from wardround.imaging.scans import Scan
+from wardround.imaging.split_folders import case_key, split_in_path, without_layout
 from wardround.imaging.tables import Row
 
 

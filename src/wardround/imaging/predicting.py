@@ -18,9 +18,9 @@ from wardround.core.progress import Advance, Progress
 from wardround.core.results_folder import predicting_model
 from wardround.core.task import Box, Json, Predictions
 from wardround.imaging.drawing import overlay, write_png
+from wardround.imaging.formats.recording import Recording
 from wardround.imaging.frames import STALE_REGION, open_recording
 from wardround.imaging.images import OVERLAY_SUFFIX, REPORT_SUFFIX
-from wardround.imaging.recording import Recording
 
 # A batch also ends at this many pixels, since its frames are held at full size for the overlays.
 _BATCH_PIXELS = 64_000_000
@@ -179,7 +179,7 @@ class PredictionRun:
         if recording.region_is_stale:
             self._remarked[STALE_REGION].append(name)
         if recording.header is not None:
-            from wardround.imaging.structured_report import UnfitHeaderError, write_report
+            from wardround.imaging.dicom.structured_report import UnfitHeaderError, write_report
 
             path = self._out / _REPORTS / name_with_ending(name, REPORT_SUFFIX)
             unfamiliar = self._is_unfamiliar(name)

@@ -13,15 +13,15 @@ from typing import TypeVar
 import torch
 
 from wardround.core.cache import Cache
-from wardround.core.copies import use_once
+from wardround.core.cases.copies import use_once
 from wardround.core.errors import InputError, Remarks
 from wardround.core.progress import Progress
 from wardround.core.task import Split
+from wardround.imaging.formats.recording import Region
 from wardround.imaging.frames import STALE_REGION, open_recording
 from wardround.imaging.images import Files
-from wardround.imaging.layout import case_key
 from wardround.imaging.lookalikes import thumbnail
-from wardround.imaging.recording import Region
+from wardround.imaging.split_folders import case_key
 
 _CHECKED_AT_ONCE = 64
 

@@ -4,10 +4,10 @@ from wardround.core.cache import Cache
 from wardround.core.errors import Remarks
 from wardround.core.progress import Progress
 from wardround.core.study import Site
-from wardround.imaging.cases_table import read_cases_table, rows_by_image
 from wardround.imaging.images import find_scans, list_files
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, check_scans, without_copies
+from wardround.imaging.tables.cases_table import read_cases_table, rows_by_image
 
 
 def read_images(site: Site, folder: str, remarks: Remarks, progress: Progress) -> list[Case]:

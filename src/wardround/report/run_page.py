@@ -5,9 +5,9 @@ from pathlib import Path
 from statistics import fmean
 
 from wardround.core.figures import Measure, Plot
-from wardround.core.intervals import half_width
-from wardround.core.privacy_words import budgets_spent, privacy_statement
+from wardround.core.privacy.statements import budgets_spent, privacy_statement
 from wardround.core.registry import find_task
+from wardround.core.statistics.intervals import half_width
 from wardround.core.task import Json
 from wardround.report.charts import SiteCharts
 from wardround.report.pages import (

@@ -12,7 +12,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from wardround.core.files import make_folder, partial_path
-from wardround.imaging.dicom_output import software_versions, write_dicom
+from wardround.imaging.dicom.writing import software_versions, write_dicom
 
 _INTERCEPT = -1024
 # The standard wants these even if they are empty.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from wardround.core.disclosure import reportable
+from wardround.core.privacy.min_patients import reportable
 from wardround.core.task import Json, Metrics
 from wardround.tasks.classify.conformal import (
     ABSENT,
@@ -21,7 +21,7 @@ from wardround.tasks.classify.conformal import (
     as_evidence,
     counts_under,
 )
-from wardround.tasks.classify.label_columns import UNKNOWN
+from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.metrics import Array
 
 #: The rows and the columns of some findings, and their weights, which add up to 1 for a patient.

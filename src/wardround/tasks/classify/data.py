@@ -12,19 +12,19 @@ from numpy.typing import NDArray
 
 from wardround.core.cache import Cache
 from wardround.core.cases import SplitCases, pooled_cases
+from wardround.core.cases.patient_ids import as_fingerprinted
 from wardround.core.errors import InputError, Remarks, raise_problems
-from wardround.core.patient_ids import as_fingerprinted
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Json, Split, Survey, Tile
 from wardround.imaging.drawing import spread
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import Files, find_scans, list_files
-from wardround.imaging.names import agree_on_names, lacking, plain_name
+from wardround.imaging.label_names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, check_scans, contents_of, describe_scans, without_copies
-from wardround.tasks.classify.label_columns import UNKNOWN
-from wardround.tasks.classify.listing import read_listing, report_of
+from wardround.tasks.classify.labels.columns import UNKNOWN
+from wardround.tasks.classify.labels.listing import read_listing, report_of
 from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
 
 

@@ -12,12 +12,12 @@ from wardround.core.portable import Graph, Portable, example_beside
 from wardround.core.task import Json
 from wardround.tasks.classify.conformal import ANSWERS, Limits
 from wardround.tasks.classify.features import Features
-from wardround.tasks.classify.foreign_reports import finding_margin
 from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.metrics import uncertainty_of
 from wardround.tasks.classify.phantom import LABELS, draw_phantom
-from wardround.tasks.classify.text_encoder import SENTENCE_END, WORD, TextEncoder
+from wardround.tasks.classify.reports.foreign_reports import finding_margin
+from wardround.tasks.classify.reports.text_encoder import SENTENCE_END, WORD, TextEncoder
 
 _IMAGE_STEP = (
     "Take the image as 8-bit grey, as it is displayed, with bone white. Resize all of it to a "
@@ -53,8 +53,8 @@ def portable(learner: ClassifyLearner, calibration: Json) -> Portable:
     graphs["report"] = _report_graph(learner.encoders.text)
     files["tokenizer.json"] = learner.encoders.text.tokenizer_json().encode()
     for name in ("report_reading.py", "report_terms.py"):
-        source = Path(__file__).with_name(name).read_bytes()
-        files[name] = source.replace(b"from wardround.tasks.classify import", b"import")
+        source = (Path(__file__).with_name("reports") / name).read_bytes()
+        files[name] = source.replace(b"from wardround.tasks.classify.reports import", b"import")
     constants |= {
         "report_width": len(learner.network.text_scaling.mean),
         "by_sentence": options.text_pooling == "sentences",

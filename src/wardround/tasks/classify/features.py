@@ -19,7 +19,7 @@ from wardround.imaging.frames import FrameReader
 from wardround.tasks.classify.data import ReportedCase
 from wardround.tasks.classify.image_encoder import ImageEncoder, to_pixels
 from wardround.tasks.classify.options import ClassifyOptions
-from wardround.tasks.classify.text_encoder import TextEncoder, reads_stances
+from wardround.tasks.classify.reports.text_encoder import TextEncoder, reads_stances
 
 IMAGES_AT_ONCE, REPORTS_AT_ONCE = 8, 128
 NO_REPORT = "Texts that count as missing reports, as they state no finding that can be read"

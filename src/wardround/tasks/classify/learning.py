@@ -11,26 +11,30 @@ from torch.optim import Adam, Optimizer
 from wardround.core.cache import Cache
 from wardround.core.errors import Remarks
 from wardround.core.familiarity import LIMIT, Familiarity
-from wardround.core.private_work import NoisySum, PrivateWork, by_patient
+from wardround.core.privacy.dp_sgd import NoisySum, PrivateWork, by_patient
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
-from wardround.imaging.names import compare_names
-from wardround.tasks.classify.additive_network import AdditiveNetwork, ImageEvidence, ReportEvidence
-from wardround.tasks.classify.attention_network import AttentionNetwork
+from wardround.imaging.label_names import compare_names
 from wardround.tasks.classify.conformal import Limits
 from wardround.tasks.classify.coverage import Truth
 from wardround.tasks.classify.data import ClassifyData, ReportedCase
 from wardround.tasks.classify.features import NO_REPORT, Encoders, Features
 from wardround.tasks.classify.image_encoder import descriptors_of
-from wardround.tasks.classify.label_columns import UNKNOWN
+from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.metrics import Tally
-from wardround.tasks.classify.network import Network, Reading
+from wardround.tasks.classify.networks.additive import (
+    AdditiveNetwork,
+    ImageEvidence,
+    ReportEvidence,
+)
+from wardround.tasks.classify.networks.attention import AttentionNetwork
+from wardround.tasks.classify.networks.common import Network, Reading
+from wardround.tasks.classify.networks.scaling import DirectionScaling
 from wardround.tasks.classify.options import ClassifyOptions
+from wardround.tasks.classify.reports.text_encoder import reads_stances
 from wardround.tasks.classify.review import ClassifyReview, coverage_plots
-from wardround.tasks.classify.scaling import DirectionScaling
-from wardround.tasks.classify.text_encoder import reads_stances
 
 _SCORING_BATCH = 32
 _ENCODER_RATE = 1e-5

@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wardround.core.disclosure import reportable
 from wardround.core.figures import Measure
+from wardround.core.privacy.min_patients import reportable
 from wardround.core.task import Metrics, Scores
-from wardround.tasks.classify.label_columns import UNKNOWN
-from wardround.tasks.classify.network import Reading, masked_bce
+from wardround.tasks.classify.labels.columns import UNKNOWN
+from wardround.tasks.classify.networks.common import Reading, masked_bce
 
 Array = NDArray[Any]
 

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
-from wardround.imaging.names import DistinctNames
+from wardround.imaging.label_names import DistinctNames
 
 #: A model is calibrated for each of these, so that `predict` can choose.
 ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)

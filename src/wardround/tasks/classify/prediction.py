@@ -9,18 +9,18 @@ from wardround.core.familiarity import LIMIT, Familiarity
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint
 from wardround.core.task import Json, Predictions
-from wardround.imaging.cases_table import IMAGE_COLUMNS, find_cases_table, image_cell
 from wardround.imaging.images import find_scans, list_files
 from wardround.imaging.predicting import RUN_WRITES, Frame, PredictionRun
 from wardround.imaging.tables import TABLE_SUFFIXES, Row, read_table, write_table
+from wardround.imaging.tables.cases_table import IMAGE_COLUMNS, find_cases_table, image_cell
 from wardround.tasks.classify.conformal import ANSWERS, IMAGE_ONLY, WITH_REPORT, Limits, Rule
 from wardround.tasks.classify.features import IMAGES_AT_ONCE, NO_REPORT
 from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
+from wardround.tasks.classify.labels.listing import listed_rows, notes_on_reports, report_of
+from wardround.tasks.classify.labels.public_sets import read_public_set
 from wardround.tasks.classify.learning import ClassifyLearner
-from wardround.tasks.classify.listing import listed_rows, notes_on_reports, report_of
 from wardround.tasks.classify.metrics import uncertainty_of
 from wardround.tasks.classify.options import PredictOptions
-from wardround.tasks.classify.public_sets import read_public_set
 
 _RESULTS = "predictions.csv"
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wardround.core.disclosure import reportable
 from wardround.core.figures import Plot
-from wardround.core.intervals import mean_of_defined
+from wardround.core.privacy.min_patients import reportable
+from wardround.core.statistics.intervals import mean_of_defined
 from wardround.core.task import Metrics, Tile
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
-from wardround.tasks.classify.label_columns import UNKNOWN
+from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.metrics import Array, auc_of_draws, counts_by_score, rarer_patients
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 21)

@@ -11,7 +11,7 @@ from wardround.core.results_folder import Footprint
 from wardround.core.runtime import Runtime
 from wardround.core.task import Description, Json, Predictions, Task
 from wardround.encoders.pretrained import find_pretrained
-from wardround.imaging.names import agree_on_names, plain_name
+from wardround.imaging.label_names import agree_on_names, plain_name
 from wardround.tasks.classify import data, phantom
 from wardround.tasks.classify.conformal import IMAGE_ONLY, WAYS, Limits, choose_limits
 from wardround.tasks.classify.export import portable
@@ -27,7 +27,7 @@ from wardround.tasks.classify.options import (
     PredictOptions,
 )
 from wardround.tasks.classify.prediction import footprint_of, own_columns, predict_files
-from wardround.tasks.classify.text_encoder import can_read_stances, text_width
+from wardround.tasks.classify.reports.text_encoder import can_read_stances, text_width
 
 _DEMO_PATIENTS = 60
 _DEMO_REPORTS = {"north": True, "south": False, "west": False, "unseen": True}

@@ -8,16 +8,15 @@ from pathlib import Path
 
 from wardround.core.cache import Cache
 from wardround.core.cases import SplitCases, pooled_cases
+from wardround.core.cases.patient_ids import as_fingerprinted
 from wardround.core.errors import InputError, Remarks, raise_problems, some_of, suggest
-from wardround.core.patient_ids import as_fingerprinted
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Box, Json, Split, Survey, Tile
-from wardround.imaging.cases_table import read_cases_table, rows_by_image
 from wardround.imaging.drawing import spread
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.images import Files, find_scans, list_files
-from wardround.imaging.names import agree_on_names, lacking, plain_name
+from wardround.imaging.label_names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import (
     Case,
@@ -28,10 +27,15 @@ from wardround.imaging.scans import (
     without_copies,
 )
 from wardround.imaging.tables import Row
-from wardround.tasks.detect.annotations import ENOUGH_TO_EXPECT_A_BOX, Annotations, unpack_boxes
-from wardround.tasks.detect.coco_labels import find_coco, read_coco
+from wardround.imaging.tables.cases_table import read_cases_table, rows_by_image
+from wardround.tasks.detect.labels.annotations import (
+    ENOUGH_TO_EXPECT_A_BOX,
+    Annotations,
+    unpack_boxes,
+)
+from wardround.tasks.detect.labels.coco import find_coco, read_coco
+from wardround.tasks.detect.labels.yolo import label_files, read_yolo
 from wardround.tasks.detect.options import DetectOptions, DetectSite
-from wardround.tasks.detect.yolo_labels import label_files, read_yolo
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit_weights import load_vit
-from wardround.imaging.names import compare_names, lacking, plain_name
+from wardround.imaging.label_names import compare_names, lacking, plain_name
 from wardround.tasks.detect.augmentation import Array, Change, common_canvas
 from wardround.tasks.detect.boxes import Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData

@@ -8,8 +8,8 @@ import torch
 from faster_coco_eval import COCO, COCOeval_faster
 from numpy.typing import NDArray
 
-from wardround.core.disclosure import reportable
 from wardround.core.figures import Measure
+from wardround.core.privacy.min_patients import reportable
 from wardround.core.task import Json, Metrics, Scores
 from wardround.tasks.detect.boxes import Found, iou
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
-from wardround.imaging.names import DistinctNames
+from wardround.imaging.label_names import DistinctNames
 
 
 class DetectOptions(Section):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardround.core.figures import Plot
-from wardround.core.intervals import Array, mean_of_defined
+from wardround.core.statistics.intervals import Array, mean_of_defined
 from wardround.core.task import Box, Tile
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case

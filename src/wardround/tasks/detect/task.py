@@ -11,7 +11,7 @@ from wardround.core.results_folder import Footprint
 from wardround.core.runtime import Runtime
 from wardround.core.task import Description, Json, Predictions, Task
 from wardround.encoders.pretrained import find_pretrained
-from wardround.imaging.names import agree_on_names
+from wardround.imaging.label_names import agree_on_names
 from wardround.tasks.detect import data, phantom
 from wardround.tasks.detect.export import portable
 from wardround.tasks.detect.learning import DetectLearner

@@ -11,26 +11,26 @@ import numpy as np
 import SimpleITK as sitk
 
 from wardround.core.cases import SplitCases, pooled_cases
-from wardround.core.copies import place_copies, use_once
-from wardround.core.errors import InputError, Remarks, raise_problems, some_of
-from wardround.core.patient_ids import (
+from wardround.core.cases.copies import place_copies, use_once
+from wardround.core.cases.patient_ids import (
     Patient,
     as_fingerprinted,
     first_of_group,
     is_guessed,
     real_id,
 )
+from wardround.core.cases.splits import assign_splits
+from wardround.core.errors import InputError, Remarks, raise_problems, some_of
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
-from wardround.core.splits import assign_splits
 from wardround.core.task import Json, Split, Survey, Tile
-from wardround.imaging.cases_table import read_cases_table, rows_by_image
-from wardround.imaging.dicom import patient_clues
+from wardround.imaging.dicom.reading import patient_clues
 from wardround.imaging.drawing import spread
 from wardround.imaging.images import list_files
-from wardround.imaging.layout import split_in_path
 from wardround.imaging.patients import stated_patient, stated_split
+from wardround.imaging.split_folders import split_in_path
 from wardround.imaging.tables import Row
+from wardround.imaging.tables.cases_table import read_cases_table, rows_by_image
 from wardround.imaging.volumes.body import is_cut_off
 from wardround.imaging.volumes.geometry import Voxels, upright, voxels_of
 from wardround.tasks.synthesize.layout import EXPECTED, CaseFiles, centre_of, find_cases

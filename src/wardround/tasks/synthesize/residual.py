@@ -14,12 +14,12 @@ from wardround.core.task import Json, Trained
 from wardround.core.work import LocalWork
 from wardround.imaging.volumes.geometry import Voxels, bounds
 from wardround.imaging.volumes.hounsfield import AIR, DENSEST, tissue_level
+from wardround.tasks.synthesize.augmentation import as_another_scanner
 from wardround.tasks.synthesize.learning import Prepared, SynthesisLearner, Synthetic
 from wardround.tasks.synthesize.muon import Muon
 from wardround.tasks.synthesize.options import SynthesizeOptions
 from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector
 from wardround.tasks.synthesize.resizing import resized
-from wardround.tasks.synthesize.scanners import as_another_scanner
 from wardround.tasks.synthesize.scans import Reference, Scan
 from wardround.tasks.synthesize.slices import Slice
 

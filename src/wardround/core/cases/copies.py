@@ -1,0 +1,98 @@
+"""Real exports hold some scans twice. A copy is used once, and never in a second split."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from wardround.core.cases.patient_ids import is_guessed
+from wardround.core.cases.splits import Split
+from wardround.core.errors import Remarks
+
+CaseT = TypeVar("CaseT")
+
+# Where a scan was given two splits, it stays in the earlier: a test loses a case, and leaks none.
+_ORDER = {"train": 0, None: 1, "val": 2, "test": 3}
+# A picture that more patients share is a title page or a blank screen, and shows nobody.
+_MOST_IDS_OF_A_PATIENT = 3
+
+
+def place_copies(
+    names: Sequence[str],
+    hashes: Sequence[str],
+    patients: Sequence[str],
+    given: Sequence[Split | None],
+    remarks: Remarks,
+) -> tuple[list[str], list[Split | None]]:
+    """The patients and given splits again, now the same for all scans that have one hash.
+
+    Patients who share a scan are probably one person, and become one unless their splits differ.
+    """
+    patients, given, counts = list(patients), list(given), Counter(hashes)
+    groups: dict[str, list[int]] = {}
+    split_of: dict[str, Split | None] = {}
+    for index, sha256 in enumerate(hashes):
+        if counts[sha256] > 1:
+            groups.setdefault(sha256, []).append(index)
+        elif given[index]:
+            split_of.setdefault(patients[index], given[index])
+    merged: dict[str, str] = {}
+    joined, apart = [], []
+
+    def patient_at(index: int) -> str:
+        patient = patients[index]
+        while patient in merged:
+            patient = merged[patient]
+        return patient
+
+    def split_at(index: int) -> Split | None:
+        return split_of.get(patient_at(index)) or given[index]
+
+    for group in groups.values():
+        original = min(group, key=lambda n: (_ORDER[split_at(n)], is_guessed(patient_at(n))))
+        splits = {split_at(n) for n in group} - {None}
+        ids = sorted({patient_at(n) for n in group}, key=lambda p: (is_guessed(p), p))
+        stated = [patient for patient in ids if not is_guessed(patient)]
+        pair = " and ".join(names[n] for n in group[:2])
+        split = split_at(original)
+        if len(splits) > 1 or len(stated) > _MOST_IDS_OF_A_PATIENT:
+            apart.append(f"{pair} (kept in {split})" if split else pair)
+        else:
+            split = next(iter(splits), None)
+            merged |= dict.fromkeys(ids[1:], ids[0])
+            joined += [pair] * (len(stated) > 1)
+        split_of[patient_at(original)] = split
+        for index in group:
+            patients[index], given[index] = patients[original], split
+    remarks.count(joined, "Copies under different ids, whose patients count as one person")
+    remarks.count(
+        apart,
+        "Copies in different splits or under many ids. If their patients are one person, give "
+        "them one id and one split",
+    )
+    return [patient_at(index) for index in range(len(patients))], given
+
+
+def use_once(
+    cases: Sequence[CaseT],
+    content_of: Callable[[CaseT], str],
+    name_of: Callable[[CaseT], str],
+    remarks: Remarks,
+    choose: Callable[[list[CaseT]], CaseT | None] = lambda copies: copies[0],
+) -> list[CaseT]:
+    """`choose` makes one case of several equal ones, or none if their labels contradict."""
+    groups: dict[str, list[CaseT]] = {}
+    for case in cases:
+        groups.setdefault(content_of(case), []).append(case)
+    kept = []
+    # Not lists, since each frame of a clip would name its file again.
+    once: dict[str, None] = {}
+    left_out: dict[str, None] = {}
+    for group in groups.values():
+        chosen = choose(group) if len(group) > 1 else group[0]
+        if chosen is not None:
+            kept.append(chosen)
+        for copy in group[1:]:
+            (left_out if chosen is None else once)[f"{name_of(copy)} = {name_of(group[0])}"] = None
+    remarks.count([*once], "Files that are a copy of another, and are used once")
+    remarks.count([*left_out], "Copies whose labels contradict each other, and which are left out")
+    return kept

@@ -1,0 +1,188 @@
+"""Read a study: the recipe's defaults, under the file, under `--set`."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field, ValidationError
+
+from wardround.core.errors import InputError, raise_problems, suggest
+from wardround.core.files import read_text
+from wardround.core.privacy.rules import settle_privacy
+from wardround.core.registry import find_task, task_names
+from wardround.core.study import Compute, Federation, Privacy, Section, Study, StudyPath
+
+Overrides = Mapping[str, Any] | Sequence[str]
+SectionT = TypeVar("SectionT", bound=Section)
+
+# A site's name becomes a folder's, on any system.
+_SITE_NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
+_MEASURES_OF_WORK = {"local_steps", "local_epochs"}
+
+
+class _TopLevel(Section):
+    task: str
+    recipe: str = "default"
+    seed: int = 0
+    start_from: StudyPath | None = None
+    federation: dict[str, Any] = Field(default_factory=dict)
+    privacy: dict[str, Any] = Field(default_factory=dict)
+    compute: dict[str, Any] = Field(default_factory=dict)
+    sites: dict[str, Any]
+
+
+def read_study(
+    path: Path, *overrides: Overrides, deployed: bool = False, private: bool = True
+) -> Study:
+    """When `deployed`, each site gives its own data folder, so the file's are not looked at.
+
+    Unless `private`, the study is as it would be without its [privacy] table.
+    """
+    try:
+        content = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, and a path with "
+            "backslashes needs single ones."
+        ) from error
+    for override in chain.from_iterable(map(_as_tables, overrides)):
+        content = _merge(content, override)
+    if not private:
+        content["privacy"] = {"secure_aggregation": False}
+    if deployed and isinstance(content.get("sites"), dict):
+        tables = [name for name, table in content["sites"].items() if isinstance(table, dict)]
+        content = _merge(content, {"sites": {name: {"data": name} for name in tables}})
+    try:
+        return _build(content, path.resolve().parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def parse_section(kind: type[SectionT], keys: Mapping[str, Any]) -> SectionT:
+    """Check keys that come from a call and not from a file."""
+    try:
+        return kind.model_validate(keys)
+    except ValidationError as error:
+        raise InputError(" ".join(_describe_faults(error, "", list(kind.model_fields)))) from error
+
+
+def _as_tables(overrides: Overrides) -> list[dict[str, Any]]:
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_pair, overrides)
+    tables = []
+    for key, value in pairs:
+        try:
+            table = tomllib.loads(f"{key} = 0")
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"'{key}' is not a dotted key such as federation.rounds.") from error
+        tables.append(_with_leaf(table, str(value) if isinstance(value, Path) else value))
+    return tables
+
+
+def _with_leaf(table: dict[str, Any], value: Any) -> dict[str, Any]:
+    return {k: _with_leaf(v, value) if isinstance(v, dict) else value for k, v in table.items()}
+
+
+def _parse_pair(pair: str) -> tuple[str, Any]:
+    key, equals, text = pair.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, such as federation.rounds=5, not '{pair}'.")
+    try:
+        return key, tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, text.strip()  # shells eat the quotes of recipe="paper"
+
+
+def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    if _MEASURES_OF_WORK & over.keys():  # naming one of them replaces the other
+        merged = {key: value for key, value in merged.items() if key not in _MEASURES_OF_WORK}
+    if over.get("algorithm") == "fedavg":
+        merged.pop("mu", None)
+    for key, value in over.items():
+        both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merge(merged[key], value) if both_tables else value
+    return merged
+
+
+def _build(content: dict[str, Any], folder: Path) -> Study:
+    name = content.get("task")
+    if not isinstance(name, str):
+        raise InputError(
+            f'the first line should be task = "NAME". Tasks: {", ".join(task_names())}.'
+        )
+    task = find_task(name)
+    problems: list[str] = []
+
+    def parse(kind: type[SectionT], table: Any, where: str, *also_known: str) -> SectionT:
+        try:
+            return kind.model_validate(table, context={"folder": folder})
+        except ValidationError as error:
+            problems.extend(_describe_faults(error, where, [*kind.model_fields, *also_known]))
+            return kind.model_construct()
+
+    top = parse(_TopLevel, {k: v for k, v in content.items() if k != name}, "", name)
+    raise_problems(problems)
+    if top.recipe not in task.recipes:
+        raise InputError(f"there is no recipe '{top.recipe}'. {suggest(top.recipe, task.recipes)}")
+    private_defaults = task.private_defaults if "epsilon" in top.privacy else None
+    tables = _merge(_merge(private_defaults or {}, task.recipes[top.recipe]), content)
+    study = Study(
+        task=name,
+        recipe=top.recipe,
+        seed=top.seed,
+        start_from=top.start_from,
+        federation=parse(Federation, tables.get("federation", {}), "federation"),
+        privacy=parse(Privacy, tables.get("privacy", {}), "privacy"),
+        compute=parse(Compute, tables.get("compute", {}), "compute"),
+        options=parse(task.options, tables.get(name, {}), name),
+        # By name, so that the order of the file's tables does not change the sums.
+        sites={
+            site: parse(task.site_options, table, f"sites.{site}")
+            for site, table in sorted(top.sites.items())
+        },
+    )
+    raise_problems(problems)
+    _check_sites(study)
+    return settle_privacy(study, task, top.federation)
+
+
+def _describe_faults(error: ValidationError, where: str, known: Sequence[str]) -> list[str]:
+    faults = []
+    for fault in error.errors():
+        key = ".".join(str(part) for part in (where, *fault["loc"]) if part != "")
+        if fault["type"] == "extra_forbidden":
+            faults.append(f"unknown key '{key}'. {suggest(str(fault['loc'][-1]), known)}")
+        elif fault["type"] == "missing":
+            faults.append(f"'{key}' is missing.")
+        elif fault["type"] == "value_error":
+            faults.append(f"{key}: {fault['ctx']['error']}.")
+        elif fault["type"] in ("model_type", "dict_type"):
+            faults.append(f"{key} should be a table, with its keys under the line [{key}].")
+        else:
+            faults.append(f"{key}: {fault['msg']}, found {fault['input']!r}.")
+    return faults
+
+
+def _check_sites(study: Study) -> None:
+    problems = [
+        f"the site name '{name}' may hold up to 64 letters, digits, spaces and . _ -"
+        for name in study.sites
+        if not _SITE_NAME.fullmatch(name)
+    ]
+    if len({name.casefold() for name in study.sites}) < len(study.sites):
+        problems.append("two site names differ only in letter case.")
+    trainers = len(study.training_sites)
+    if trainers == 0:
+        problems.append('no site trains. Add a [sites.NAME] table whose role is not "external".')
+    elif (study.federation.quorum or 0) > trainers:
+        problems.append(f"federation.quorum is more than the {trainers} sites that train.")
+    for name, site in study.sites.items():
+        problems += [
+            f"the external site '{name}' has the same data folder as '{other}', which trains."
+            for other in study.training_sites
+            if site.role == "external" and site.shares_cases_with(study.sites[other])
+        ]
+    raise_problems(problems)

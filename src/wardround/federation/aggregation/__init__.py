@@ -1,0 +1,1 @@
+"""How the sites' updates are weighted and added up, in plain or masked."""

@@ -1,0 +1,163 @@
+"""A site's side: it offers keys, shares their secrets, uploads once, and helps to unmask once."""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.files import read_json, write_json
+from wardround.core.parts import Tensors
+from wardround.core.privacy.keys import SECRET_BYTES, derive, new_secret
+from wardround.core.seeds import digest
+from wardround.core.study import Study
+from wardround.core.task import Json
+from wardround.federation.aggregation.masking.cryptography import (
+    KeyPair,
+    add_mask,
+    seal,
+    split,
+    unseal,
+)
+from wardround.federation.aggregation.masking.fixed_point import Layout
+from wardround.federation.messages import WHOLE, Message, Offer, Weights, among
+from wardround.federation.saver import Saver
+
+STEPS = ("share", "mask", "unmask")
+
+
+@dataclass
+class _Attempt:
+    """Its secrets are never on disk. If they are lost, all sites begin again with new ones."""
+
+    round: int
+    layout: Layout
+    #: Gives the tensors again, so that the sites of one process need not all hold theirs.
+    recall: Callable[[], Tensors]
+    ranges: dict[str, int]
+    own_secret: bytes
+    pair_secret: bytes
+    pairing: KeyPair
+    #: It protects the shares on their way through the coordinator, and is itself never shared.
+    sealing: KeyPair
+    steps_left: list[str] = field(default_factory=lambda: list(STEPS))
+    #: For each site, its two public keys.
+    keys: dict[str, list[str]] = field(default_factory=dict)
+    #: For each other site, the key that seals the shares between the two.
+    seals: dict[str, bytes] = field(default_factory=dict)
+    #: For each site, this one's shares of its two secrets.
+    shares: dict[str, bytes] = field(default_factory=dict)
+    weights: Weights = field(default_factory=dict)
+
+
+class Masker:
+    def __init__(self, name: str, study: Study, record: Path, saver: Saver) -> None:
+        self._name, self._study = name, study
+        self._record, self._saver = record, saver
+        #: By round, the sites and weights of the one sum that this site has helped to unmask.
+        self._unmasked: dict[str, Weights] = read_json(record) if record.exists() else {}
+        self._attempt: _Attempt | None = None
+
+    def offer(
+        self, number: int, tensors: Tensors, parameters: Set[str], recall: Callable[[], Tensors]
+    ) -> Offer:
+        """Begin an attempt at the sum of a round's updates or, as round 0, of the sites' sums."""
+        layout, pair_secret = Layout.of(tensors, parameters), new_secret()
+        ranges = {name: vector.range_of(vector.join(tensors)) for name, vector in layout.items()}
+        pairing, sealing = KeyPair(pair_secret), KeyPair(new_secret())
+        self._attempt = _Attempt(
+            number, layout, recall, ranges, new_secret(), pair_secret, pairing, sealing
+        )
+        return Offer(
+            sealing_key=sealing.public,
+            pairing_key=pairing.public,
+            ranges=ranges,
+            unmasked=self._unmasked.get(str(number)),
+        )
+
+    def answer(self, body: Json) -> Message:
+        """Each step is taken once: two uploads under one mask would give away their difference."""
+        attempt, step = self._attempt, body["ask"]
+        if not attempt or body["key"] != attempt.pairing.public or attempt.steps_left[:1] != [step]:
+            return Message({"lacks_keys": True})
+        del attempt.steps_left[0]
+        self._attempt = None  # a refusal ends it
+        steps = {"share": self._share, "mask": self._mask, "unmask": self._unmask}
+        reply = steps[step](attempt, body)
+        self._attempt = attempt if attempt.steps_left else None
+        return reply
+
+    def _share(self, attempt: _Attempt, body: Json) -> Message:
+        attempt.keys = dict(sorted(body["keys"].items()))
+        self._require_enough(attempt.keys.keys(), set(self._study.training_sites))
+        distinct = {key for pair in attempt.keys.values() for key in pair}
+        own_keys = [attempt.sealing.public, attempt.pairing.public]
+        if attempt.keys[self._name] != own_keys or len(distinct) != 2 * len(attempt.keys):
+            raise _refusal("it hands round keys that the sites did not offer")
+        shared = partial(split, holders=len(attempt.keys), needed=self._study.sites_needed)
+        both = zip(shared(attempt.own_secret), shared(attempt.pair_secret), strict=True)
+        shares = dict(zip(attempt.keys, map(b"".join, both), strict=True))
+        attempt.shares[self._name] = shares.pop(self._name)
+        attempt.seals = {s: attempt.sealing.agree(attempt.keys[s][0], "shares") for s in shares}
+        sealed = {
+            site: seal(attempt.seals[site], share, _address(attempt, self._name, site))
+            for site, share in shares.items()
+        }
+        return Message({"sealed": sealed})
+
+    def _mask(self, attempt: _Attempt, body: Json) -> Message:
+        weights, ranges = body["weights"], body["ranges"]
+        self._require_enough(weights[WHOLE].keys(), attempt.keys.keys())
+        self._require_first_or_same(attempt.round, weights)
+        attempt.weights, layout, tensors, upload = weights, attempt.layout, attempt.recall(), {}
+        for name in layout.sent_by(weights, self._name):
+            weight = weights[layout[name].part][self._name]
+            if not 0 < weight * 2.0 ** attempt.ranges[name] <= 2.0 ** ranges[name]:
+                raise _refusal("its range would clip this site's numbers")
+            upload[name] = layout[name].encode(layout[name].join(tensors), weight, ranges[name])
+        # Sites that were told different things get masks that do not cancel.
+        terms = digest(attempt.round, weights, ranges)
+        add_mask(upload.values(), derive(attempt.own_secret, terms))
+        for site in weights[WHOLE].keys() - {self._name}:
+            sealed, address = body["sealed"][site], _address(attempt, site, self._name)
+            attempt.shares[site] = unseal(attempt.seals[site], sealed, address)
+            common = (upload[name] for name in layout.sent_by(weights, self._name, site))
+            key = attempt.pairing.agree(attempt.keys[site][1], terms)
+            add_mask(common, key, subtract=site < self._name)
+        return Message({}, upload)
+
+    def _unmask(self, attempt: _Attempt, body: Json) -> Message:
+        arrived = set(body["arrived"])
+        self._require_enough(arrived, attempt.shares.keys())
+        weights = among(attempt.weights, arrived)
+        self._require_first_or_same(attempt.round, weights)
+        # A site never trains an earlier round again, but it may be asked for its sums again.
+        kept = {number: earlier for number, earlier in self._unmasked.items() if number == "0"}
+        if attempt.round == 0:
+            kept = self._unmasked
+        self._unmasked = kept | {str(attempt.round): weights}
+        self._saver.later(partial(write_json, self._record, self._unmasked))
+        shares = {
+            site: (both[:SECRET_BYTES] if site in arrived else both[SECRET_BYTES:]).hex()
+            for site, both in attempt.shares.items()
+        }
+        return Message({"shares": shares})
+
+    def _require_enough(self, sites: Set[str], possible: Set[str]) -> None:
+        needed = self._study.sites_needed
+        if self._name not in sites or not sites <= possible or len(sites) < needed:
+            raise _refusal(f"it asks for a sum that is not of this site and {needed - 1} others")
+
+    def _require_first_or_same(self, number: int, weights: Weights) -> None:
+        """Two sums of one round that differ by a site, or by its weight, would give it away."""
+        if self._unmasked.get(str(number), weights) != weights:
+            raise _refusal(f"it asks for round {number} again, with other sites or weights")
+
+
+def _address(attempt: _Attempt, sender: str, receiver: str) -> str:
+    """It ties a sealed share to its direction and its attempt."""
+    return attempt.keys[sender][1] + attempt.keys[receiver][1]
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError(f"The coordinator is refused: {reason}.")

@@ -1,0 +1,1 @@
+"""A site's privacy budget: what noise costs, and what has been spent."""

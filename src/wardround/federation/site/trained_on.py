@@ -1,0 +1,50 @@
+"""A site's record of the data with which it takes part in a run. It stays at the site."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from wardround.core.cases import SplitCases
+from wardround.core.cases.patient_ids import is_guessed
+from wardround.core.errors import InputError
+from wardround.core.files import read_json, write_json
+from wardround.core.task import SiteData
+
+RECORD_FILE = "trained-on.json"
+
+
+class TrainedOn(BaseModel):
+    site: str
+    fingerprint: str
+    #: The hashes and the patients' ids of its training and validation scans. They are empty if
+    #: the task's data does not list its cases.
+    scans: list[str]
+    patients: list[str]
+
+    @classmethod
+    def of(cls, site: str, data: SiteData) -> "TrainedOn":
+        cases = [c for c in data.cases if c.split != "test"] if isinstance(data, SplitCases) else []
+        return cls(
+            site=site,
+            fingerprint=data.fingerprint,
+            scans=sorted({case.sha256 for case in cases}),
+            patients=sorted({case.patient for case in cases if not is_guessed(case.patient)}),
+        )
+
+    @classmethod
+    def read(cls, file: Path) -> "TrainedOn":
+        try:
+            return cls.model_validate(read_json(file))
+        except ValidationError as error:
+            raise InputError(f"{file} is damaged. Put back a copy, or delete it.") from error
+
+    def write(self, file: Path) -> None:
+        write_json(file, self.model_dump(), private=True)
+
+
+def changed_data(site: str, fault: str = "has changed since this run began") -> InputError:
+    return InputError(
+        f"The data of the site '{site}' {fault}. With other data, it could be tested on patients "
+        "that it has trained on. Put the data back as it was, and give the same --out. Otherwise "
+        "the whole study must start again, with a new --out at the coordinator and at every site."
+    )

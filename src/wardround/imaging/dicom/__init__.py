@@ -1,0 +1,1 @@
+"""Read DICOM images and write DICOM results. CT series are in `volumes`."""

@@ -1,0 +1,155 @@
+"""Open a DICOM image or cine loop: whose it is, where the scan lies, and how large a pixel is."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import pydicom
+from PIL import Image
+from pydicom import Dataset, uid
+from pydicom.filereader import read_partial
+from pydicom.pixels.utils import iter_pixels
+
+from wardround.core.cases.patient_ids import real_id
+from wardround.core.errors import InputError
+from wardround.core.files import require_not_pipe
+from wardround.core.seeds import digest
+from wardround.imaging.dicom.grey_values import to_grey
+from wardround.imaging.formats.recording import Recording, Region, refuse_past_limits
+
+# Named, so that pixels do not depend on what else is installed. GDCM alone reads lossless JPEG.
+DECODERS = {
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.JPEGExtended12Bit: "pillow",
+    uid.JPEGLossless: "gdcm",
+    uid.JPEGLosslessSV1: "gdcm",
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+    uid.RLELossless: "pydicom",
+}
+# Values of the US Region Calibration module (PS3.3, C.8.5.5).
+_TWO_DIMENSIONS, _TISSUE_OR_FLOW, _CENTIMETRES = 1, (1, 2), 3
+_SOP_CLASS_UID = 0x0008_0016
+_CORNERS = ("MinX0", "MinY0", "MaxX1", "MaxY1")
+
+
+def may_hold_image(path: Path) -> bool:
+    """False for a report, a structure set and their like. A damaged file is named when read."""
+    try:
+        require_not_pipe(path)
+        # Old files have no file meta information, so the data set itself is asked.
+        with path.open("rb") as file:
+            header = read_partial(file, lambda tag, *_: tag > _SOP_CLASS_UID, force=True)
+        kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
+        return bool("Image" in kind.name or not kind.keyword)
+    except Exception:
+        return True
+
+
+def open_dicom(path: Path) -> Recording:
+    with _naming(path):
+        # This skips over the pixels to their end. A decoder can take minutes on half a frame.
+        header = pydicom.dcmread(path, defer_size="256 KB", force=True)
+        if "PixelData" not in header:
+            raise InputError(
+                f"{path} is cut short, or is not a DICOM image: it has no whole Pixel Data "
+                "(7FE0,0010). Export it again, or remove it."
+            )
+        del header.PixelData
+        refuse_past_limits(path, header.Columns, header.Rows, _frame_count(header))
+        patient = real_id(str(header.get("PatientID") or ""))
+        clues = () if patient else patient_clues(header)
+        areas = [
+            area
+            for area in header.get("SequenceOfUltrasoundRegions") or ()
+            if area.get("RegionSpatialFormat") == _TWO_DIMENSIONS
+            and area.get("RegionDataType", 1) in _TISSUE_OR_FLOW
+        ]
+        region = _region(areas, header.Columns, header.Rows)
+        stale = bool(areas) and region is None
+        spacing = None if stale else _spacing(areas, header)
+    decode = partial(_decode, path, header)
+    return Recording(path, decode, patient, region, spacing, stale, header, clues)
+
+
+def patient_clues(header: Dataset) -> tuple[str, ...]:
+    """Without an id, files of one examination, or of one name and birth date, are one patient's."""
+    examination = str(header.get("StudyInstanceUID") or "").casefold()
+    name = real_id(str(header.get("PatientName") or "").replace("^", " ")).casefold()
+    # Hashed, so that no name reaches a log or a table of scores.
+    person = name and f"name {digest(name, str(header.get('PatientBirthDate') or ''))[:16]}"
+    return tuple(filter(None, (examination, person)))
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # pydicom and its decoders share no class of failure
+        reason = " ".join(str(error).split()).rstrip(".")[:200] or type(error).__name__
+        raise InputError(
+            f"{path} is cut short or damaged ({reason}). Export it again, or remove it."
+        ) from error
+
+
+def _frame_count(header: Dataset) -> int:
+    return int(header.get("NumberOfFrames") or 1)
+
+
+def _decode(path: Path, header: Dataset) -> Iterator[Image.Image]:
+    with _naming(path):
+        syntax = header.file_meta.get("TransferSyntaxUID")
+        source: Path | Dataset = path
+        if not syntax or header.preamble is None or syntax == uid.DeflatedExplicitVRLittleEndian:
+            # pydicom cannot read these a frame at a time.
+            source = pydicom.dcmread(path, force=True)
+            big_endian = header.original_encoding[1] is False
+            native = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
+            syntax = source.file_meta.TransferSyntaxUID = syntax or native
+        deep_lossy = syntax == uid.JPEGExtended12Bit and header.BitsStored > 8
+        if deep_lossy or syntax not in (*DECODERS, *uid.UncompressedTransferSyntaxes):
+            raise InputError(
+                f"{path} is stored as {syntax.name} (0002,0010), which is not read. "
+                "Export it uncompressed, or as lossless JPEG."
+            )
+        count = 0
+        for stored in iter_pixels(source, decoding_plugin=DECODERS.get(syntax, "")):
+            count += 1
+            yield to_grey(stored, header)
+        if count < _frame_count(header):
+            raise ValueError(f"it has {count} of its {_frame_count(header)} frames")
+
+
+def _region(areas: list[Dataset], width: int, height: int) -> Region | None:
+    """The bounds of the 2D areas, unless the picture was scaled after the header was written."""
+    corners = [[area.get(f"RegionLocation{name}") for name in _CORNERS] for area in areas]
+    if not corners or any(None in own for own in corners):
+        return None
+    lefts, tops, rights, bottoms = zip(*corners, strict=True)
+    left, top, right, bottom = max(min(lefts), 0), max(min(tops), 0), max(rights), max(bottoms)
+    # The last pixel is part of a region, though some scanners name the one after it.
+    fits = right <= width and bottom <= height
+    # A region that still ends at one edge shows that the picture was cut, and kept its scale.
+    was_cut = right in (width - 1, width) or bottom in (height - 1, height)
+    region = Region(left, top, min(right + 1, width), min(bottom + 1, height))
+    has_area = region.right > left + 1 and region.bottom > top + 1
+    return region if has_area and (fits or was_cut) else None
+
+
+def _spacing(areas: list[Dataset], header: Dataset) -> tuple[float, float] | None:
+    """Areas side by side may differ in depth, and then no one spacing is true."""
+    spacings: set[tuple[float, ...]] = {
+        tuple(10 * abs(area.get(f"PhysicalDelta{axis}") or 0) for axis in "XY")
+        for area in areas
+        if all(area.get(f"PhysicalUnits{axis}Direction") == _CENTIMETRES for axis in "XY")
+    }
+    if not spacings and "PixelSpacing" in header and header["PixelSpacing"].VM == 2:
+        spacings = {tuple(float(step or 0) for step in reversed(header.PixelSpacing))}
+    if len(spacings) != 1:
+        return None
+    across, down = spacings.pop()
+    return (across, down) if 0 < across < math.inf and 0 < down < math.inf else None

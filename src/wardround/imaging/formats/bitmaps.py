@@ -1,0 +1,58 @@
+"""Decode PNG, JPEG, TIFF and their like, through Pillow."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+
+from wardround.core.errors import InputError
+from wardround.core.files import read_start, reading
+from wardround.imaging.formats.recording import MAX_PIXELS, refuse_past_limits, to_eight_bits
+
+MAX_PICTURE_BYTES = 2048 * 2**20
+_FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF"]
+
+
+def decode_picture(path: Path) -> Iterator[Image.Image]:
+    """Turned as its EXIF tag asks. The pages of a TIFF, or of an animation, are frames."""
+    with reading(path, MAX_PICTURE_BYTES), path.open("rb") as file:
+        try:
+            image = Image.open(file, formats=_FORMATS)
+            # A camera's second picture in a JPEG is a preview.
+            frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+            for number in range(frames):
+                image.seek(number)
+                refuse_past_limits(path, *image.size, frames)
+                image.load()
+                ImageOps.exif_transpose(image, in_place=True)
+                yield _grey(image, path)
+        except InputError:
+            raise
+        except Image.DecompressionBombError as error:
+            raise InputError(
+                f"{path} is past the limit of {MAX_PIXELS:,} pixels. Scale it down."
+            ) from error
+        except Exception as error:  # Pillow's decoders share no class of failure
+            raise InputError(
+                f"{path} is cut short, damaged, or not an image. Export it again, or remove it."
+            ) from error
+
+
+def _grey(image: Image.Image, path: Path) -> Image.Image:
+    tiff = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else None
+    if image.mode.startswith(("I", "F")):
+        # Pillow would clip these at 255, and heeds "white is zero" only in 8 bits.
+        inverted = tiff is not None and tiff.get(ExifTags.Base.PhotometricInterpretation) == 0
+        return Image.fromarray(to_eight_bits(np.nan_to_num(np.asarray(image)), inverted=inverted))
+    image.info.pop("transparency", None)  # not part of a scan
+    grey = image.convert("L")
+    grey.info.clear()  # metadata must not reach overlays
+    if image.mode in ("RGB", "RGBA") and np.asarray(grey).max() < 64:
+        # Of 16-bit colour, Pillow keeps the upper 8 bits. A PNG gives its depth in byte 24.
+        deep_png = image.format == "PNG" and read_start(path, 25)[24] == 16
+        if deep_png or (tiff is not None and 16 in tiff.get(ExifTags.Base.BitsPerSample, ())):
+            raise InputError(
+                f"{path} is 16-bit colour, and would be read too dark. Save it as 16-bit grey."
+            )
+    return grey

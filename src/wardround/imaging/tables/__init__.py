@@ -1,0 +1,183 @@
+"""Tables as spreadsheets save and open them. Every cell stays text, so `007` stays `007`."""
+
+import csv
+import gzip
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.files import MAX_TEXT_BYTES, reading, replacing
+from wardround.imaging.label_names import plain_name
+
+MAX_ROWS = 2_000_000
+#: As many as a spreadsheet has.
+MAX_COLUMNS = 16_384
+MAX_TITLE_ROWS = 20
+TABLE_SUFFIXES = (".csv", ".csv.gz", ".xlsx")
+
+#: The number of a line, and its cells.
+Line = tuple[int, list[str]]
+
+_SEPARATORS = ",;\t|"
+_DICOM_KEYWORDS = {"patientid": "patient_id"}
+_SHORT_CELL = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    path: Path
+    line: int
+    #: Each column's place in `values`. All rows of a table share it.
+    columns: Mapping[str, int]
+    #: Empty cells at the row's end may be left off.
+    values: tuple[str, ...]
+
+    @property
+    def cells(self) -> dict[str, str]:
+        return {column: self.get(column) for column in self.columns}
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+    def get(self, column: str) -> str:
+        """Empty if the table has no such column."""
+        place = self.columns.get(column)
+        return "" if place is None or place >= len(self.values) else self.values[place]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    #: As they are written, and as the rows know them.
+    headings: list[str]
+    columns: list[str]
+    rows: list[Row]
+
+
+class NoHeaderError(InputError):
+    """The file is not the kind of table that was asked for."""
+
+
+def column_name(heading: str) -> str:
+    return plain_name(_DICOM_KEYWORDS.get(heading.casefold(), heading))
+
+
+def places_of(columns: Iterable[str]) -> dict[str, int]:
+    return {column: place for place, column in enumerate(columns)}
+
+
+def is_header(cells: Iterable[str], key_columns: Collection[str]) -> bool:
+    return any(column_name(cell.strip().strip('"')) in key_columns for cell in cells)
+
+
+def read_table(
+    path: Path, key_columns: Collection[str], problems: list[str] | None = None
+) -> Table:
+    headings, rows = open_table(path, key_columns, problems)
+    return Table(path, headings, [column_name(heading) for heading in headings], list(rows))
+
+
+def open_table(
+    path: Path, key_columns: Collection[str], problems: list[str] | None = None
+) -> tuple[list[str], Iterator[Row]]:
+    """The headings, and the rows one at a time. A faulty row goes to `problems`, or is raised.
+
+    The header is the first row that has one of `key_columns`. Rows above it are titles.
+    """
+    if path.suffix.lower() == ".xlsx":
+        from wardround.imaging.tables.workbooks import workbook_lines
+
+        lines = workbook_lines(path, key_columns)
+    else:
+        lines = _csv_lines(path, key_columns)
+    if (header := next(lines, None)) is None:
+        wanted = " or ".join(f"'{name}'" for name in key_columns)
+        raise NoHeaderError(f"{path} has no header row with a column {wanted}.")
+    headings = [cell.strip() for cell in header[1]]
+    if len(headings) > MAX_COLUMNS:
+        raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns.")
+    columns = [column_name(heading) for heading in headings]
+    if twice := [name for name, count in Counter(columns).items() if name and count > 1]:
+        raise InputError(f"{path} has the column '{twice[0]}' twice. Keep one.")
+    return headings, _rows(path, columns, lines, problems)
+
+
+def _rows(
+    path: Path, columns: list[str], lines: Iterable[Line], problems: list[str] | None
+) -> Iterator[Row]:
+    places = places_of(columns)
+    for line, written in lines:
+        if line > MAX_ROWS:
+            raise InputError(f"{path} is past the limit of {MAX_ROWS:,} lines. Divide the site.")
+        while written and not written[-1].strip():
+            written.pop()
+        # Short cells are the same few codes over and over, and can share their memory.
+        cells = [sys.intern(c) if len(c) <= _SHORT_CELL else c for c in map(str.strip, written)]
+        if len(cells) > len(columns):
+            fault = (
+                f"{path}, line {line}: more cells than the header's {len(columns)}. Give each "
+                "column a heading, and put quotes around text that holds the separator."
+            )
+            if problems is None:
+                raise InputError(fault)
+            problems.append(fault)
+        if cells:
+            yield Row(path, line, places, tuple(cells[: len(columns)]))
+
+
+def _csv_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
+    """From the header on. Nothing, if there is no header."""
+    lines = _text_lines(path)
+    for titles, first in enumerate(islice(lines, MAX_TITLE_ROWS)):
+        for separator in _SEPARATORS:
+            if is_header(first.split(separator), key_columns):
+                yield from _parsed(path, chain([first], lines), separator, titles)
+                return
+
+
+def _parsed(path: Path, lines: Iterable[str], separator: str, titles: int) -> Iterator[Line]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            yield titles + reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {titles + reader.line_num}: {error}. Look for a quotation mark that "
+            "is not closed, here or above."
+        ) from error
+
+
+def _text_lines(path: Path) -> Iterator[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        room = MAX_TEXT_BYTES
+        try:
+            while line := file.readline(room + 1):
+                if (room := room - len(line)) < 0:
+                    limit = MAX_TEXT_BYTES // 2**20
+                    raise InputError(f"{path} unpacks to more than the limit of {limit} MB.")
+                yield line
+        except (EOFError, zlib.error) as error:
+            raise InputError(f"{path} is cut short or damaged. Download it again.") from error
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Only its owner can read it, since its rows are patients' cases."""
+    with (
+        replacing(path, private=True) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(_as_text, columns))
+        writer.writerows([_as_text(row[column]) for column in columns] for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name such as `=1+1` as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell

@@ -1,0 +1,90 @@
+"""A site's cases.csv or cases.xlsx, and the image that each of its rows means."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from wardround.core.cases.splits import SPLIT_WORDS
+from wardround.core.errors import InputError, some_of
+from wardround.imaging.images import NameIndex
+from wardround.imaging.tables import Row, Table, read_table
+
+IMAGE_COLUMNS = ("image", "case")
+_LIKE_PATIENT_ID = re.compile(r"(pat|patient|subject)s?[_.]?(id|ids|no|nr|number)?|pid|mrn")
+_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
+
+
+def find_cases_table(files: Mapping[str, Path]) -> Path | None:
+    def named(*wanted: str) -> list[Path]:
+        return [files[name] for name in files if name.casefold() in wanted]
+
+    tables = named("cases.csv", "cases.xlsx")
+    if len(tables) > 1:
+        raise InputError(f"{tables[0]} and {tables[1].name} may differ. Keep only the one to read.")
+    if not tables and (unread := named("cases.xls", "cases.ods")):
+        raise InputError(f"{unread[0]} is not read. Save it as cases.xlsx or cases.csv.")
+    return tables[0] if tables else None
+
+
+def read_cases_table(files: Mapping[str, Path], problems: list[str]) -> Table | None:
+    """Faults that leave the table readable go to `problems`."""
+    if (path := find_cases_table(files)) is None:
+        return None
+    table = read_table(path, IMAGE_COLUMNS, problems)
+    # Passing over a column of patients or of splits would let test cases into training.
+    columns = set(table.columns)
+    for column in table.columns:
+        if "split" not in columns and _holds_splits(table, column):
+            problems.append(f"{path}: if '{column}' holds the splits, name it split.")
+        if "patient_id" not in columns and _LIKE_PATIENT_ID.fullmatch(column):
+            problems.append(f"{path}: if '{column}' holds the patients, name it patient_id.")
+    problems += rounded_ids(table.rows)
+    return table
+
+
+def _holds_splits(table: Table, column: str) -> bool:
+    words = filter(None, (row.get(column).casefold() for row in table.rows))
+    return next(words, None) in SPLIT_WORDS and all(word in SPLIT_WORDS for word in words)
+
+
+def rounded_ids(rows: Iterable[Row]) -> list[str]:
+    return [
+        f"{row.where}: the patient id is {row.get('patient_id')}, a long number that a spreadsheet "
+        "has rounded. Take the ids from their source again, into a column formatted as text."
+        for row in rows
+        if _ROUNDED_NUMBER.fullmatch(row.get("patient_id"))
+    ]
+
+
+def image_cell(row: Row) -> str:
+    return next(row.get(name) for name in IMAGE_COLUMNS if name in row.columns)
+
+
+def rows_by_image(
+    table: Table, images: Collection[str], absent: list[str] | None = None
+) -> tuple[dict[str, Row], list[str]]:
+    """Each row under the name of its image, and the faults of the other rows.
+
+    Given `absent`, an image that is not there is added to it, and is no fault.
+    """
+    index, problems = NameIndex(images), []
+    kind = next(name for name in IMAGE_COLUMNS if name in table.columns)
+    rows: dict[str, Row] = {}
+    for row in table.rows:
+        written = image_cell(row)
+        found = index.matches(written)
+        if not found and absent is not None:
+            absent.append(written)
+        elif not found:
+            problems.append(
+                f"{row.where}: there is no {kind} '{written}'. Mend the name, or remove the row."
+            )
+        elif len(found) > 1:
+            problems.append(
+                f"{row.where}: '{written}' could be {some_of(found)}. Give its folder too."
+            )
+        elif rows.setdefault(found[0], row).values != row.values:
+            problems.append(
+                f"{row.where}: '{written}' is also on line {rows[found[0]].line}. Keep one."
+            )
+    return rows, problems

@@ -1,0 +1,241 @@
+"""CheXpert, NIH, PadChest and Open-i as they are downloaded, each turned into a table of cases."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+from wardround.core.cases.splits import split_of
+from wardround.core.errors import InputError, Remarks
+from wardround.core.files import read_start, read_text, reading
+from wardround.imaging.images import Files
+from wardround.imaging.label_names import plain_name
+from wardround.imaging.split_folders import split_in_path
+from wardround.imaging.tables import TABLE_SUFFIXES, Row, Table, column_name, open_table, places_of
+from wardround.imaging.tables.cases_table import IMAGE_COLUMNS, rounded_ids
+from wardround.tasks.classify.labels import vocabularies
+from wardround.tasks.classify.labels.vocabularies import CHEXPERT_FINDINGS, NIH_FINDINGS, Vocabulary
+
+_OWN_COLUMNS = ["image", "patient_id", "split", "report"]
+_FRONTAL = {"frontal", "pa", "ap", "ap_horizontal", ""}
+
+
+@dataclass(frozen=True)
+class PublicSet:
+    name: str
+    #: With a column for each label.
+    table: Table
+    #: The images, as the table names them, that are known not to be frontal views.
+    side_views: set[str]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    path: Path
+    line: int
+    image: str
+    patient: str
+    #: What was found, in the set's own terms. None if the image has no labels.
+    terms: set[str] | None = None
+    #: Or else a cell for each label, by its plain name.
+    cells: dict[str, str] | None = None
+    report: str = ""
+    split: str = ""
+    view: str = ""
+
+
+@dataclass(frozen=True)
+class _Format:
+    name: str
+    #: The columns that tell its tables from others.
+    columns: frozenset[str]
+    entries: Callable[[Sequence[Path], Files, Remarks], Iterator[_Entry]]
+    vocabulary: Vocabulary
+    #: The labels of a study that names none.
+    findings: Sequence[str] = CHEXPERT_FINDINGS
+
+
+def read_public_set(
+    files: Files,
+    table: Path | None,
+    labels: Sequence[str] | None,
+    remarks: Remarks,
+    *,
+    keep_splits: bool = True,
+) -> PublicSet | None:
+    """That of `table`, or without one, whichever the folder holds. None if it is none of them."""
+    found = _find_sources(files, table)
+    if len(found) > 1:
+        raise InputError(f"{files.folder} holds {' and '.join(found)}. Make a site of each.")
+    for name, sources in found.items():
+        form = _FORMATS[name]
+        entries = form.entries(sources, files, remarks)
+        if not keep_splits:
+            entries = (replace(e, split=split_of(e.patient.casefold())) for e in entries)
+        return _tabulated(form, entries, sources[0], labels, remarks)
+    return None
+
+
+def _find_sources(files: Files, table: Path | None) -> dict[str, list[Path]]:
+    near_top = (name for name in files if name.count("/") < 2)
+    tables = [files[name] for name in near_top if name.lower().endswith(TABLE_SUFFIXES)]
+    found: dict[str, list[Path]] = {}
+    for path in [table] if table else tables:
+        try:
+            columns = set(map(column_name, open_table(path, _KEY_COLUMNS)[0]))
+        except InputError:  # another program's file. One that was asked for is read again
+            continue
+        for form in _FORMATS.values():
+            if form.columns and form.columns <= columns and columns.isdisjoint(IMAGE_COLUMNS):
+                found.setdefault(form.name, []).append(path)
+    if table is None:
+        reports = (files[name] for name in files if name.lower().endswith(".xml"))
+        if reports_of_open_i := [p for p in reports if b"<eCitation" in read_start(p, 512)]:
+            found["Open-i"] = reports_of_open_i
+    return found
+
+
+def _tabulated(
+    form: _Format,
+    entries: Iterable[_Entry],
+    source: Path,
+    wanted: Sequence[str] | None,
+    remarks: Remarks,
+) -> PublicSet:
+    """A label is one of the vocabulary, or else one of the set's own terms."""
+    labels = list(wanted or form.findings)
+    vocabulary = {plain_name(name): terms for name, terms in form.vocabulary.items()}
+    keys = [plain_name(label) for label in labels]
+    meanings = [_terms(vocabulary.get(key, key).split("|")) for key in keys]
+    columns, known = places_of(_OWN_COLUMNS + keys), set(vocabulary)
+    rows, side_views = [], set()
+    for entry in entries:
+        known.update(entry.cells or entry.terms or ())
+        if entry.cells is not None:
+            cells = [entry.cells.get(key, "") for key in keys]
+        elif entry.terms is None:
+            cells = [""] * len(keys)
+        else:
+            cells = ["0" if entry.terms.isdisjoint(terms) else "1" for terms in meanings]
+        own = (entry.image, sys.intern(entry.patient), entry.split, entry.report)
+        rows.append(Row(entry.path, entry.line, columns, (*own, *cells)))
+        if entry.view.casefold() not in _FRONTAL:
+            side_views.add(entry.image)
+    remarks.problems += rounded_ids(rows)
+    # A label that the set does not have gets no column, and so is unknown and not absent.
+    headings = _OWN_COLUMNS + [label for label in labels if plain_name(label) in known]
+    return PublicSet(
+        form.name, Table(source, headings, list(map(plain_name, headings)), rows), side_views
+    )
+
+
+def _terms(written: Iterable[str]) -> set[str]:
+    return set(map(plain_name, written)) - {""}
+
+
+def _rows(paths: Sequence[Path], remarks: Remarks) -> Iterator[Row]:
+    for path in paths:
+        yield from open_table(path, _KEY_COLUMNS, remarks.problems)[1]
+
+
+def _only(paths: Sequence[Path]) -> Sequence[Path]:
+    """Versions of one table differ in their labels. A packed one is the twin of its unpacked."""
+    unpacked = [p for p in paths if not (p.suffix == ".gz" and p.with_suffix("") in paths)]
+    if len(unpacked) > 1:
+        raise InputError(f"{unpacked[0]} and {unpacked[1]} list the same images. Keep one.")
+    return unpacked
+
+
+def _chexpert(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Entry]:
+    # Later downloads add the labels of other labellers, as train_cheXbert.csv and the like.
+    official = [path for path in paths if path.stem.lower() in ("train", "valid")]
+    chosen = official or _only(paths)
+    remarks.count([p.name for p in paths if p not in chosen], "Tables that are not read")
+    for row in _rows(chosen, remarks):
+        image, view = row.get("path"), row.get("frontal/lateral")
+        if not (named := re.search(r"patient\d+", image, re.IGNORECASE)):
+            remarks.problems.append(
+                f"{row.where}: '{image}' has no folder such as patient00001, which says whose it "
+                "is. Keep the paths as they were downloaded."
+            )
+            continue
+        # One table alone is no split, whatever its folder is called.
+        split = (len(chosen) > 1 and split_in_path(image)) or split_of(named[0].casefold())
+        yield _Entry(row.path, row.line, image, named[0], cells=row.cells, split=split, view=view)
+
+
+def _nih(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Entry]:
+    lists = [name for name in files if name.rpartition("/")[2] == "test_list.txt"]
+    tested = {image for name in lists for image in read_text(files[name]).split()}
+    for row in _rows(_only(paths), remarks):
+        image, patient, split = row.get("image_index"), row.get("patient_id"), ""
+        if tested:
+            split = "test" if image in tested else "val" if split_of(patient) == "val" else "train"
+        terms = _terms(row.get("finding_labels").split("|")) or None
+        yield _Entry(row.path, row.line, image, patient, terms, split=split)
+
+
+def _padchest(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Entry]:
+    for row in _rows(_only(paths), remarks):
+        written = row.get("labels")
+        if not re.fullmatch(r"\[.*\]|nan|null|none|", written, re.IGNORECASE):
+            remarks.problems.append(
+                f"{row.where}: Labels is '{written}'. Write a list such as ['normal'], or nothing."
+            )
+        # "Unchanged" only points to an earlier report, and "exclude" marks an unusable one.
+        terms = _terms(term for _, term in re.findall(r"""(['"])(.*?)\1""", written))
+        labelled = terms - {"unchanged", "exclude"}
+        yield _Entry(
+            row.path,
+            row.line,
+            row.get("imageid"),
+            row.get("patient_id"),
+            terms if labelled else None,
+            report=row.get("report"),
+            view=row.get("projection"),
+        )
+
+
+def _open_i(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Entry]:
+    """The set has one report for each patient, and does not say which image is the lateral one."""
+    for path in paths:
+        with remarks.problems.gathered():
+            root = _read_xml(path)
+            sections = {s.get("Label", "").upper(): s.text for s in root.iter("AbstractText")}
+            texts = (sections.get(name) or "" for name in ("FINDINGS", "IMPRESSION"))
+            terms: set[str] = set()
+            for major in root.iterfind(".//MeSH/major"):
+                heading, *qualifiers = (part.strip() for part in (major.text or "").split("/"))
+                terms |= _terms([heading, *(f"{heading}/{word}" for word in qualifiers)])
+            report = _Entry(path, 1, "", path.stem, terms - {"no_indexing"} or None)
+            report = replace(report, report=" ".join(" ".join(texts).split()))
+            for image in root.iter("parentImage"):
+                yield replace(report, image=image.get("id", ""))
+
+
+def _read_xml(path: Path) -> ElementTree.Element:
+    try:
+        with reading(path):
+            return ElementTree.parse(path).getroot()
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path} is not valid XML ({error}). Download it again.") from error
+
+
+_FORMATS = {
+    form.name: form
+    for form in (
+        _Format("CheXpert", frozenset({"path", "frontal/lateral"}), _chexpert, {}),
+        _Format(
+            "NIH",
+            frozenset({"image_index", "finding_labels"}),
+            _nih,
+            vocabularies.NIH,
+            NIH_FINDINGS,
+        ),
+        _Format("PadChest", frozenset({"imageid", "labels"}), _padchest, vocabularies.PADCHEST),
+        _Format("Open-i", frozenset(), _open_i, vocabularies.OPEN_I),
+    )
+}
+_KEY_COLUMNS = ("path", "image_index", "imageid")

@@ -1,0 +1,1 @@
+"""The two networks that turn features into probabilities."""

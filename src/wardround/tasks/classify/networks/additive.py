@@ -1,0 +1,174 @@
+"""The default network: the image's evidence for each label, plus the report's.
+
+A few hundred reports cannot train more than this. Features are standardised, so an imputed one's
+variance is a share of its own spread: 1 means that the image says nothing about it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import SGD, Adam, Optimizer
+
+from wardround.imaging.label_names import plain_name
+from wardround.tasks.classify.labels.columns import UNKNOWN
+from wardround.tasks.classify.networks.common import Network, Reading, masked_bce
+from wardround.tasks.classify.options import ClassifyOptions
+from wardround.tasks.classify.reports.report_reading import has_known_wordings
+
+
+class _Rates(NamedTuple):
+    image: float
+    bias_share: float
+    text_share: float
+
+
+# By the features' scaling. They have unit length, so the loss curves by at most 1/4, and rates
+# up to 8 are stable. With differential privacy, what learns slowly leaves the bound to the image.
+_RATES = {"standard": _Rates(8.0, 1 / 4, 1.0), "direction": _Rates(3.3, 1 / 16, 1 / 16)}
+_NAMES_OF_NORMAL = ("no_finding", "no_findings", "normal", "healthy")
+_IMPUTER_RATE = 0.01
+_IMPUTER_WIDTH = 32
+_RARE_LOGIT = -2.0
+# The variance of the Gaussian prior on each weight, for features of unit length.
+_IMAGE_PRIOR, _TEXT_PRIOR = 1.0, 4.0
+# What a mention counts for before any training, if it is judged from vectors, and by rules.
+_MENTION_GAIN, _STANCE_GAIN = 0.5, 1.5
+# Keeps a report unlike all others from deciding by sheer size.
+_MAX_DEVIATIONS = 8
+
+
+class ImageEvidence(nn.Module):
+    mixing: Tensor | None
+
+    def __init__(self, width: int, labels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(labels, width))
+        self.bias = nn.Parameter(torch.full((labels,), _RARE_LOGIT))
+        self.register_buffer("mixing", None, persistent=False)
+
+    def share_between(self, labels: Sequence[str]) -> None:
+        """Double what the findings have in common, so that a rare one learns from the others."""
+        signs = torch.tensor([-1.0 if plain_name(n) in _NAMES_OF_NORMAL else 1.0 for n in labels])
+        self.mixing = torch.eye(len(labels)) + signs.outer(signs) / len(labels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        weight = self.weight if self.mixing is None else self.mixing @ self.weight
+        return F.linear(features / math.sqrt(features.shape[1]), weight, self.bias)
+
+
+class ReportEvidence(nn.Module):
+    heeds_vectors: Tensor
+
+    def __init__(self, width: int, labels: int, *, has_mentions: bool) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(labels, width))
+        self.bias = nn.Parameter(torch.zeros(labels))
+        # The last features say how much the report affirms each label. They count from the start,
+        # so that a label too rare to learn from is still read.
+        self.mention_gain = nn.Parameter(torch.zeros(labels)) if has_mentions else None
+        self._first_gain = _MENTION_GAIN
+        self.register_buffer("heeds_vectors", torch.ones(labels, 1), persistent=False)
+
+    def read_by_rules(self, labels: Sequence[str], *, alone: bool) -> None:
+        """If `alone`, a label whose wordings the rules know takes nothing else from the report.
+
+        Sentences on different findings lie close together, so with a few hundred reports to learn
+        from, "large pneumothorax" would count for an effusion too.
+        """
+        self._first_gain = _STANCE_GAIN
+        if alone:
+            self.heeds_vectors = torch.tensor([[float(not has_known_wordings(n))] for n in labels])
+
+    def forward(self, image_logits: Tensor, text: Tensor, *, real: bool) -> Tensor:
+        evidence = F.linear(text / math.sqrt(text.shape[1]), self.weight * self.heeds_vectors)
+        if self.mention_gain is not None:
+            mentions = text[:, -len(self.bias) :]
+            evidence = evidence + mentions * (self._first_gain + self.mention_gain / 4)
+        # Each side learns only from its own kind of evidence, so neither leans on the other.
+        if real:
+            return image_logits.detach() + evidence + self.bias
+        return image_logits + evidence.detach()
+
+
+class FindingsImputer(nn.Module):
+    """Imputes from the image's logits, which every site trains. Raw features would be memorised."""
+
+    def __init__(self, labels: int, width: int, *, probabilistic: bool) -> None:
+        super().__init__()
+        self.hidden = nn.Sequential(nn.Linear(labels, _IMPUTER_WIDTH), nn.Tanh())
+        self.mean = nn.Linear(_IMPUTER_WIDTH, width)
+        # One term for each feature, and one that the image sets for all of them.
+        self.log_variance = nn.Parameter(torch.zeros(width))
+        self.log_scale = nn.Linear(_IMPUTER_WIDTH, 1) if probabilistic else None
+        for layer in filter(None, (self.mean, self.log_scale)):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, image_logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        hidden = self.hidden(image_logits.detach().sigmoid())
+        mean = self.mean(hidden / math.sqrt(_IMPUTER_WIDTH))
+        if self.log_scale is None:
+            return mean, None
+        return mean, (self.log_variance + self.log_scale(hidden)).exp()
+
+
+class AdditiveNetwork(Network):
+    text_parts = ("fusion", "imputer")
+
+    def __init__(
+        self, options: ClassifyOptions, image_width: int, text_width: int, labels: int
+    ) -> None:
+        super().__init__(options, image_width, text_width)
+        self.image = ImageEvidence(image_width, labels)
+        has_mentions = options.reads_reports and options.text_pooling == "sentences"
+        self.fusion = ReportEvidence(text_width, labels, has_mentions=has_mentions)
+        if options.imputes:
+            probabilistic = options.missing_text == "probabilistic"
+            self.imputer = FindingsImputer(labels, text_width, probabilistic=probabilistic)
+
+    def embed_image(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.image(self.image_scaling(features))
+        return logits
+
+    def embed_text(self, features: Tensor) -> Tensor:
+        standardised: Tensor = self.text_scaling(features)
+        return standardised.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+
+    def gate(self, variance: Tensor) -> Tensor:
+        """The share of the feature's spread that the image explains."""
+        return (1 - variance).clamp(min=0)
+
+    def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
+        """Every case is learnt without its report, so one model serves both kinds of hospital."""
+        loss = masked_bce(reading.image_only_logits, values)
+        if reading.logits is reading.image_only_logits:  # no report was read
+            return loss
+        return loss + masked_bce(reading.logits, values.where(has_report[:, None], UNKNOWN))
+
+    def optimisers(self) -> dict[str, Optimizer]:
+        """Plain gradient descent: Adam would give a site's noise on a rare label a full vote."""
+        rates, groups = _RATES[self.options.feature_scaling], []
+        rate = self.options.learning_rate or rates.image
+        sides = (
+            (self.image, self.image_scaling, _IMAGE_PRIOR, 1.0),
+            (self.fusion, self.text_scaling, _TEXT_PRIOR, rates.text_share),
+        )
+        for part, scaling, prior, side_share in sides:
+            # The prior weighs less the more cases the whole study has.
+            decay = 1 / (prior * max(int(scaling.count), 20))
+            for name, parameter in part.named_parameters():
+                share, own_decay = (
+                    (rates.bias_share, 0.0) if name == "bias" else (side_share, decay)
+                )
+                group = {"params": [parameter], "peak": rate * share, "weight_decay": own_decay}
+                groups.append(group | {"clip_weight": math.sqrt(share)})
+        optimisers: dict[str, Optimizer] = {"evidence": SGD(groups)}
+        if self.options.imputes:
+            optimisers["imputer"] = Adam(
+                [{"params": self.imputer.parameters(), "peak": _IMPUTER_RATE}]
+            )
+        return optimisers

@@ -1,0 +1,111 @@
+"""P-FIN as published: a transformer imputer, a gate, and attention in both directions."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import Adam, Optimizer
+
+from wardround.tasks.classify.networks.common import Network, Reading, masked_bce
+from wardround.tasks.classify.options import ClassifyOptions
+
+_WIDTH, _HEADS = 256, 4
+_LEARNING_RATE = 1e-4
+
+
+def _mlp() -> nn.Sequential:
+    return nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.GELU(), nn.Linear(_WIDTH, _WIDTH))
+
+
+class EncoderLayer(nn.Module):
+    """A transformer encoder layer that works out only its first `outputs` tokens."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.outputs = outputs
+        self.query, self.key_value = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, 2 * _WIDTH)
+        self.out, self.attention_norm = nn.Linear(_WIDTH, _WIDTH), nn.LayerNorm(_WIDTH)
+        self.mlp_in, self.mlp_out = nn.Linear(_WIDTH, 2 * _WIDTH), nn.Linear(2 * _WIDTH, _WIDTH)
+        self.mlp_norm = nn.LayerNorm(_WIDTH)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        asking = tokens[:, : self.outputs].contiguous()
+        query = self.query(asking).unflatten(-1, (1, _HEADS, -1))
+        key, value = self.key_value(tokens)[:, None].unflatten(-1, (2, _HEADS, -1)).unbind(3)
+        # With two tokens, plain products are several times quicker than an attention kernel.
+        weights = ((query * key).sum(-1, keepdim=True) / math.sqrt(_WIDTH / _HEADS)).softmax(2)
+        mixed = self.attention_norm(asking + self.out((weights * value).sum(2).flatten(2)))
+        output: Tensor = self.mlp_norm(mixed + self.mlp_out(self.mlp_in(mixed).relu()))
+        return output
+
+
+class TransformerImputer(nn.Module):
+    def __init__(self, *, probabilistic: bool) -> None:
+        super().__init__()
+        self.entry = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.LayerNorm(_WIDTH), nn.GELU())
+        self.query = nn.Parameter(torch.randn(_WIDTH) * 0.02)
+        self.layers = nn.Sequential(EncoderLayer(outputs=2), EncoderLayer(outputs=1))
+        self.mean = _mlp()
+        self.log_variance = _mlp() if probabilistic else None
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
+        answer = self.layers(torch.stack([self.query.expand_as(image), self.entry(image)], 1))[:, 0]
+        if self.log_variance is None:
+            return self.mean(answer), None
+        return self.mean(answer), self.log_variance(answer).clamp(-20, 10).exp()
+
+
+class SingleTokenAttention(nn.Module):
+    """Cross-attention with residual and LayerNorm. Its one weight is always 1: no key matters."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.value, self.out = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
+        self.norm = nn.LayerNorm(_WIDTH)
+
+    def forward(self, own: Tensor, other: Tensor) -> Tensor:
+        attended: Tensor = self.norm(own + self.out(self.value(other)))
+        return attended
+
+
+class AttentionFusion(nn.Module):
+    def __init__(self, labels: int) -> None:
+        super().__init__()
+        self.image_side, self.text_side = SingleTokenAttention(), SingleTokenAttention()
+        self.join, self.classifier = nn.Linear(2 * _WIDTH, _WIDTH), nn.Linear(_WIDTH, labels)
+
+    def forward(self, image: Tensor, text: Tensor, *, real: bool) -> Tensor:
+        both = torch.cat([self.image_side(image, text), self.text_side(text, image)], 1)
+        logits: Tensor = self.classifier(self.join(both))
+        return logits
+
+
+class AttentionNetwork(Network):
+    text_parts = ("text", "imputer")
+
+    def __init__(
+        self, options: ClassifyOptions, image_width: int, text_width: int, labels: int
+    ) -> None:
+        super().__init__(options, image_width, text_width)
+        self.image, self.text = nn.Linear(image_width, _WIDTH), nn.Linear(text_width, _WIDTH)
+        self.fusion = AttentionFusion(labels)
+        if options.imputes:
+            self.imputer = TransformerImputer(probabilistic=options.missing_text == "probabilistic")
+
+    def embed_image(self, features: Tensor) -> Tensor:
+        return F.normalize(self.image(features))
+
+    def embed_text(self, features: Tensor) -> Tensor:
+        return F.normalize(self.text(features))
+
+    def gate(self, variance: Tensor) -> Tensor:
+        return torch.sigmoid(-variance.log())
+
+    def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
+        return masked_bce(reading.logits, values) / values.shape[1]
+
+    def optimisers(self) -> dict[str, Optimizer]:
+        return {
+            "all": Adam(self.parameters(), self.options.learning_rate or _LEARNING_RATE, fused=True)
+        }

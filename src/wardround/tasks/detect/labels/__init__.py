@@ -1,0 +1,1 @@
+"""Read boxes from YOLO and COCO files."""

@@ -1,0 +1,95 @@
+"""A site's boxes, in the one form that the YOLO and COCO readers both give."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.task import Box, Split
+from wardround.imaging.label_names import MAX_CLASSES, plain_name
+from wardround.imaging.scans import Shape
+
+MAX_BOXES_IN_IMAGE = 1000
+#: Fewer images may all lack a structure by chance. If so many do, nobody has labelled it.
+ENOUGH_TO_EXPECT_A_BOX = 20
+
+# A class's number and four edges in millionths: a tenth of the memory that a Box takes.
+_PACKED = struct.Struct("<H4I")
+
+
+class TooManyBoxesError(ValueError):
+    def __init__(self, image: str) -> None:
+        super().__init__(f"{image} is past the limit of {MAX_BOXES_IN_IMAGE:,} boxes")
+
+
+@dataclass
+class Annotations:
+    classes: list[str]
+    #: Packed, by file name and frame. A frame that is not here is left out of the study.
+    boxes: dict[tuple[str, int], bytes] = field(default_factory=dict)
+    splits: dict[str, Split] = field(default_factory=dict)
+
+    def add(self, name: str, frame: int, boxes: Iterable[Box] = ()) -> None:
+        """Raises TooManyBoxesError if the frame then has too many."""
+        packed = self.boxes.get((name, frame), b"") + b"".join(
+            _PACKED.pack(self.classes.index(label), *(round(edge * 1e6) for edge in edges))
+            for label, *edges in boxes
+        )
+        if len(packed) > MAX_BOXES_IN_IMAGE * _PACKED.size:
+            raise TooManyBoxesError(name)
+        self.boxes[name, frame] = packed
+
+    def drawn_classes(self) -> list[str]:
+        """Those that have a box anywhere."""
+        numbers = {row[0] for packed in self.boxes.values() for row in _PACKED.iter_unpack(packed)}
+        return [self.classes[number] for number in sorted(numbers)]
+
+    def keep_only(self, classes: Sequence[str]) -> None:
+        """Drop the boxes of all other classes, but not their images."""
+        if unwanted := {n for n, name in enumerate(self.classes) if name not in classes}:
+            for key, packed in self.boxes.items():
+                rows = (row for row in _PACKED.iter_unpack(packed) if row[0] not in unwanted)
+                self.boxes[key] = b"".join(_PACKED.pack(*row) for row in rows)
+
+
+def unpack_boxes(packed: bytes, classes: Sequence[str]) -> list[Box]:
+    """Sorted, and each box once: neither the order of rows nor a doubled row means anything."""
+    rows = set(_PACKED.iter_unpack(packed))
+    return sorted(Box(classes[number], *(edge / 1e6 for edge in edges)) for number, *edges in rows)
+
+
+def seen_box(box: Box, shape: Shape | None) -> Box:
+    """From fractions of the displayed image to fractions of what the model sees, cut at its edge.
+
+    Raises ValueError, with the reason, for a box that marks nothing.
+    """
+    label, x0, y0, x1, y1 = box
+    if not (x1 > x0 and y1 > y0):
+        raise ValueError("the box has no area; draw it again, or remove it")
+    within = "image"
+    if shape and shape.region:
+        within, (left, top, right, bottom) = "file's ultrasound region", shape.region
+        x0, x1 = ((x * shape.width - left) / (right - left) for x in (x0, x1))
+        y0, y1 = ((y * shape.height - top) / (bottom - top) for y in (y0, y1))
+    # Rounded, so that the same box in fractions and in pixels is the same numbers.
+    seen = Box(label, *(round(min(max(edge, 0.0), 1.0), 6) for edge in (x0, y0, x1, y1)))
+    if not (seen.x1 > seen.x0 and seen.y1 > seen.y0):
+        raise ValueError(f"the box lies outside the {within}; draw it again, or remove it")
+    return seen
+
+
+def check_frame(frame: int, shape: Shape) -> None:
+    if frame >= shape.frames:
+        raise ValueError(f"there is no frame {frame}; the frames are 0 to {shape.frames - 1}")
+
+
+def check_class_names(names: list[str], source: Path) -> None:
+    if not 0 < len(names) <= MAX_CLASSES:
+        raise InputError(f"{source} names {len(names)} classes. It needs 1 to {MAX_CLASSES}.")
+    plain = [plain_name(name) for name in names]
+    for name, key in zip(names, plain, strict=True):
+        if not key:
+            raise InputError(f"{source} has a class without a name. Give it one.")
+        if plain.count(key) > 1:
+            raise InputError(f"{source} names the class '{name}' twice. Rename one.")

@@ -1,0 +1,188 @@
+"""Read YOLO labels: a text file for each image, and a folder of them for each clip."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from wardround.core.errors import InputError, Remarks, some_of
+from wardround.core.files import reading
+from wardround.core.task import Box, Split
+from wardround.imaging.images import Files, plain_path, without_suffix
+from wardround.imaging.scans import Scan, Shape
+from wardround.imaging.split_folders import split_in_path
+from wardround.tasks.detect.labels.annotations import (
+    ENOUGH_TO_EXPECT_A_BOX,
+    MAX_BOXES_IN_IMAGE,
+    Annotations,
+    TooManyBoxesError,
+    check_frame,
+    seen_box,
+)
+from wardround.tasks.detect.labels.yolo_settings import NAME_LISTS, class_names, read_settings
+from wardround.tasks.detect.labels.yolo_splits import listed_splits
+
+# Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
+_EDGE_TOLERANCE = 0.5
+_BOX_ROW = re.compile(rb"\W*\d+(?:[ \t]+[01][.,]\d+){4}")
+_FRAME_FILE = re.compile(r"(.*)/(?:frame[_-]?)?(\d{1,9})\.txt")
+
+
+def label_files(files: Files, images: Iterable[str]) -> Iterator[tuple[str, int | None, str]]:
+    """Image, frame and label file: under `labels` for `images`, or beside it.
+
+    The frame is None for a file that is named after the whole image.
+    """
+    texts = {plain_path(name): name for name in files if name.lower().endswith(".txt")}
+    by_folder: dict[str, list[str]] = {}
+    for plain in filter(_FRAME_FILE.fullmatch, texts):
+        by_folder.setdefault(plain.rpartition("/")[0], []).append(plain)
+    for image in images:
+        beside = without_suffix(plain_path(image))
+        before, images_folder, after = f"/{beside}".rpartition("/images/")
+        apart = f"{before}/labels/{after}"[1:] if images_folder else f"labels/{beside}"
+        if name := texts.get(f"{apart}.txt") or texts.get(f"{beside}.txt"):
+            yield image, None, name
+            continue
+        for plain in by_folder.get(apart) or by_folder.get(beside) or []:
+            yield image, int(_FRAME_FILE.sub(r"\2", plain)), texts[plain]
+
+
+def read_yolo(
+    files: Files, images: Files, scans: Mapping[str, Scan], remarks: Remarks
+) -> Annotations:
+    """`scans` are those of the images that could be read. The others' labels are checked too."""
+    if not any(label_files(files, images)):
+        raise InputError(
+            f"{files.folder} has no labels. Expected labels/NAME.txt for each images/NAME.png and "
+            "labels/NAME/FRAME.txt for a clip (YOLO), or a COCO JSON file."
+        )
+    settings: dict[str, Any] = {}
+    names: dict[int, str] = {}
+    with remarks.problems.gathered():
+        source, settings = read_settings(files.folder, files)
+        names = class_names(source, settings.get("names"))
+    splits = listed_splits(settings, files, images, remarks)
+    found = Annotations(list(names.values()), splits=splits)
+    owners: dict[str, str] = {}
+    for image, frame, label in label_files(files, images):
+        if owners.setdefault(label, image) != image:
+            remarks.problems.append(
+                f"{image} and {owners[label]} share the labels {label}. Rename one."
+            )
+        shape = scans[image].shape if image in scans else None
+        boxes = []
+        with remarks.problems.gathered():
+            for number, line in _rows(files[label], image):
+                # Keypoints follow the box, and would look like a polygon.
+                words = line.split()[: 5 if "kpt_shape" in settings else None]
+                try:
+                    boxes.append(seen_box(_parse_row(words, names), shape))
+                except ValueError as error:
+                    remarks.problems.append(f"{files[label]}, line {number}: {error}.")
+        try:
+            _check_file_name(label, frame, shape)
+            if (image, frame) in found.boxes:
+                raise ValueError(f"another file labels frame {frame} too; keep one")
+            found.add(image, frame or 0, boxes if names else ())
+        except ValueError as error:
+            remarks.problems.append(f"{files[label]}: {error}.")
+
+    bare = [s.name for s in scans.values() if not s.is_clip and (s.name, 0) not in found.boxes]
+    orphans = _without_image(files, owners)
+    if bare and orphans:
+        remarks.problems.append(
+            f"{files.folder} has label files without an image ({some_of(orphans)}) and images "
+            f"without a label file ({some_of(bare)}). Give each pair one name. If those images "
+            "show no structure, remove the spare label files."
+        )
+    else:
+        remarks.count(orphans, "Label files that have no image")
+        _add_as_negatives(bare, found, remarks)
+    return found
+
+
+def _add_as_negatives(bare: Sequence[str], found: Annotations, remarks: Remarks) -> None:
+    """In YOLO, an image without a label file shows nothing. A whole split of them is unlabelled."""
+
+    def split_of(image: str) -> Split | None:
+        return found.splits.get(image) or split_in_path(image)
+
+    labelled = {None, *(split_of(image) for image, _ in found.boxes)}
+    sizes = Counter(map(split_of, bare))
+    unlabelled = {s for s in sizes.keys() - labelled if sizes[s] >= ENOUGH_TO_EXPECT_A_BOX}
+    negatives = [image for image in bare if split_of(image) not in unlabelled]
+    for image in negatives:
+        found.add(image, 0)
+    remarks.count(negatives, "Images that have no label file, and count as showing no structure")
+    remarks.count(
+        [image for image in bare if split_of(image) in unlabelled],
+        "Images that are left out, as their split has no label file",
+    )
+
+
+def _rows(path: Path, image: str) -> list[tuple[int, str]]:
+    """The lines that are not blank, with their numbers. A file with too many is not read on."""
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        filled = (row for row in enumerate(file, 1) if row[1].strip())
+        rows = list(islice(filled, MAX_BOXES_IN_IMAGE + 1))
+    if len(rows) > MAX_BOXES_IN_IMAGE:
+        raise InputError(f"{path}: {TooManyBoxesError(image)}.")
+    return rows
+
+
+def _check_file_name(label: str, frame: int | None, shape: Shape | None) -> None:
+    if shape and frame is None and shape.frames > 1:
+        raise ValueError(
+            f"its clip has {shape.frames} frames, and it does not say which is meant; "
+            f"name it {label[:-4]}/FRAME.txt, counting frames from 0"
+        )
+    if shape:
+        check_frame(frame or 0, shape)
+
+
+def _without_image(files: Files, used: Container[str]) -> list[str]:
+    """Label files that belong to no image: any under `labels`, and elsewhere those with a box."""
+
+    def is_label_file(name: str) -> bool:
+        *folders, file = plain_path(name).split("/")
+        if not file.endswith(".txt") or file in NAME_LISTS:
+            return False
+        if "labels" in folders:
+            return True
+        with reading(files[name]), files[name].open("rb") as text:
+            return bool(_BOX_ROW.match(text.read(100)))
+
+    return [name for name in files if name not in used and is_label_file(name)]
+
+
+def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
+    """Without names, whose lack is a problem of its own, all else is still checked."""
+    try:
+        # Spaces separate the values, so a comma can only be a decimal one.
+        number, *values = (float(word.replace(",", ".")) for word in words)
+    except ValueError:
+        raise ValueError(
+            "expected numbers with spaces between them: class x y width height"
+        ) from None
+    if names and number not in names:
+        raise ValueError(
+            f"there is no class {number:g}; the numbers are {min(names)} to {max(names)}"
+        )
+    if len(values) != 4 and (len(values) < 6 or len(values) % 2):
+        raise ValueError(
+            f"expected 4 values after the class, or a polygon, and found {len(values)}"
+        )
+    if not all(math.isfinite(v) and abs(v - 0.5) <= 0.5 + _EDGE_TOLERANCE for v in values):
+        raise ValueError(
+            "expected fractions from 0 to 1; divide pixels by the image's width and height"
+        )
+    label = names[int(number)] if names else ""
+    if len(values) == 4:
+        x, y, width, height = values
+        return Box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    xs, ys = values[0::2], values[1::2]
+    return Box(label, min(xs), min(ys), max(xs), max(ys))

@@ -1,0 +1,69 @@
+"""A YOLO folder's data.yaml or classes.txt, which names the classes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from wardround.core.errors import InputError, some_of
+from wardround.core.files import read_text
+from wardround.tasks.detect.labels.annotations import check_class_names
+
+NAME_LISTS = ("classes.txt", "obj.names")
+# A thousand class names take a twentieth of this, and YAML is slow to parse.
+_MAX_YAML_BYTES = 2**20
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        # All as text: plain YAML would read a class called `no` as False, and `01` as 1.
+        content = yaml.load(read_text(path, _MAX_YAML_BYTES), Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    entries = content.items() if isinstance(content, dict) else ()
+    return {key.casefold(): value for key, value in entries}
+
+
+def read_settings(folder: Path, files: Mapping[str, Path]) -> tuple[Path, dict[str, Any]]:
+    described = {
+        files[name]: settings
+        for name in files
+        if "/" not in name and name.lower().endswith((".yaml", ".yml"))
+        if "names" in (settings := _read_yaml(files[name])) or Path(name).stem.lower() == "data"
+    }
+    chosen = [path for path in described if path.stem.lower() == "data"] or list(described)
+    if len(chosen) > 1:
+        rivals = some_of([path.name for path in chosen])
+        raise InputError(f"{folder} holds {rivals}. Name the one to read data.yaml.")
+    if chosen:
+        return chosen[0], described[chosen[0]]
+    lists = {
+        files[name]: read_text(files[name]).strip().splitlines()
+        for name in files
+        if name.rpartition("/")[2].lower() in NAME_LISTS
+    }
+    if not lists:
+        raise InputError(
+            f"{folder} does not name its classes. Add data.yaml with a line such as "
+            "names: [thalami, midbrain], in the order of their numbers."
+        )
+    path, names = next(iter(lists.items()))
+    for other, other_names in lists.items():
+        if other_names != names:
+            raise InputError(f"{path} and {other} list different classes. Keep one.")
+    return path, {"names": names}
+
+
+def class_names(source: Path, written: Any) -> dict[int, str]:
+    if isinstance(written, list):
+        written = {str(number): name for number, name in enumerate(written)}
+    if not isinstance(written, dict) or not all(
+        number.isdecimal() and isinstance(name, str) for number, name in written.items()
+    ):
+        raise InputError(
+            f"{source} needs a list of class names, such as names: [thalami, midbrain]."
+        )
+    names = dict(sorted((int(number), name.strip()) for number, name in written.items()))
+    check_class_names(list(names.values()), source)
+    return names

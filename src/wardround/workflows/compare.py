@@ -1,0 +1,243 @@
+"""`compare`: was it worth joining? Each site alone, federated, pooled and personalised."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from wardround.core.cache import Cache
+from wardround.core.errors import InputError
+from wardround.core.files import holds_files, locked, make_folder, read_json, write_json
+from wardround.core.progress import Progress, Silent
+from wardround.core.registry import find_task
+from wardround.core.study import Section, Study
+from wardround.core.study.reading import Overrides, read_study
+from wardround.core.task import Json, SiteData
+from wardround.federation.site.state import fingerprint_in
+from wardround.report.comparison_page import (
+    COMPARISON_FORMAT,
+    answers_of,
+    read_details,
+    write_comparison_page,
+)
+from wardround.workflows.comparison.arms import ALL_SITES, Arms
+from wardround.workflows.comparison.contrasts import ArmScores, arm_metrics, contrasts
+from wardround.workflows.comparison.cross_scoring import score_everywhere
+from wardround.workflows.data_checks.read_sites import read_sites
+from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.runs.run_folder import (
+    Run,
+    is_run,
+    open_run,
+    refuse_inside,
+    require_same,
+)
+from wardround.workflows.write_report import report_if_missing
+
+_LOCK = ".wardround-comparison"
+_MAX_SEEDS = 100
+
+
+@dataclass(frozen=True)
+class Comparison:
+    folder: Path
+
+    @property
+    def arms(self) -> Json:
+        """For each arm, its scores in the shape of metrics.json."""
+        content: Json = read_json(self.folder / "comparison.json")
+        return content
+
+    @property
+    def details(self) -> Json:
+        """Intervals, paired differences, and each model at each site."""
+        return read_details(self.folder)
+
+    @property
+    def answers(self) -> dict[str, str]:
+        return {one.site: one.text for one in answers_of(self.details)}
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+
+def compare(
+    study: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    ablations: bool = False,
+    seeds: int = 1,
+    joined: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
+    overrides: Overrides = (),
+    cache: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Train each arm into `out`, for `seeds` seeds from the study's on. Finished runs are reused.
+
+    At a hospital, give the folder that it `joined` with and its `data`. Only its `local` model is
+    then trained, and set beside the federated one that it received.
+    """
+    progress, folder = progress or Progress(), Path(out)
+    if not 1 <= seeds <= _MAX_SEEDS:
+        raise InputError(f"--seeds is how many to train, from 1 to {_MAX_SEEDS}.")
+    if bool(joined) != bool(data) or (joined and (ablations or seeds > 1)):
+        raise InputError("--joined and --data go together, and without --ablations or --seeds.")
+    read = partial(read_study, Path(study), overrides, deployed=bool(joined))
+    settings = read()
+    lineage = Lineage.before(settings)
+    if joined and data:
+        settings = _of_joined_site(settings, Run(Path(joined)), Path(data))
+    task = find_task(settings.task)
+    if ablations and not task.ablations:
+        raise task.lacks("be compared with variants", "ablations")
+    if ablations and settings.privacy.epsilon:
+        raise InputError("Each of the --ablations would spend privacy.epsilon anew. Remove one.")
+    # The defaults that suit noise would hold back the arms that have none.
+    plain = read(private=False).options
+    variants = {name: read(keys) for name, keys in (task.ablations if ablations else {}).items()}
+    refuse_inside(settings.data_folders, folder, cache)
+    with _claimed(folder, Path(cache) if cache else None) as features:
+        planned = bool(_settings_of_comparison(folder))
+        sites = read_sites(settings, task, progress, lineage=lineage, planned=planned)
+        arms = Arms(settings, sites, features, folder, progress)
+        if not joined:  # a task that cannot pool says so before anything is trained
+            task.pool([arms.data[site] for site in settings.training_sites])
+        _require_same_study_and_data(arms)
+        scores: dict[str, list[ArmScores]] = {}
+        numbers = list(range(settings.seed, settings.seed + seeds))
+        for seed in numbers:
+            seeded = replace(arms, study=replace(settings, seed=seed))
+            trained = (
+                _beside(Run(Path(joined)), seeded, plain)
+                if joined
+                else _all_arms(seeded, plain, variants)
+            )
+            for arm, own in trained:
+                scores.setdefault(arm, []).append(own)
+        _write(arms, scores, numbers, has_run=not joined)
+    return Comparison(folder)
+
+
+def _all_arms(
+    arms: Arms, plain: Section, variants: Mapping[str, Study]
+) -> Iterator[tuple[str, ArmScores]]:
+    federated, trainers = arms.federated(), arms.study.training_sites
+    report_if_missing(federated)
+    plan = read_json(federated.model / "model.json")["plan"]
+    unshared, own_plan = _with_options(arms, plan, plain)
+    yield "local", {site: _scores(unshared.local(site, own_plan), arms) for site in trainers}
+    yield "federated", {None: _scores(federated, arms)}
+    yield "personalised", {site: _scores(arms.personalised(site, plan), arms) for site in trainers}
+    yield "pooled", {None: _scores(unshared.pooled(own_plan), arms)}
+    for name, variant in variants.items():
+        own = replace(arms, study=replace(variant, seed=arms.study.seed))
+        if variant.options != arms.study.options:  # they may change what is read
+            own = replace(own, data=read_sites(variant, find_task(variant.task), Silent()))
+        same = own.study.settings() == arms.study.settings()
+        yield name, {None: _scores(federated if same else own.ablation(name), own)}
+
+
+def _beside(joined: Run, arms: Arms, plain: Section) -> Iterator[tuple[str, ArmScores]]:
+    (site,), plan = arms.study.sites, read_json(joined.model / "model.json")["plan"]
+    # Otherwise today's test patients might have trained the model that it received.
+    if fingerprint_in(joined.site(site) / "state.safetensors") != arms.data[site].fingerprint:
+        raise InputError(f"--data is not the data with which {joined.folder} took part.")
+    unshared, own_plan = _with_options(arms, plan, plain)
+    yield "local", {site: _scores(unshared.local(site, own_plan), arms)}
+    yield "federated", {None: _scores(joined, arms)}
+
+
+def _with_options(arms: Arms, plan: Json, options: Section) -> tuple[Arms, Json]:
+    if options == arms.study.options:
+        return arms, plan
+    study = replace(arms.study, options=options)
+    summaries = {s: arms.data[s].summary(study.privacy.min_patients) for s in study.training_sites}
+    own = find_task(study.task).plan(options, summaries)
+    # A comparison that an earlier release began keeps that release's kind of plan.
+    return replace(arms, study=study), {key: own[key] for key in own if key in plan}
+
+
+def _scores(run: Run, arms: Arms) -> dict[str, Json]:
+    return score_everywhere(run.model, arms.study, arms.data, arms.cache, arms.folder)
+
+
+def _of_joined_site(study: Study, joined: Run, data: Path) -> Study:
+    names = [name for name in study.sites if joined.site(name).is_dir()]
+    if not (is_run(joined.folder) and joined.finished and len(names) == 1):
+        raise InputError(f"{joined.folder} is not the --out of a `join` that has finished.")
+    with open_run(joined.folder, study):  # it refuses another study
+        (name,) = names
+    if study.sites[name].role != "train":
+        raise InputError(f"The site '{name}' is external, so it has no cases to train on alone.")
+    site = study.with_data(name, data).sites[name]
+    # The earlier model is at the coordinator, and is no part of working alone.
+    return replace(study, sites={name: site}, start_from=None)
+
+
+@contextmanager
+def _claimed(folder: Path, caches: Path | None) -> Iterator[Cache]:
+    ours = any((folder / name).exists() for name in (_LOCK, f"sites/{ALL_SITES}"))
+    if holds_files(make_folder(folder)) and not ours:
+        raise InputError(f"{folder} is not empty, and is not a comparison. Choose a new --out.")
+    if (folder / "details.json").exists():
+        read_details(folder)  # it refuses a later release's
+    own = folder / "sites" / ALL_SITES / "cache"
+    with locked(folder / _LOCK):
+        make_folder(own.parent, private=True)
+        with Cache(caches / ALL_SITES if caches else own) as cache:
+            yield cache
+        shutil.rmtree(own, ignore_errors=True)  # it holds copies of patients' images
+
+
+def _settings_of_comparison(folder: Path) -> Json:
+    """Empty until one of its runs has begun."""
+    runs = [*folder.glob("federated-*/run.json"), *folder.glob("sites/*/*/run.json")]
+    settings: Json = read_json(folder / "study.json") if runs else {}
+    return settings
+
+
+def _require_same_study_and_data(arms: Arms) -> None:
+    """Otherwise the arms of one comparison would not be comparable."""
+    begun, file = _settings_of_comparison(arms.folder), arms.folder / "study.json"
+    settings = {key: value for key, value in arms.study.settings().items() if key != "seed"}
+    if begun:
+        require_same(arms.folder, begun, settings, "another study")
+    write_json(file, settings)
+    for site, data in arms.data.items():
+        file = make_folder(arms.folder / "sites" / site, private=True) / "data.json"
+        if not begun:
+            write_json(file, data.fingerprint)
+        elif read_json(file) != data.fingerprint:
+            raise InputError(
+                f"The data of the site '{site}' has changed since this comparison began. Put it "
+                "back as it was, or choose a new folder for --out."
+            )
+
+
+def _write(
+    arms: Arms, scores: Mapping[str, list[ArmScores]], seeds: list[int], *, has_run: bool
+) -> None:
+    study, task = arms.study, find_task(arms.study.task)
+    patients = _test_patients(arms.data, study.privacy.min_patients)
+    details = {
+        "format": COMPARISON_FORMAT,
+        "study": study.settings(),
+        "seeds": seeds,
+        "run": arms.federated_folder.name if has_run else None,
+        "patients": patients,
+        "metrics": contrasts(task, study, scores, patients),
+    }
+    write_json(arms.folder / "details.json", details)
+    figures = {arm: arm_metrics(task, study, by_seed) for arm, by_seed in scores.items()}
+    write_json(arms.folder / "comparison.json", figures)
+    write_comparison_page(arms.folder)
+
+
+def _test_patients(data: Mapping[str, SiteData], minimum: int) -> dict[str, int]:
+    counts = {site: len(set(own.patients("test"))) for site, own in data.items()}
+    return {site: count for site, count in counts.items() if count >= minimum}

@@ -1,0 +1,1 @@
+"""What `compare` trains, scores and sets side by side."""

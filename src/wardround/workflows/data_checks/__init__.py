@@ -1,0 +1,1 @@
+"""Read the sites' data before it is used, and find what is wrong with it."""

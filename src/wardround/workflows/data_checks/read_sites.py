@@ -1,0 +1,162 @@
+"""Read sites' data and find all that is wrong with it, for `check` and before round 1."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from wardround.core.cache import Cache
+from wardround.core.cases import SplitCases
+from wardround.core.cases.patient_ids import is_guessed
+from wardround.core.errors import InputError, raise_problems, suggest
+from wardround.core.progress import Progress
+from wardround.core.study import Study
+from wardround.core.study.outputs import unlisted_key
+from wardround.core.task import SPLITS, SiteData, Survey, Surveyed, Task
+from wardround.workflows.data_checks.across_sites import (
+    SharedCases,
+    compare_classes,
+    refuse_stray_names,
+)
+from wardround.workflows.data_checks.site_check import SiteCheck
+from wardround.workflows.models.lineage import Lineage
+
+Use = Callable[[SiteCheck, SiteData, Survey], None]
+
+
+def read_sites(
+    study: Study,
+    task: Task,
+    progress: Progress,
+    names: Sequence[str] | None = None,
+    *,
+    lineage: Lineage | None = None,
+    planned: bool = False,
+) -> dict[str, SiteData]:
+    """The data of all sites, or of those named. Raises the problems of all of them at once.
+
+    In a run that is already `planned`, the model's outputs are fixed and need no agreement.
+    """
+    sites: dict[str, SiteData] = {}
+
+    def keep(check: SiteCheck, data: SiteData, survey: Survey) -> None:
+        sites[check.name] = data
+        counts = ", ".join(f"{count} {split}" for split, count in check.cases.items())
+        progress.about(check.name).say(
+            f"{counts} cases, of {sum(check.patients.values())} patients"
+        )
+
+    checks = check_sites(study, task, names, progress, keep, lineage=lineage, planned=planned)
+    for check in checks:
+        for note in check.notes:
+            progress.about(check.name).warn(note)
+        if check.left_out and isinstance(data := sites[check.name], SplitCases):
+            sites[check.name] = data.where([c.sha256 not in check.left_out for c in data.cases])
+    raise_problems(problems_of(checks))
+    return sites
+
+
+def problems_of(checks: Sequence[SiteCheck]) -> list[str]:
+    return [f"Site '{check.name}': {problem}" for check in checks for problem in check.problems]
+
+
+def check_sites(
+    study: Study,
+    task: Task,
+    names: Sequence[str] | None,
+    progress: Progress,
+    use: Use,
+    *,
+    lineage: Lineage | None = None,
+    planned: bool = False,
+) -> list[SiteCheck]:
+    """`use` is given each site that could be read. Unless it keeps them, one is held at a time."""
+    for name in names or ():
+        if name not in study.sites:
+            raise InputError(f"The study has no site '{name}'. {suggest(name, study.sites)}")
+    lineage = lineage or Lineage.before(study)
+    with Cache() as seen:
+        shared = SharedCases(seen)
+        checks = [
+            _check_site(name, study, task, lineage, shared, progress.about(name), use)
+            for name in dict.fromkeys(names or study.sites)
+        ]
+    shared.settle({check.name: check for check in checks})
+    # One site alone cannot know what the others label.
+    if len(checks) == len(study.sites) > 1:
+        compare_classes(checks)
+        if not planned and (key := unlisted_key(study, task)):
+            refuse_stray_names(checks, study, key)
+    return checks
+
+
+def _check_site(
+    name: str,
+    study: Study,
+    task: Task,
+    lineage: Lineage,
+    shared: SharedCases,
+    progress: Progress,
+    use: Use,
+) -> SiteCheck:
+    site = study.sites[name]
+    check = SiteCheck(name, site.role == "train")
+    trained_earlier = not check.trains and name in {t["site"] for t in lineage.without_record()}
+    if trained_earlier:
+        site = site.model_copy(update={"role": "train"})
+        check.notes.append("It trained an earlier model, so only its test split is scored.")
+    try:
+        data = task.read_site(study.options, site, progress)
+    except InputError as error:
+        check.problems += error.problems
+        if error.usable is None:
+            return check
+        data = cast(SiteData, error.usable)
+    if isinstance(data, SplitCases):
+        data = _unseen_by_ancestors(check, data.only("test") if trained_earlier else data, lineage)
+    survey = data.survey() if isinstance(data, Surveyed) else Survey()
+    check.labels, check.lacking, check.facts = survey.labels, survey.lacking, survey.facts
+    check.notes += data.notes
+    _count(check, data, study.privacy.min_patients)
+    if check.trains and study.privacy.epsilon and not study.privacy.one_file_per_patient:
+        _require_ids(check, data)
+    shared.add(check, data, survey)
+    use(check, data, survey)
+    return check
+
+
+def _unseen_by_ancestors(check: SiteCheck, data: SplitCases[Any], lineage: Lineage) -> SiteData:
+    seen = lineage.seen_patients(check.name, data)
+    kept = [case.split != "test" or case.patient not in seen for case in data.cases]
+    if count := kept.count(False):
+        check.notes.append(
+            f"{count} cases are not tested on, as an earlier model learnt from their patients."
+        )
+    return cast(SiteData, data.where(kept) if count else data)
+
+
+def _count(check: SiteCheck, data: SiteData, minimum: int) -> None:
+    for split in SPLITS if check.trains else SPLITS[-1:]:
+        patients = data.patients(split)
+        check.cases[split], check.patients[split] = len(patients), len(set(patients))
+    if check.problems:  # the counts may be short only for that reason
+        return
+    # An update made from one patient is a statement about that patient.
+    if check.trains and check.patients["train"] < min(2, minimum):
+        found = "only one patient" if check.patients["train"] else "no case"
+        check.problems.append(
+            f"the training split has {found}. Add patients, give their ids and splits in "
+            'cases.csv, or make the site role = "external".'
+        )
+    elif few := [f"{split} ({n})" for split, n in check.patients.items() if n < minimum]:
+        check.notes.append(
+            f"Fewer than {minimum} patients (privacy.min_patients), so no figure is reported for: "
+            f"{', '.join(few)}."
+        )
+
+
+def _require_ids(check: SiteCheck, data: SiteData) -> None:
+    if unnamed := sum(map(is_guessed, data.patients("train"))):
+        check.problems.append(
+            f"privacy.epsilon is a promise to each patient, but the patient's id is missing for "
+            f"{unnamed} of the training cases. Give ids in cases.csv or with patient_pattern. Only "
+            "if no patient has several files, set privacy.one_file_per_patient = true."
+        )

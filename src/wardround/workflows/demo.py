@@ -1,0 +1,63 @@
+"""`demo`: a first run, which needs no data."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder, write_bytes
+from wardround.core.progress import Progress
+from wardround.core.registry import find_task, task_names
+from wardround.core.study.reading import Overrides
+from wardround.core.task import Predictions
+from wardround.report.run_page import write_run_page
+from wardround.workflows.predict import predict
+from wardround.workflows.runs.run_folder import Run
+from wardround.workflows.train import train
+
+_DEMO_MARK = ".wardround-demo"
+_SIMULATED = "A demo on simulated images. Its scores say nothing of how a model does on patients."
+
+
+@dataclass(frozen=True)
+class Demo:
+    study: Path
+    run: Run
+    predictions: Predictions
+
+
+def demo(
+    task: str | None = None,
+    out: str | os.PathLike[str] = "wardround-demo",
+    *,
+    overrides: Overrides = (),
+    progress: Progress | None = None,
+) -> dict[str, Demo]:
+    """Generate phantoms, train on them and predict, for one task or for all, in `out/TASK`."""
+    progress = progress or Progress()
+    report = Path(out) / "report.html"
+    if report.exists() and not any(report.parent.glob(f"*/{_DEMO_MARK}")):
+        raise InputError(f"{report} is not the demo's. Choose another folder for --out.")
+    demos = {}
+    for name in [task] if task else task_names():
+        chosen, folder = find_task(name), Path(out) / name
+        if (study_text := chosen.demo_study) is None:
+            if task:
+                raise chosen.lacks("show a demo", "demo.toml")
+            progress.say(f"The task {name} has no demo.")
+            continue
+        if any(make_folder(folder).iterdir()) and not (folder / _DEMO_MARK).exists():
+            raise InputError(f"{folder} holds other files. Choose another folder for --out.")
+        (folder / _DEMO_MARK).touch()
+        progress.say(f"The {name} demo, on simulated images, in {folder}")
+        study, unseen = folder / "study.toml", chosen.write_phantoms(folder / "data")
+        write_bytes(study, study_text.encode())
+        run = train(study, folder / "run", overrides=overrides, progress=progress)
+        # They are of phantoms, and may be an earlier model's.
+        shutil.rmtree(folder / "predictions", ignore_errors=True)
+        predictions = predict(run.model, unseen, folder / "predictions", progress=progress)
+        demos[name] = Demo(study, run, predictions)
+    runs = [done.run.folder for done in demos.values()]
+    write_run_page(report, runs, _SIMULATED)
+    return demos

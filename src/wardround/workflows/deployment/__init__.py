@@ -1,0 +1,1 @@
+"""What `serve` and `join` add to a study that runs across hospitals."""

@@ -1,0 +1,70 @@
+"""`evaluate`: score a trained model on this machine's own labelled files."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from wardround.core.cache import Cache
+from wardround.core.errors import InputError
+from wardround.core.files import write_json
+from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint, claim_results
+from wardround.core.runtime import DeviceChoice, PrecisionChoice
+from wardround.core.statistics.site_means import metrics_by_site
+from wardround.core.study import Compute
+from wardround.core.study.reading import parse_section
+from wardround.core.task import SPLITS, Json, Split
+from wardround.report.site_page import SITE_PAGE_WRITES, write_site_page
+from wardround.workflows.data_checks.unseen_cases import choose_cases
+from wardround.workflows.models.model_folder import load_model
+from wardround.workflows.runs.run_folder import is_run, refuse_inside
+
+_METRICS = "metrics.json"
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    split: Split | Literal["all"] | None = None,
+    device: DeviceChoice = "auto",
+    precision: PrecisionChoice = "auto",
+    progress: Progress | None = None,
+    **site_keys: Any,
+) -> Json:
+    """Score the model on a labelled folder: by default, on the cases that did not train it.
+
+    `site_keys` are those of a study's `[sites.NAME]` table. Returns what metrics.json holds.
+    """
+    progress, folder, out = progress or Progress(), Path(data).resolve(), Path(out)
+    refuse_inside([folder], out)
+    if is_run(out):
+        raise InputError(f"{out} is a run, whose metrics.json is never overwritten.")
+    if split not in (None, "all", *SPLITS):
+        raise InputError(f"The split is one of {', '.join(SPLITS)} and all, not '{split}'.")
+    compute = parse_section(Compute, {"device": device, "precision": precision})
+    loaded = load_model(Path(model), compute.runtime())
+    given = {key: value for key, value in site_keys.items() if value is not None}
+    site = parse_section(loaded.task.site_options, given | {"data": folder})
+    chosen = choose_cases(Path(model), loaded, site, split, progress)
+    footprint = Footprint({folder.name: [chosen.fingerprint]}, [_METRICS, *SITE_PAGE_WRITES])
+
+    def say_moved(earlier: Path) -> None:
+        progress.warn(f"{out} held other scores, which are now in {earlier}.")
+
+    with (
+        claim_results(out, "evaluate", loaded.record.sha256, footprint, say_moved),
+        torch.no_grad(),
+        Cache() as cache,
+    ):
+        prepared = loaded.learner.prepare(chosen.data, cache, progress)
+        # Nothing leaves this machine, so no figure is withheld.
+        scores = loaded.learner.score(prepared, chosen.split, loaded.calibration, min_patients=1)
+        write_site_page(out, folder.name, loaded.task, scores, chosen.data.patients(chosen.split))
+        metrics = metrics_by_site(loaded.task, {folder.name: scores.metrics}, [folder.name])
+        metrics |= {"note": chosen.note} if chosen.note else {}
+        write_json(out / _METRICS, metrics, private=True)
+    return metrics

@@ -1,0 +1,49 @@
+"""Start a study from the model of an earlier one."""
+
+from wardround.core.errors import InputError
+from wardround.core.parts import tensors_of
+from wardround.core.progress import Progress
+from wardround.core.registry import find_task
+from wardround.core.study import Study, differences
+from wardround.core.task import Json, Learner
+from wardround.imaging.label_names import plain_name
+from wardround.workflows.models.model_folder import read_model, require_intact
+
+
+def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -> None:
+    """Copy each tensor that still fits. Other classes, say, leave only the last layer untrained."""
+    assert study.start_from is not None
+    record, earlier = read_model(study.start_from)
+    require_intact(study.start_from, record, earlier)
+    cannot = f"The study cannot start from {study.start_from}"
+    if record.task != study.task:
+        raise InputError(f"{cannot}, which is a `{record.task}` model.")
+    changed = [key for key, _, _ in differences(record.plan, plan)]
+    if any(key.endswith("sha256") for key in changed):
+        raise InputError(f"{cannot}, which was trained on the features of another encoder.")
+    if key := find_task(study.task).outputs_key:
+        _refuse_moved_outputs(record.plan[key], plan[key], key, cannot)
+    live = tensors_of(learner, "shared")
+    fitting = [name for name in live if name in earlier and earlier[name].shape == live[name].shape]
+    share = sum(live[name].numel() for name in fitting) / sum(t.numel() for t in live.values())
+    if share < 0.5:
+        raise InputError(
+            f"{cannot}: only {share:.0%} of the weights fit. Give the study the recipe, options "
+            "and classes that its model.json names."
+        )
+    for name in fitting:
+        live[name].copy_(earlier[name])
+    progress.say(f"{share:.0%} of the weights come from the model {record.sha256[:12]}.")
+    if changed:
+        progress.warn(f"Its plan differs in {', '.join(changed)}, which must be learnt anew.")
+
+
+def _refuse_moved_outputs(earlier: list[str], now: list[str], key: str, cannot: str) -> None:
+    """With as many outputs as before the last layer fits, so each must keep its place in it."""
+    places = {plain_name(name): place for place, name in enumerate(earlier)}
+    moved = any(places.get(plain_name(name), place) != place for place, name in enumerate(now))
+    if moved and len(earlier) == len(now):
+        raise InputError(
+            f"{cannot}, whose {key} are in another order, so one would begin with another's "
+            f"weights. In the study, keep the order of {key} = {earlier}."
+        )

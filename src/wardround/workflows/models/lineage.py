@@ -1,0 +1,84 @@
+"""The sites that trained a model and its ancestors, and the cases that they trained it on.
+
+A model holds only its sites' names and numbers of cases. Which scans those were is in each site's
+private folder of the run, and so is known only on that site's machine.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from wardround.core.cases import SplitCases
+from wardround.core.files import make_folder, read_text
+from wardround.core.seeds import digest
+from wardround.core.study import Study
+from wardround.core.task import Json
+from wardround.federation.site.trained_on import RECORD_FILE, TrainedOn
+from wardround.workflows.models.model_folder import read_record
+
+# No site can have this name.
+_EARLIER_MODELS = "(earlier models)"
+_SITE_IN_CARD = re.compile(r"^\| (.+) \| trained \| ([\d,]+|\N{EN DASH}) \|", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Lineage:
+    #: Each "site", with its number of training "cases" and the hash of the "model" that it trained.
+    #: The site is None for a model that does not name its sites.
+    trainers: Sequence[Json] = ()
+    #: Those that can be read on this machine.
+    records: Sequence[TrainedOn] = ()
+
+    @classmethod
+    def of(cls, model: Path) -> Self:
+        record = read_record(model)
+        own = [trainer.model_dump() for trainer in record.trained_by]
+        if record.format == 1:
+            own = _in_card(model)
+        trainers = [one | {"model": record.sha256[:12]} for one in own]
+        trainers += [trainer.model_dump() for trainer in record.earlier_trainers]
+        # glob passes over folders that this user may not open.
+        files = model.resolve().parent.glob("sites/*/trained-on*.json")
+        return cls(trainers, [*map(TrainedOn.read, sorted(files))])
+
+    @classmethod
+    def before(cls, study: Study) -> Self:
+        """Of the model that the study starts from, which a site that joins need not have."""
+        model = study.start_from
+        return cls.of(model) if model and (model / "model.json").is_file() else cls()
+
+    def keep_in(self, run: Path) -> None:
+        """A model that starts from this one has learnt from the same cases."""
+        for record in self.records:
+            name = RECORD_FILE.replace(".", f"-{digest(record.site, record.fingerprint)[:16]}.")
+            record.write(make_folder(run / "sites" / _EARLIER_MODELS, private=True) / name)
+
+    def without_record(self) -> list[Json]:
+        """The trainers whose cases are not known here."""
+        known = {record.site for record in self.records if record.scans}
+        return [trainer for trainer in self.trainers if trainer["site"] not in known]
+
+    def seen_patients(self, site: str, data: SplitCases[Any]) -> set[str]:
+        """The patients in the data that training or validation has seen."""
+        seen: set[str] = set()
+        for record in self.records:
+            scans = set(record.scans)
+            found = {case.patient for case in data.cases if case.sha256 in scans}
+            # Hospitals number their patients independently, so ids count only at the same one.
+            is_same_site = record.site == site or not found.isdisjoint(record.patients)
+            seen |= found.union(record.patients if is_same_site else ())
+        return seen
+
+
+def _in_card(model: Path) -> list[Json]:
+    """In format 1, only the card names a model's sites, and nothing names its ancestors'."""
+    file = model / "README.md"
+    card = read_text(file) if file.is_file() else ""
+    sites = [
+        {"site": site.replace("\\", ""), "cases": int(re.sub(r"\D", "", cases) or 0)}
+        for site, cases in _SITE_IN_CARD.findall(card)
+    ]
+    complete = sites and "It started from an earlier model." not in card
+    return sites if complete else [*sites, {"site": None, "cases": 0}]

@@ -1,0 +1,131 @@
+"""The README.md in a model's folder. Like the model, it holds nothing of a single patient."""
+
+import json
+from collections.abc import Iterable
+from importlib.metadata import version
+
+from wardround.core.familiarity import moments_in
+from wardround.core.markdown import as_text, table
+from wardround.core.privacy.statements import privacy_statement
+from wardround.core.study import Study
+from wardround.core.task import Json, Task
+from wardround.federation.coordinator import Candidate
+from wardround.report.run_page import (
+    on_earlier_models,
+    on_missing_ids,
+    scores_section,
+    trained_earlier,
+)
+from wardround.report.run_record import RunRecord, sites_in_order
+from wardround.workflows.runs.outcome import Outcome
+
+
+def model_card(study: Study, task: Task, outcome: Outcome) -> str:
+    described = task.describe(study.options, outcome.plan.content, outcome.chosen.calibration)
+    sections = {
+        "Purpose": [described.purpose],
+        "Sites and cases": _sites(study, outcome),
+        "Scores on test data": _scores(study, task, outcome),
+        "Calibration": [_list([*described.calibration, _familiarity(outcome.chosen.calibration)])],
+        "Limits": [_list([*described.limits, *_limits(study, outcome)])],
+        "Privacy": _privacy(study, outcome),
+        "Training": _training(study, outcome.chosen),
+    }
+    paragraphs = [
+        f"# A `{study.task}` model",
+        "**For research only. This is not a medical device, and must not guide a patient's care.**",
+        *(text for title, own in sections.items() for text in (f"## {title}", *own)),
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _sites(study: Study, outcome: Outcome) -> list[str]:
+    rows = []
+    for site, external in sites_in_order(study.settings()).items():
+        counts = outcome.plan.cases.get(site), outcome.details.get(site, {}).get("patients")
+        role = _external_role(site, study, outcome) if external else _training_role(site, outcome)
+        rows.append([site, role, *(f"{n:,}" if n else "\N{EN DASH}" for n in counts)])
+    earlier = [as_text(on_earlier_models(outcome.earlier_trainers))] * bool(
+        outcome.earlier_trainers
+    )
+    return [table(["Site", "Role", "Training cases", "Test patients"], rows), *earlier]
+
+
+def _external_role(site: str, study: Study, outcome: Outcome) -> str:
+    if site in trained_earlier(study.settings(), outcome.earlier_trainers):
+        return "trained an earlier model; tested here on its other patients"
+    return "external: only tested on"
+
+
+def _training_role(site: str, outcome: Outcome) -> str:
+    rounds, of = outcome.participation[site]["rounds"], outcome.chosen.round
+    if not rounds:
+        return "none of its updates was used"
+    return "trained" if rounds == of else f"trained in {rounds} of {of} rounds"
+
+
+def _scores(study: Study, task: Task, outcome: Outcome) -> list[str]:
+    """The report's own table."""
+    run = RunRecord({"study": study.settings()}, {}, [], outcome.metrics, outcome.details)
+    (scores,) = scores_section(run, task.metrics).tables
+    rows = [
+        [row.name, *(f"{c.text} ({c.below})" if c.below else c.text for c in row.cells)]
+        for row in scores.rows
+    ]
+    return [
+        table(scores.columns, rows),
+        "In brackets are 95% intervals, from resampling patients. A dash is undefined, or would "
+        f"rest on fewer than {study.privacy.min_patients} patients. Test data was scored once.",
+    ]
+
+
+def _familiarity(calibration: Json) -> str:
+    if (moments := moments_in(calibration)) is None:
+        return (
+            "It cannot flag an input that is unlike the training data: its task has no such check, "
+            "validation patients were too few, or privacy.epsilon withheld them."
+        )
+    return (
+        f"`predict` flags an input that is far from the {moments.patients:,} validation patients, "
+        "such as another modality or body region. One that is not flagged may still be unsuitable."
+    )
+
+
+def _limits(study: Study, outcome: Outcome) -> list[str]:
+    limits = [
+        "No score is broken down by age, sex or ethnicity. Score the model on your own patients "
+        "with `wardround evaluate` before you use it."
+    ]
+    earlier = trained_earlier(study.settings(), outcome.earlier_trainers)
+    if len(study.training_sites) + len(earlier) == len(study.sites):
+        limits.append("It was tested at no hospital but those that trained it.")
+    return [*limits, *map(as_text, on_missing_ids(outcome.details))]
+
+
+def _privacy(study: Study, outcome: Outcome) -> list[str]:
+    statement = privacy_statement(study.settings(), outcome.plan.unhidden, outcome.spent)
+    return [*map(as_text, statement), "This card holds nothing of a single patient."]
+
+
+def _training(study: Study, chosen: Candidate) -> list[str]:
+    why = (
+        "did best on validation data" if chosen.merits else "is the last, as no site could validate"
+    )
+    start = " It started from an earlier model." if study.start_from else ""
+    settings = study.settings()
+    rows = [
+        [f"{name}.{key}", json.dumps(value, ensure_ascii=False)]
+        for name in (study.task, "federation", "privacy")
+        for key, value in settings[name].items()
+        if value is not None
+    ]
+    return [
+        f"Trained with wardround {version('wardround')}, the `{study.recipe}` recipe and seed "
+        f"{study.seed}.{start} Of {study.federation.rounds} rounds, this is round {chosen.round}, "
+        f"which {why}. The SHA-256 of its tensors is `{chosen.model.sha256}`.",
+        table(["Setting", "Value"], rows),
+    ]
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)

@@ -1,0 +1,1 @@
+"""A run from its start to its saved model, and the folder that holds it."""

@@ -1,0 +1,68 @@
+"""What the coordinator and every site know at the end of a study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from wardround.core.privacy.statements import budgets_spent
+from wardround.core.task import Json
+from wardround.federation.coordinator import Candidate, Plan
+from wardround.federation.link import GlobalModel
+from wardround.report.run_record import participation, read_rounds
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    chosen: Candidate
+    #: As in metrics.json and details.json.
+    metrics: Json
+    details: Json
+    #: Each site's "epsilon" and "delta".
+    spent: Json
+    #: For each training site, the "rounds" of it that the model holds, and its last "rejection".
+    participation: Json
+    #: As in `Lineage`, of the model that the study started from.
+    earlier_trainers: Sequence[Json]
+
+    @classmethod
+    def of_run(
+        cls,
+        folder: Path,
+        plan: Plan,
+        chosen: Candidate,
+        scores: tuple[Json, Json],
+        earlier_trainers: Sequence[Json],
+    ) -> Self:
+        rounds = read_rounds(folder)
+        taken = participation(plan.cases, rounds, chosen.round)
+        return cls(plan, chosen, *scores, budgets_spent(rounds), taken, earlier_trainers)
+
+    def for_sites(self) -> Json:
+        return {
+            "plan": self.plan.content,
+            "cases": self.plan.cases,
+            "unhidden": self.plan.unhidden,
+            "round": self.chosen.round,
+            "merits": self.chosen.merits,
+            "calibration": self.chosen.calibration,
+            "metrics": self.metrics,
+            "details": {site: own | {"plots": []} for site, own in self.details.items()},
+            "spent": self.spent,
+            "participation": self.participation,
+            "earlier_trainers": self.earlier_trainers,
+        }
+
+    @classmethod
+    def received(cls, body: Json, model: GlobalModel) -> Self:
+        """The inverse of `for_sites`."""
+        return cls(
+            Plan(body["plan"], body["cases"], body["unhidden"]),
+            Candidate(body["round"], model, body["merits"], body["calibration"]),
+            body["metrics"],
+            body["details"],
+            body["spent"],
+            body["participation"],
+            body["earlier_trainers"],
+        )

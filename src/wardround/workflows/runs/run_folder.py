@@ -1,0 +1,152 @@
+"""A run's folder: which study it belongs to, who may write to it, and whether it is finished."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from wardround.core.errors import InputError
+from wardround.core.files import (
+    holds_files,
+    locked,
+    make_folder,
+    read_json,
+    read_versioned,
+    write_json,
+)
+from wardround.core.progress import Progress
+from wardround.core.runtime import Runtime
+from wardround.core.study import Study, differences
+from wardround.core.task import Json
+from wardround.federation.checkpoint import Checkpoints
+from wardround.federation.coordinator import Plan
+from wardround.federation.differential_privacy.ledger import SECRET_FILE
+from wardround.federation.saver import Saver
+
+RUN_FORMAT = 1
+_LOCK = ".wardround-lock"
+_KEYS_OF_A_RUN = {"format", "id", "study", "plan", "cases", "unhidden", "runtime"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's files. It is finished once metrics.json exists."""
+
+    folder: Path
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def metrics(self) -> Json:
+        content: Json = read_json(self.folder / "metrics.json")
+        return content
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "metrics.json").exists()
+
+    def site(self, name: str) -> Path:
+        return self.folder / "sites" / name
+
+
+class RunWriter:
+    """Held by the one process that may change a run."""
+
+    def __init__(self, run: Run, study: Study, saver: Saver) -> None:
+        self.run = run
+        self.saver = saver
+        self.checkpoints = Checkpoints(run.folder / "checkpoint", run.folder / "rounds.jsonl")
+        self._study = study
+        self._file = run.folder / "run.json"
+        self._begun: Json | None = None
+        if self._file.exists():
+            self._begun = read_versioned(self._file, RUN_FORMAT)
+        if self._begun:
+            if not set(self._begun) >= _KEYS_OF_A_RUN:
+                raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
+            require_same(self.run.folder, self._begun["study"], study.settings(), "another study")
+        #: Tells this run from another of the same study. A site's folder takes the coordinator's.
+        self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
+
+    @property
+    def plan(self) -> Plan | None:
+        if not (begun := self._begun):
+            return None
+        return Plan(begun["plan"], begun["cases"], begun["unhidden"], begun.get("seals", {}))
+
+    def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
+        """Bind the folder to this study. Until now, a mended study could still use it."""
+        if self._begun is None:
+            record = {
+                "format": RUN_FORMAT,
+                "wardround": version("wardround"),
+                "id": self.id,
+                "study": self._study.settings(),
+                "plan": plan.content,
+                "cases": plan.cases,
+                "unhidden": plan.unhidden,
+                "seals": plan.seals,
+                "runtime": runtime.describe(),
+            }
+            write_json(self._file, record)
+            self._begun = record
+            return
+        require_same(self.run.folder, self._begun["plan"], plan.content, "another plan")
+        if changes := _changes(self._begun["runtime"], runtime.describe()):
+            progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changes)}.")
+
+    def finish(self, metrics: Json) -> None:
+        write_json(self.run.folder / "metrics.json", metrics)
+
+    def tidy(self) -> None:
+        """Delete what only resuming needed. The caches hold copies of patients' images."""
+        for name in self._study.sites:
+            shutil.rmtree(self.run.site(name) / "cache", ignore_errors=True)
+            (self.run.site(name) / SECRET_FILE).unlink(missing_ok=True)
+        shutil.rmtree(self.run.folder / "checkpoint", ignore_errors=True)
+
+
+def require_same(folder: Path, then: Json, now: Json, what: str) -> None:
+    if changes := _changes(then, now):
+        raise InputError(
+            f"{folder} holds a run of {what}: {'; '.join(changes[:5])}. "
+            "Choose another folder for --out."
+        )
+
+
+@contextmanager
+def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
+    if holds_files(make_folder(folder)) and not is_run(folder):
+        raise InputError(f"{folder} is not empty, and is not a run. Choose a new folder for --out.")
+    with locked(folder / _LOCK), Saver() as saver:
+        make_folder(folder / "sites")
+        yield RunWriter(Run(folder), study, saver)
+
+
+def is_run(folder: Path) -> bool:
+    """By its lock until round 1, and by its sites too, since copying may drop hidden files."""
+    begun = (folder / "run.json").exists() and (folder / "sites").is_dir()
+    return begun or (folder / _LOCK).exists()
+
+
+def refuse_inside(data: Iterable[Path], *written: str | os.PathLike[str] | None) -> None:
+    for folder in data:
+        for out in map(Path, filter(None, written)):
+            if out.resolve().is_relative_to(folder.resolve()):
+                raise InputError(
+                    f"{out} is inside the data folder {folder}, which is never written to."
+                )
+
+
+def _changes(then: Json, now: Json) -> list[str]:
+    return [f"{key} was {old!r} and is now {new!r}" for key, old, new in differences(then, now)]

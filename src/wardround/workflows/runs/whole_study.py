@@ -1,0 +1,88 @@
+"""The coordinator's whole study, whichever engine reaches the sites."""
+
+from collections.abc import Callable
+from functools import partial
+from statistics import fmean
+
+from wardround.core.files import write_json
+from wardround.core.parts import snapshot, tensors_of
+from wardround.core.privacy.statements import unhidden_parts
+from wardround.core.progress import Progress, Silent
+from wardround.core.study import Study
+from wardround.core.task import Json, Task
+from wardround.federation.aggregation.updates import UpdateFormat
+from wardround.federation.coordinator import Coordinator, State
+from wardround.federation.learners import Learners
+from wardround.federation.link import GlobalModel
+from wardround.workflows.models.earlier_model import carry_over
+from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.models.model_folder import save_model
+from wardround.workflows.runs.outcome import Outcome
+from wardround.workflows.runs.run_folder import RunWriter
+
+
+def conduct(
+    study: Study,
+    task: Task,
+    coordinator: Coordinator,
+    learners: Learners,
+    writer: RunWriter,
+    progress: Progress,
+    lineage: Lineage,
+    start: State | None = None,
+    before_round: Callable[[State], None] = lambda state: None,
+) -> None:
+    """Go on from the run's checkpoint, or else from `start`, or else from an untrained model."""
+    if writer.plan is None:
+        learner = learners.for_plan(coordinator.plan.content).learner  # a fault here is no site's
+        if study.start_from:
+            carry_over(study, coordinator.plan.content, learner, Silent())  # the same
+        coordinator.prepare()
+    plan = coordinator.plan.content
+    learner = learners.for_plan(plan).learner
+    update_format = UpdateFormat.of(learner, study.federation.compression)
+    writer.begin(coordinator.plan, learners.runtime, progress)
+    if state := writer.checkpoints.load() or start:
+        progress.say(f"Continuing after round {state.round}.")
+    else:
+        if study.start_from:
+            carry_over(study, plan, learner, progress)
+        if coordinator.plan.unhidden:
+            progress.warn(unhidden_parts(coordinator.plan.unhidden))
+        learner.start_from(coordinator.totals())
+        state = State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
+    with progress.bar("Training", study.federation.rounds - state.round) as advance:
+        while state.round < study.federation.rounds:
+            before_round(state)
+            state, record = coordinator.run_round(state, update_format)
+            writer.saver.later(partial(writer.checkpoints.save, state, record))
+            _announce(record, study, task, progress)
+            advance(1)
+    writer.saver.wait()
+    assert state.best is not None, "the last round is always validated"
+    metrics, details = coordinator.test(state.best)
+    outcome = Outcome.of_run(
+        writer.run.folder, coordinator.plan, state.best, (metrics, details), lineage.trainers
+    )
+    for site, own in outcome.participation.items():
+        if not own["rounds"]:
+            progress.warn(f"{site} did not train the model, as none of its updates was used.")
+    lineage.keep_in(writer.run.folder)
+    save_model(writer.run.model, study, task, outcome)
+    write_json(writer.run.folder / "details.json", details)
+    writer.finish(metrics)
+
+
+def _announce(record: Json, study: Study, task: Task, progress: Progress) -> None:
+    for site, reason in record.get("rejected", {}).items():
+        progress.warn(f"Round {record['round']} went on without {site}: {reason}.")
+    if held := record.get("held"):
+        progress.warn(
+            f"Round {record['round']} left as it was what too few sites trained to hide it: "
+            f"{', '.join(held)}."
+        )
+    main = next(iter(task.metrics))
+    scores = [site.get("validation", {}).get(main) for site in record["sites"].values()]
+    if given := [score for score in scores if score is not None]:
+        rounds = study.federation.rounds
+        progress.say(f"Round {record['round']} of {rounds}: validation {main} {fmean(given):.3f}")

@@ -1,0 +1,105 @@
+"""`train`: run a study with all of its sites on this machine."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from wardround.core.cache import Cache
+from wardround.core.errors import InputError, WardroundError
+from wardround.core.files import make_folder
+from wardround.core.progress import Progress
+from wardround.core.registry import find_task
+from wardround.core.study import Study
+from wardround.core.study.reading import Overrides, read_study
+from wardround.core.task import SiteData
+from wardround.engines.local import LocalEngine
+from wardround.federation.coordinator import Coordinator, Plan, State
+from wardround.federation.learners import Learners
+from wardround.federation.link import TRY_AGAIN, QuorumError
+from wardround.federation.site.handler import SiteHandler
+from wardround.report.site_page import write_site_page
+from wardround.workflows.data_checks.read_sites import read_sites
+from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
+from wardround.workflows.runs.whole_study import conduct
+from wardround.workflows.write_report import report_if_missing
+
+
+def train(
+    study: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    overrides: Overrides = (),
+    cache: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Train the study into `out`. An unfinished run continues, and a finished one is left alone.
+
+    With `cache`, the sites' features are kept in that folder for later runs.
+    """
+    progress = progress or Progress()
+    settings = read_study(Path(study), overrides)
+    refuse_inside(settings.data_folders, Path(out), cache)
+    with open_run(Path(out), settings) as writer, ExitStack() as stack:
+
+        def cache_of(name: str) -> Cache:
+            folder = Path(cache) / name if cache else writer.run.site(name) / "cache"
+            return stack.enter_context(Cache(folder))
+
+        if writer.run.finished:
+            progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
+        else:
+            data = read_sites(
+                settings, find_task(settings.task), progress, planned=bool(writer.plan)
+            )
+            train_sites(settings, data, cache_of, writer, progress)
+        stack.close()
+        writer.tidy()
+        report_if_missing(writer.run)
+    return writer.run
+
+
+def train_sites(
+    study: Study,
+    data: Mapping[str, SiteData],
+    cache_of: Callable[[str], Cache],
+    writer: RunWriter,
+    progress: Progress,
+    *,
+    site_pages: bool = True,
+    plan: Plan | None = None,
+    start: State | None = None,
+    lineage: Lineage | None = None,
+    before_round: Callable[[State], None] = lambda state: None,
+) -> None:
+    task = find_task(study.task)
+    learners = Learners(study, task, study.compute.runtime())
+    sites = {}
+    for name, own in data.items():
+        folder = make_folder(writer.run.site(name), private=True)
+        sites[name] = SiteHandler(
+            name, study, own, folder, cache_of(name), writer.saver, learners, progress
+        )
+        if start:  # it is never asked for round 1
+            sites[name].record_data()
+        if site_pages:
+            sites[name].on_test = partial(write_site_page, folder, name, task)
+    if plan:
+        writer.begin(plan, learners.runtime, progress)
+    engine = LocalEngine({name: site.handle for name, site in sites.items()})
+    try:
+        coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
+        lineage = lineage or Lineage.before(study)
+        conduct(study, task, coordinator, learners, writer, progress, lineage, start, before_round)
+    except QuorumError as error:
+        raise _explained(error, [sites[name] for name in error.sites]) from error
+
+
+def _explained(error: QuorumError, sites: Sequence[SiteHandler]) -> WardroundError:
+    """Whoever runs `train` holds every site's data, so may be told what only the sites know."""
+    if faults := [f"Site '{s.name}': {s.error}" for s in sites if isinstance(s.error, InputError)]:
+        return InputError("\n".join(faults))
+    logs = ", ".join(str(site.log_file) for site in sites)
+    return WardroundError(f"{error}\nSee {logs}. {TRY_AGAIN}")
