@@ -24,6 +24,11 @@ READER = ReportReader(LABELS, {*WORDS.split(), "heart", "size", "change", "clear
         "XXXX XXXX",
         "PA and lateral views of the chest.",
         "No change.",
+        "Auto-reported. Contact radiology about any abnormality.",
+        "Significant findings communicated to the ward.",
+        "Priority: Normal",
+        "Pneumothorax: unknown. Effusion: ___",
+        "CXR for pneumothorax",
         "?pneumothorax",
         "Rule out pneumothorax",
         "INDICATION: Pleural effusion and cough. FINDINGS: IMPRESSION:",
@@ -46,6 +51,12 @@ def test_text_that_states_no_finding_is_no_report(text):
         ("Large right pneumothorax", ["Pneumothorax"]),
         ("The previously seen pneumothorax has resolved", ["No Finding"]),
         ("The effusion and the pneumothorax have resolved", ["No Finding"]),
+        ("Effusions, edema and pneumothorax are absent", ["No Finding"]),
+        ("Pneumothorax none. Effusion is unlikely.", ["No Finding"]),
+        ("Large right pneumothorax not seen on the prior study.", ["Pneumothorax"]),
+        ("Pneumothorax: No change, large.", ["Pneumothorax"]),
+        ("No pneumothorax, large left effusion.", ["Pleural Effusion"]),
+        ("Large right pneumothorax, drain will be placed.", ["Pneumothorax"]),
         ("The pneumothorax has not resolved", ["Pneumothorax"]),
         ("No change in the left effusion", ["Pleural Effusion"]),
         ("No effusion or pneumothorax", ["No Finding"]),
@@ -58,6 +69,23 @@ def test_text_that_states_no_finding_is_no_report(text):
 def test_a_report_affirms_only_what_it_states(text, affirmed):
     assert READER.states_a_finding(text)
     assert [n for n, s in zip(LABELS, READER.stances(text), strict=True) if s > 0] == affirmed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Following removal of the chest drain there is a large right pneumothorax.",
+        "Large right pneumothorax with absent lung markings.",
+        "No mediastinal shift despite large right pneumothorax.",
+        "Heart size is normal. Known right pneumothorax, now much bigger.",
+        "Pneumothorax cannot be excluded.",
+    ],
+)
+def test_an_unclear_finding_is_neither_denied_nor_affirmed(text):
+    stances = torch.tensor([READER.stances(text)[:1]] * 2)
+    rule, logits = Rule(torch.zeros(2, 1), torch.zeros(2, 1)), torch.tensor([[5.0], [-5.0]])
+    answers = rule.answers(logits, torch.tensor([True, True]), stances, torch.zeros(2).bool())
+    assert [ANSWERS[n] for n in answers[:, 0]] == ["unsure", "unsure"]
 
 
 def test_a_foreign_text_is_judged_by_the_examples_that_it_lies_near():

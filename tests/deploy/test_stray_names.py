@@ -23,6 +23,8 @@ def study(phantom_study, tmp_path):
 
 def name_classes(study, site, names):
     (study.parent / site / "data.yaml").write_text(f"names: {names}")
+    for file in (study.parent / site).glob("labels/**/*.txt"):
+        file.write_text(f"{file.read_text()}\n2 0.5 0.5 0.1 0.1")
 
 
 def test_all_stop_before_round_1_and_no_name_leaves(deploy, study):

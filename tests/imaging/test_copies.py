@@ -37,6 +37,7 @@ def read(task, folder, seeds=(), files=()):
         ("", BOX, [1]),
         (BOX, DRAWN_AGAIN + ELSEWHERE, [2]),
         (BOX, ELSEWHERE, []),
+        (BOX, "0 0.48 0.48 0.2 0.2\n", []),  # only their corners touch
     ],
 )
 def test_the_best_labelled_copy_is_kept_unless_they_contradict(tmp_path, first, second, boxes):

@@ -86,3 +86,10 @@ def test_a_pipe_among_volumes(problems, tmp_path, name):
     (tmp_path / "site/case" / name).parent.mkdir(parents=True)
     found = problems("synthesize", {f"case/{name}": None, "case/ct.mha": ""})
     assert "is a pipe" in found[0]
+
+
+def test_a_pipe_that_a_header_names(problems, tmp_path):
+    (tmp_path / "site/case").mkdir(parents=True)
+    header = "NDims = 3\nDimSize = 32 32 32\nElementType = MET_SHORT\nElementDataFile = x.raw\n"
+    found = problems("synthesize", {"case/cbct.mhd": header, "case/x.raw": None, "case/ct.mha": ""})
+    assert "x.raw is a pipe" in found[0]

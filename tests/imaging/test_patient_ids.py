@@ -16,6 +16,7 @@ from wardround.tasks.synthesize.options import SynthesizeSite
 
 MISSING = ["NA", "#N/A", "n/a", "N.A.", "nan", "<NA>", "NULL", "\\N", "None", "-", "?", "-1"]
 MISSING += ["#REF!", "#NV", "#DIV/0!", "unknown", "Not available", "ANONYMOUS", "Anon Anon"]
+MISSING += ["No data", "not found", "00000000"]
 
 
 @pytest.mark.parametrize("written", MISSING)
@@ -54,8 +55,18 @@ def test_examinations_under_one_name_are_one_patient(tmp_path):
     table = "image,split,edema\n" + "".join(f"{n},train,{n % 2}\n" for n in range(9))
     site = check(tmp_path, "classify", table).sites["a"]
     assert site.patients["train"] == 4
-    assert any("no figure is reported for: train (4)" in note for note in site.notes)
+    assert any("no figure is reported for: train (3)" in note for note in site.notes)
     assert "doe" not in str(site.notes).casefold()
+
+
+@pytest.mark.parametrize("name", ["", "Anonymous^Patient"])
+def test_examinations_that_name_nobody_do_not_pass_min_patients(tmp_path, name):
+    for number in range(8):
+        write_dicom(tmp_path / f"site/{number}.dcm", noise(number), PatientID="", PatientName=name)
+    table = "image,split,edema\n" + "".join(f"{n},train,{n % 2}\n" for n in range(8))
+    site = check(tmp_path, "classify", table).sites["a"]
+    assert not site.problems
+    assert any("no figure is reported for: train (1)" in note for note in site.notes)
 
 
 def test_placeholders_in_a_table_are_not_one_patient_and_a_name_decides_nothing(tmp_path):

@@ -67,13 +67,18 @@ def test_last_years_training_site_is_not_called_external(
     assert found["map50"] == pytest.approx(run.metrics["sites"]["north"]["map50"])
 
 
-def test_a_renamed_site_is_known_by_its_scans(detect_run, phantom_study, tmp_path):
+@pytest.mark.parametrize("lists_scans", [True, False])
+def test_a_renamed_site_is_known_by_its_data(detect_run, phantom_study, tmp_path, lists_scans):
+    earlier = shutil.copytree(detect_run.folder, tmp_path / "earlier")
+    for record in [] if lists_scans else earlier.glob("sites/*/trained-on.json"):
+        record.unlink()  # as in a run of 0.2.0
     folder = shutil.copytree(phantom_study.parent, tmp_path / "study")
     study = folder / "study.toml"
     study.write_text(study.read_text().replace("sites.north.data", "sites.other.data"))
-    settings = SHORT | {"start_from": detect_run.model, "sites.other.role": "external"}
+    settings = SHORT | {"start_from": earlier / "model", "sites.other.role": "external"}
     run = wardround.train(study, tmp_path / "run", overrides=settings)
     assert json.loads((run.folder / "details.json").read_text())["other"]["patients"] == 8
+    assert "| other | trained an earlier model;" in (run.model / "README.md").read_text()
 
 
 def test_no_class_begins_with_the_weights_of_another(detect_run, phantom_study, tmp_path):

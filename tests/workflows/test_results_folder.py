@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import highdicom as hd
 import pytest
@@ -83,6 +84,15 @@ def test_a_full_disk_is_named_and_cuts_nothing_short(predict, tmp_path, room):
     assert hd.sr.srread(tmp_path / "out/reports/IM0001.sr.dcm").PatientID == "A"
     assert not list(tmp_path.glob("out/**/*.partial"))
     assert predict().inputs == 1
+
+
+def test_a_file_saved_after_an_interruption_is_the_users_own(predict, tmp_path):
+    with no_file_above(1000), pytest.raises(wardround.WardroundError):
+        predict()
+    time.sleep(0.05)  # file times advance in steps of some milliseconds
+    (tmp_path / "out/detections.json").write_text("mine")
+    with pytest.raises(wardround.InputError, match=r"changed or added since: detections\.json"):
+        predict()
 
 
 def test_the_longest_names_get_their_results(predict, tmp_path):

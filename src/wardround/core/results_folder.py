@@ -53,7 +53,7 @@ def claim_results(
     file = _record_file(out, verb)
     now = _Record(model=model, inputs={n: _hash_all(own) for n, own in footprint.reads.items()})
     earlier, before = _read(file), _stamps(out, footprint.writes)
-    loss = _what_would_be_lost(out, earlier, now, sorted(before)) if before else None
+    loss = _what_would_be_lost(file, earlier, now, sorted(before)) if before else None
     if loss and not on_moved:
         raise InputError(f"{out} {loss}. Nothing was written. Choose a new folder for --out.")
     # A folder that holds other things too stays as it is shared. The results in it are private.
@@ -66,8 +66,13 @@ def claim_results(
         if loss and on_moved:
             on_moved(_move_aside(out, before))
         write_json(file, now.model_dump(), private=True)
+        # The record's time says when the writing stopped. Setting it works on a full disk too.
+        os.utime(file, (0, 0))
         failed: set[str] = set()
-        yield failed
+        try:
+            yield failed
+        finally:
+            os.utime(file)
         after = _stamps(out, footprint.writes)
         written = [name for name, stamp in after.items() if before.get(name) != stamp]
         for name in written:
@@ -88,7 +93,7 @@ def predicting_model(out: Path) -> str:
 
 
 def _what_would_be_lost(
-    out: Path, earlier: _Record | None, now: _Record, there: Sequence[str]
+    record: Path, earlier: _Record | None, now: _Record, there: Sequence[str]
 ) -> str | None:
     if earlier is None:
         return f"already holds {some_of(there)}, which could be overwritten"
@@ -96,9 +101,11 @@ def _what_would_be_lost(
         return "holds the results of another model"
     if others := [name for name, own in earlier.inputs.items() if now.inputs.get(name) != own]:
         return f"holds the results of input that is now missing or different: {some_of(others)}"
-    # After an interruption, no list says which files were written.
-    ours = earlier.files or {}
+    out, ours = record.parent, earlier.files or {}
     foreign = [name for name in there if name in ours and _hash(out / name) != ours[name]]
+    # After an interruption no list says which files were written, but a later one is not ours.
+    if earlier.files is None and (stopped := record.stat().st_mtime_ns):
+        foreign = [name for name in there if (out / name).lstat().st_ctime_ns > stopped]
     # The same inputs lead to the same names, so only a new one can meet a file of the user's own.
     if earlier.inputs != now.inputs:
         foreign += [name for name in there if name not in ours]

@@ -149,6 +149,8 @@ class Details(Reply):
     patients: int = Field(ge=1, le=MAX_CASES)
     #: Whether some of them are only cases without an id.
     cases_as_patients: bool
+    #: Whether an ancestor of the model learnt from other cases of this site.
+    trained_earlier: bool = False
     #: Of each judged metric, from resampling the patients.
     variances: dict[str, NonNegativeFloat | None]
     plots: list[Plot]

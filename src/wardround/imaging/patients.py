@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from wardround.core.cache import Cache
 from wardround.core.cases.copies import place_copies
-from wardround.core.cases.patient_ids import Patient, basis_of, first_of_group, real_id
+from wardround.core.cases.patient_ids import Patient, first_of_group, is_guessed, real_id
 from wardround.core.cases.splits import SPLIT_WORDS, assign_splits
 from wardround.core.errors import InputError, Remarks
 from wardround.core.study import Site
 from wardround.core.task import Split
+from wardround.imaging.formats.recording import BY_NAME
 from wardround.imaging.lookalikes import first_lookalike
 from wardround.imaging.scans import Scan
 from wardround.imaging.split_folders import case_key, split_in_path, without_layout
@@ -38,7 +39,7 @@ def place_scans(
                 stated = stated_split(rows.get(name))
                 given[index] = stated or listed_splits.get(name) or split_in_path(name)
     remarks.count(
-        [name for name, one in zip(names, patients, strict=True) if basis_of(one) == "header"],
+        [name for name, one in zip(names, patients, strict=True) if is_guessed(one)],
         "DICOM files without a Patient ID, whose patient is guessed: those of one examination, or "
         "with one name and birth date, count as one. Give ids in cases.csv or with patient_pattern",
     )
@@ -55,8 +56,15 @@ def place_scans(
 def _header_patients(scans: Sequence[Scan]) -> list[str]:
     """The Patient ID, or else a guess from the header's clues, or else nothing."""
     firsts = first_of_group([scan.patient_clues for scan in scans])
+    named = {
+        first
+        for scan, first in zip(scans, firsts, strict=True)
+        if any(clue.startswith(BY_NAME) for clue in scan.patient_clues)
+    }
     return [
-        Patient(scans[first].patient_clues[0], "header") if scan.patient_clues else scan.patient
+        Patient(scans[first].patient_clues[0], "name" if first in named else "examination")
+        if scan.patient_clues
+        else scan.patient
         for scan, first in zip(scans, firsts, strict=True)
     ]
 
@@ -75,7 +83,7 @@ def stated_patient(name: str, row: Row | None, site: Site, in_header: str = "") 
                 f"patient_pattern '{site.patient_pattern}' finds no id in {name}. "
                 "Mend the pattern, or rename the file."
             )
-    if not patient and basis_of(in_header) == "header":
+    if not patient and is_guessed(in_header):
         return in_header
     # P01 and p01 kept together can leak nothing. macOS stores accents apart from their letters.
     return unicodedata.normalize("NFC", (patient or in_header).casefold())

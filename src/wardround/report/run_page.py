@@ -66,7 +66,7 @@ def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answe
     taken = participation(run.begun["cases"], run.rounds, run.model["round"])
     if site in taken and not taken[site]["rounds"]:
         text += " It did not train the model, as none of its updates was used."
-    if site in trained_earlier(run.study, run.model.get("earlier_trainers", ())):
+    if site in trained_earlier(run.study, run.model.get("earlier_trainers", ()), run.details):
         text += " It trained an earlier model, whose patients are left out here."
     return Answer(site, sites_in_order(run.study)[site], text)
 
@@ -190,10 +190,11 @@ def method_section(run: RunRecord) -> Section:
     return Section("Method", " ".join(sentences + on_missing_ids(run.details)), stands_alone=True)
 
 
-def trained_earlier(study: Json, earlier_trainers: Sequence[Json]) -> set[str]:
+def trained_earlier(study: Json, earlier_trainers: Sequence[Json], details: Json) -> set[str]:
     """The external sites that trained an ancestor of the model."""
     external = {site for site, flag in sites_in_order(study).items() if flag}
-    return external & {trainer["site"] for trainer in earlier_trainers}
+    by_data = {site for site, own in details.items() if own.get("trained_earlier")}
+    return external & by_data.union(trainer["site"] for trainer in earlier_trainers)
 
 
 def on_earlier_models(earlier_trainers: Sequence[Json]) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from wardround.core.cache import Cache
+from wardround.core.cases.patient_ids import count_patients
 from wardround.core.errors import InputError
 from wardround.core.files import holds_files, locked, make_folder, read_json, write_json
 from wardround.core.progress import Progress, Silent
@@ -239,5 +240,5 @@ def _write(
 
 
 def _test_patients(data: Mapping[str, SiteData], minimum: int) -> dict[str, int]:
-    counts = {site: len(set(own.patients("test"))) for site, own in data.items()}
+    counts = {site: count_patients(own.patients("test")) for site, own in data.items()}
     return {site: count for site, count in counts.items() if count >= minimum}

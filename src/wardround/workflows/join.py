@@ -106,6 +106,7 @@ def _take_part(
     data = read_sites(study, task, progress, [name], lineage=lineage)[name]
     with Cache(features) as cache:
         site = JoinedSite(name, data, cache, learners, writer, _Relayed(progress, line))
+        site.trained_earlier = name in lineage.recognised
         _answer_requests(name, line, site.handle, writer, lambda: bool(site.bad_news))
     if writer.run.finished:
         lineage.keep_in(writer.run.folder)

@@ -51,10 +51,9 @@ def train(
         if writer.run.finished:
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
         else:
-            data = read_sites(
-                settings, find_task(settings.task), progress, planned=bool(writer.plan)
-            )
-            train_sites(settings, data, cache_of, writer, progress)
+            task, lineage = find_task(settings.task), Lineage.before(settings)
+            data = read_sites(settings, task, progress, lineage=lineage, planned=bool(writer.plan))
+            train_sites(settings, data, cache_of, writer, progress, lineage=lineage)
         stack.close()
         writer.tidy()
         report_if_missing(writer.run)
@@ -76,12 +75,14 @@ def train_sites(
 ) -> None:
     task = find_task(study.task)
     learners = Learners(study, task, study.compute.runtime())
+    lineage = lineage or Lineage.before(study)
     sites = {}
     for name, own in data.items():
         folder = make_folder(writer.run.site(name), private=True)
         sites[name] = SiteHandler(
             name, study, own, folder, cache_of(name), writer.saver, learners, progress
         )
+        sites[name].trained_earlier = name in lineage.recognised
         if start:  # it is never asked for round 1
             sites[name].record_data()
         if site_pages:
@@ -91,7 +92,6 @@ def train_sites(
     engine = LocalEngine({name: site.handle for name, site in sites.items()})
     try:
         coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
-        lineage = lineage or Lineage.before(study)
         conduct(study, task, coordinator, learners, writer, progress, lineage, start, before_round)
     except QuorumError as error:
         raise _explained(error, [sites[name] for name in error.sites]) from error

@@ -4,14 +4,16 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal, Self
 
-#: "header" is a guess from DICOM without a Patient ID, and "file" one from the file alone.
-Basis = Literal["id", "header", "file"]
+#: What a patient is known by. For DICOM without a Patient ID, it is the "name" and birth date or,
+#: failing that, the "examination". "file" is a guess from the file alone.
+Basis = Literal["id", "name", "examination", "file"]
 
 # What spreadsheets, databases, statistics programs and anonymisers write for a missing value.
 _PLACEHOLDER = re.compile(
     r"|na|nan|nat|nd|ka|nil|null|none|void|blank|empty|missing|undefined|unavailable|tbd|x{2,}"
     r"|unk|unknown|unbekannt|inconnu|desconocido|sconosciuto|noid|noname|nopatientid"
-    r"|not(available|applicable|given|known|provided|recorded|specified)|unspecified"
+    r"|not(available|applicable|found|given|known|provided|recorded|specified)|unspecified"
+    r"|no(data|value)|idmissing|missingid|0{6,}"
     r"|anon|anonym(e|ous|i[sz]ed)?|deid|deidentified|redacted|removed"
 )
 # Such as #N/A, #REF! and #DIV/0!, in any of a spreadsheet's languages. #17 is an id.
@@ -37,6 +39,11 @@ def basis_of(patient: str) -> Basis:
 
 def is_guessed(patient: str) -> bool:
     return basis_of(patient) != "id"
+
+
+def count_patients(patients: Iterable[str]) -> int:
+    """For `min_patients`. Examinations that name nobody may be one person's, so count as one."""
+    return len({"" if basis_of(patient) == "examination" else patient for patient in patients})
 
 
 def as_fingerprinted(patient: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from wardround.core.cache import Cache
-from wardround.core.cases.patient_ids import is_guessed
+from wardround.core.cases.patient_ids import count_patients, is_guessed
 from wardround.core.errors import InputError
 from wardround.core.parts import (
     Tensors,
@@ -66,11 +66,13 @@ class SiteHandler:
         self.error: Exception | None = None
         #: Is shown the test's scores and each case's patient, which stay at the site.
         self.on_test: Callable[[Scores, Sequence[str]], None] = lambda scores, patients: None
+        #: Whether an ancestor of the model learnt from this site's data.
+        self.trained_earlier = False
         self._cache = cache
         self._study = study
         self._data = data
         self._cases = len(data.patients("train"))
-        self._patients = {split: len(set(data.patients(split))) for split in SPLITS}
+        self._patients = {split: count_patients(data.patients(split)) for split in SPLITS}
         self._learners = learners
         self._progress = progress.about(name)
         self._state = SiteState(folder / "state.safetensors", saver)
@@ -298,7 +300,9 @@ class SiteHandler:
                 if split == "test":
                     self.on_test(scores, patients)
             if self._may_report(split):
-                details = _details(scores, patients) if split == "test" else None
+                details = (
+                    _details(scores, patients, self.trained_earlier) if split == "test" else None
+                )
                 report = ScoreReport(
                     metrics=scores.metrics,
                     merit=scores.merit,
@@ -344,7 +348,7 @@ class SiteHandler:
             print(datetime.datetime.now().isoformat(timespec="seconds"), text, file=log)
 
 
-def _details(scores: Scores, patients: Sequence[str]) -> Details | None:
+def _details(scores: Scores, patients: Sequence[str], trained_earlier: bool) -> Details | None:
     if scores.review is None or all(value is None for value in scores.metrics.values()):
         return None
     count = len(set(patients))
@@ -358,6 +362,7 @@ def _details(scores: Scores, patients: Sequence[str]) -> Details | None:
     return Details(
         patients=count,
         cases_as_patients=any(map(is_guessed, patients)),
+        trained_earlier=trained_earlier,
         variances=variances,
         plots=list(scores.review.plots()),
     )

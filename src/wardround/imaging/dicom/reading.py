@@ -1,6 +1,7 @@
 """Open a DICOM image or cine loop: whose it is, where the scan lies, and how large a pixel is."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,7 +18,7 @@ from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
 from wardround.core.seeds import digest
 from wardround.imaging.dicom.grey_values import to_grey
-from wardround.imaging.formats.recording import Recording, Region, refuse_past_limits
+from wardround.imaging.formats.recording import BY_NAME, Recording, Region, refuse_past_limits
 
 # Named, so that pixels do not depend on what else is installed. GDCM alone reads lossless JPEG.
 DECODERS = {
@@ -78,8 +79,10 @@ def patient_clues(header: Dataset) -> tuple[str, ...]:
     """Without an id, files of one examination, or of one name and birth date, are one patient's."""
     examination = str(header.get("StudyInstanceUID") or "").casefold()
     name = real_id(str(header.get("PatientName") or "").replace("^", " ")).casefold()
+    if re.search(r"\b(anon|anonym\w*|unknown|patient)\b(?!.*\d)", name):  # an anonymiser's one name
+        name = ""
     # Hashed, so that no name reaches a log or a table of scores.
-    person = name and f"name {digest(name, str(header.get('PatientBirthDate') or ''))[:16]}"
+    person = name and f"{BY_NAME}{digest(name, str(header.get('PatientBirthDate') or ''))[:16]}"
     return tuple(filter(None, (examination, person)))
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 64_000_000
 MAX_FRAMES = 100_000
+#: How a clue to the patient begins if it comes from their name.
+BY_NAME = "name "
 
 
 class Region(NamedTuple):

@@ -14,11 +14,12 @@ import SimpleITK as sitk
 from pydicom import Dataset
 
 from wardround.core.errors import InputError
-from wardround.core.files import read_start, replacing, require_not_pipe
+from wardround.core.files import read_start, reading, replacing, require_not_pipe
 from wardround.imaging.volumes.geometry import check_grid
 from wardround.imaging.volumes.series import read_series
 
 _VOLUME_NAME = re.compile(r"(.+)\.(mha|mhd|nii|nii\.gz|nrrd|nhdr)", re.IGNORECASE)
+_DATA_FILE = re.compile(rb"(?im)^(?:ElementDataFile *=|data ?file:) *(.*?)\s*$")
 # By name, since SimpleITK would not find the reader of a suffix such as `.MHA` by itself.
 _READERS = {"m": "MetaImageIO", "ni": "NiftiImageIO", "n": "NrrdImageIO"}
 
@@ -50,6 +51,10 @@ def read_volume(path: Path) -> Volume:
             f"{path} is not an MHA, NIfTI or NRRD file. For a DICOM series, give its folder."
         )
     suffix = match[2].lower()
+    if suffix in ("mhd", "nhdr"):  # its voxels are in another file, which the header names
+        with reading(path), path.open("rb") as header:
+            for named in _DATA_FILE.findall(header.read(2**16)):
+                require_not_pipe(path.parent / os.fsdecode(named))
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.SetImageIO(next(io for start, io in _READERS.items() if suffix.startswith(start)))

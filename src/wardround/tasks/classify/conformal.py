@@ -15,6 +15,7 @@ from torch import Tensor
 
 from wardround.core.task import Json
 from wardround.tasks.classify.options import ERROR_RATES
+from wardround.tasks.classify.reports.report_reading import AFFIRMED, UNMENTIONED
 
 ABSENT, PRESENT, UNSURE = 0, 1, 2
 ANSWERS = ("absent", "present", "unsure")
@@ -64,10 +65,11 @@ class Rule:
     def answers(
         self, logits: Tensor, has_report: Tensor, stances: Tensor, unfamiliar: Tensor
     ) -> Tensor:
-        """No answer goes against what a report says in so many words. It is then unsure."""
+        """Where the report is unclear, or says the opposite, the answer is unsure."""
         way, said = has_report.long(), stances * has_report[:, None]
         answers = torch.where((logits < self.absent_below[way]) & (said <= 0), ABSENT, UNSURE)
-        answers = torch.where((logits > self.present_above[way]) & (said >= 0), PRESENT, answers)
+        may_be_present = (said == UNMENTIONED) | (said == AFFIRMED)
+        answers = torch.where((logits > self.present_above[way]) & may_be_present, PRESENT, answers)
         return torch.where(unfamiliar[:, None], UNSURE, answers)
 
 

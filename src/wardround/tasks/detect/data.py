@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from wardround.core.cache import Cache
 from wardround.core.cases import SplitCases, pooled_cases
 from wardround.core.cases.patient_ids import as_fingerprinted
@@ -28,6 +30,7 @@ from wardround.imaging.scans import (
 )
 from wardround.imaging.tables import Row
 from wardround.imaging.tables.cases_table import read_cases_table, rows_by_image
+from wardround.tasks.detect.boxes import iou
 from wardround.tasks.detect.labels.annotations import (
     ENOUGH_TO_EXPECT_A_BOX,
     Annotations,
@@ -36,6 +39,9 @@ from wardround.tasks.detect.labels.annotations import (
 from wardround.tasks.detect.labels.coco import find_coco, read_coco
 from wardround.tasks.detect.labels.yolo import label_files, read_yolo
 from wardround.tasks.detect.options import DetectOptions, DetectSite
+
+# Two drawings of one structure overlap at least this much.
+_SAME_BOX_IOU = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,8 +171,8 @@ def _best_labelled(copies: list[BoxedCase]) -> BoxedCase | None:
 
 
 def _overlap(one: Box, other: Box) -> bool:
-    across = max(one.x0, other.x0) < min(one.x1, other.x1)
-    return one.label == other.label and across and max(one.y0, other.y0) < min(one.y1, other.y1)
+    shared = float(iou(torch.tensor(one[1:]), torch.tensor(other[1:])))
+    return one.label == other.label and shared >= _SAME_BOX_IOU
 
 
 def _read_annotations(

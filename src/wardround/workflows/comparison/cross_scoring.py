@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from wardround.core.cache import Cache
+from wardround.core.cases.patient_ids import count_patients
 from wardround.core.files import make_folder, read_json, write_json
 from wardround.core.progress import Silent
 from wardround.core.seeds import digest, seeded
@@ -33,7 +34,7 @@ def score_everywhere(
 @torch.no_grad()
 def _score(model: LoadedModel, site: str, data: SiteData, cache: Cache, study: Study) -> Json:
     patients, minimum = data.patients("test"), study.privacy.min_patients
-    if len(set(patients)) < minimum:
+    if count_patients(patients) < minimum:
         return {"metrics": {}, "draws": {}}
     prepared = model.learner.prepare(data, cache, Silent())
     with seeded(study.seed, site, "test"):

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 from wardround.core.cache import Cache
 from wardround.core.cases import SplitCases
-from wardround.core.cases.patient_ids import is_guessed
+from wardround.core.cases.patient_ids import count_patients, is_guessed
 from wardround.core.errors import InputError, raise_problems, suggest
-from wardround.core.progress import Progress
+from wardround.core.progress import Progress, Silent
 from wardround.core.study import Study
 from wardround.core.study.outputs import unlisted_key
 from wardround.core.task import SPLITS, SiteData, Survey, Surveyed, Task
@@ -99,8 +99,9 @@ def _check_site(
 ) -> SiteCheck:
     site = study.sites[name]
     check = SiteCheck(name, site.role == "train")
-    trained_earlier = not check.trains and name in {t["site"] for t in lineage.without_record()}
+    trained_earlier = not check.trains and _trained_without_record(name, study, task, lineage)
     if trained_earlier:
+        lineage.recognised.add(name)
         site = site.model_copy(update={"role": "train"})
         check.notes.append("It trained an earlier model, so only its test split is scored.")
     try:
@@ -123,10 +124,24 @@ def _check_site(
     return check
 
 
+def _trained_without_record(name: str, study: Study, task: Task, lineage: Lineage) -> bool:
+    """Where no record lists an ancestor's cases, its site is known by name, or by all its data."""
+    if lineage.named_like(name):
+        return True
+    if all(record.scans for record in lineage.records):
+        return False
+    as_trainer = study.sites[name].model_copy(update={"role": "train"})
+    try:
+        return lineage.trained_on(task.read_site(study.options, as_trainer, Silent()))
+    except InputError:  # it could not have trained with this fault
+        return False
+
+
 def _unseen_by_ancestors(check: SiteCheck, data: SplitCases[Any], lineage: Lineage) -> SiteData:
     seen = lineage.seen_patients(check.name, data)
     kept = [case.split != "test" or case.patient not in seen for case in data.cases]
     if count := kept.count(False):
+        lineage.recognised.add(check.name)
         check.notes.append(
             f"{count} cases are not tested on, as an earlier model learnt from their patients."
         )
@@ -146,10 +161,13 @@ def _count(check: SiteCheck, data: SiteData, minimum: int) -> None:
             f"the training split has {found}. Add patients, give their ids and splits in "
             'cases.csv, or make the site role = "external".'
         )
-    elif few := [f"{split} ({n})" for split, n in check.patients.items() if n < minimum]:
+        return
+    counts = {split: count_patients(data.patients(split)) for split in check.patients}
+    if few := [f"{split} ({n})" for split, n in counts.items() if n < minimum]:
+        unnamed = " Examinations without a patient's id or name count as one patient: give ids."
         check.notes.append(
             f"Fewer than {minimum} patients (privacy.min_patients), so no figure is reported for: "
-            f"{', '.join(few)}."
+            f"{', '.join(few)}.{unnamed * (counts != check.patients)}"
         )
 
 

@@ -9,7 +9,6 @@ from wardround.core.errors import InputError, some_of
 from wardround.core.progress import Progress
 from wardround.core.study import Site
 from wardround.core.task import SiteData, Split
-from wardround.federation.site.state import fingerprint_in
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.models.model_folder import LoadedModel
 
@@ -49,7 +48,7 @@ def choose_cases(
     lineage, name = Lineage.of(model), site.data.name
     seen = lineage.seen_patients(name, whole) if isinstance(whole, SplitCases) else set()
     seen = seen.intersection(p for split in ("train", "val", "test") for p in whole.patients(split))
-    sign = None if seen else _sign_of_training(model, lineage, name, whole)
+    sign = None if seen else _sign_of_training(lineage, name, whole)
     split: Split = "test" if asked in (None, "all") else asked
     data, note = whole, ""
     if asked == "all" or (asked is None and not sign):
@@ -89,19 +88,15 @@ def _narrowed(data: SplitCases[Any], split: Split, seen: set[str]) -> tuple[Site
     return cast(SiteData, kept), len(own.cases) - len(kept.cases)
 
 
-def _sign_of_training(model: Path, lineage: Lineage, name: str, data: SiteData) -> str | None:
+def _sign_of_training(lineage: Lineage, name: str, data: SiteData) -> str | None:
     """Why the folder is taken as a training site's, where no record lists that site's cases."""
-    states = model.resolve().parent.glob("sites/*/state.safetensors")
-    known = [*map(fingerprint_in, states), *(record.fingerprint for record in lineage.records)]
-    if data.fingerprint in known:
+    if lineage.trained_on(data):
         return "The model was trained on this folder"
-    for trainer in lineage.without_record():
-        if trainer["site"] == name:
-            count = len(data.patients("train"))
-            differ = (
-                f" (with {trainer['cases']} training cases, against {count} now: if it had a "
-                "patient_pattern, give it)"
-            )
-            sign = "A site of this folder's name trained the model"
-            return sign if count == trainer["cases"] else sign + differ
-    return None
+    if not (trainer := lineage.named_like(name)):
+        return None
+    count, sign = len(data.patients("train")), "A site of this folder's name trained the model"
+    differ = (
+        f" (with {trainer['cases']} training cases, against {count} now: if it had a "
+        "patient_pattern, give it)"
+    )
+    return sign if count == trainer["cases"] else sign + differ

@@ -6,7 +6,7 @@ private folder of the run, and so is known only on that site's machine.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +14,8 @@ from wardround.core.cases import SplitCases
 from wardround.core.files import make_folder, read_text
 from wardround.core.seeds import digest
 from wardround.core.study import Study
-from wardround.core.task import Json
+from wardround.core.task import Json, SiteData
+from wardround.federation.site.state import fingerprint_in
 from wardround.federation.site.trained_on import RECORD_FILE, TrainedOn
 from wardround.workflows.models.model_folder import read_record
 
@@ -30,6 +31,8 @@ class Lineage:
     trainers: Sequence[Json] = ()
     #: Those that can be read on this machine.
     records: Sequence[TrainedOn] = ()
+    #: The sites of today's study whose data an ancestor has learnt from. Reading them fills it.
+    recognised: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, model: Path) -> Self:
@@ -40,8 +43,14 @@ class Lineage:
         trainers = [one | {"model": record.sha256[:12]} for one in own]
         trainers += [trainer.model_dump() for trainer in record.earlier_trainers]
         # glob passes over folders that this user may not open.
-        files = model.resolve().parent.glob("sites/*/trained-on*.json")
-        return cls(trainers, [*map(TrainedOn.read, sorted(files))])
+        run = model.resolve().parent
+        records = [*map(TrainedOn.read, sorted(run.glob("sites/*/trained-on*.json")))]
+        # A run of format 1 lists no scans, but knows each site's data as a whole.
+        for state in sorted(run.glob("sites/*/state.safetensors")):
+            if not state.with_name(RECORD_FILE).exists() and (whole := fingerprint_in(state)):
+                site = state.parent.name
+                records.append(TrainedOn(site=site, fingerprint=whole, scans=[], patients=[]))
+        return cls(trainers, records)
 
     @classmethod
     def before(cls, study: Study) -> Self:
@@ -59,6 +68,15 @@ class Lineage:
         """The trainers whose cases are not known here."""
         known = {record.site for record in self.records if record.scans}
         return [trainer for trainer in self.trainers if trainer["site"] not in known]
+
+    def named_like(self, site: str) -> Json | None:
+        """The trainer of that name, in any letter case, if its cases are not known here."""
+        name = site.casefold()
+        return next((t for t in self.without_record() if str(t["site"]).casefold() == name), None)
+
+    def trained_on(self, data: SiteData) -> bool:
+        """Whether this is exactly the data of a site that trained."""
+        return any(record.fingerprint == data.fingerprint for record in self.records)
 
     def seen_patients(self, site: str, data: SplitCases[Any]) -> set[str]:
         """The patients in the data that training or validation has seen."""

@@ -52,7 +52,7 @@ def _sites(study: Study, outcome: Outcome) -> list[str]:
 
 
 def _external_role(site: str, study: Study, outcome: Outcome) -> str:
-    if site in trained_earlier(study.settings(), outcome.earlier_trainers):
+    if site in trained_earlier(study.settings(), outcome.earlier_trainers, outcome.details):
         return "trained an earlier model; tested here on its other patients"
     return "external: only tested on"
 
@@ -96,7 +96,7 @@ def _limits(study: Study, outcome: Outcome) -> list[str]:
         "No score is broken down by age, sex or ethnicity. Score the model on your own patients "
         "with `wardround evaluate` before you use it."
     ]
-    earlier = trained_earlier(study.settings(), outcome.earlier_trainers)
+    earlier = trained_earlier(study.settings(), outcome.earlier_trainers, outcome.details)
     if len(study.training_sites) + len(earlier) == len(study.sites):
         limits.append("It was tested at no hospital but those that trained it.")
     return [*limits, *map(as_text, on_missing_ids(outcome.details))]

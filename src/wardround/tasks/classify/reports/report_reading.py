@@ -10,7 +10,10 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 from wardround.tasks.classify.reports import report_terms as terms
 
-AFFIRMED, POSSIBLE, UNMENTIONED, DENIED = 1.0, 0.5, 0.0, -0.25
+#: POSSIBLE is hedged or unclear. NAMED is only asked about or remembered. Both end as "unsure".
+AFFIRMED, POSSIBLE, NAMED, UNMENTIONED, DENIED = 1.0, 0.5, 0.25, 0.0, -0.25
+# Where a report has several stances on a finding, the first of these counts.
+_PRECEDENCE = (AFFIRMED, POSSIBLE, DENIED, NAMED)
 
 # A cue is looked for this many characters from a finding, which also keeps long texts quick.
 _REACH = 160
@@ -34,23 +37,28 @@ _CLAUSE_ENDS = (
     r"\b(?:but|however|although|though|except|apart from|other than|while|whereas)\b",
     r"\botherwise (?=no|neg)",
     rf"(?:,|\band\b) (?=(?:the|there|no|a|an|with){_NO_LIST})",
-    r"\b(?=with (?:an? )?(?:new|persist|residual|small|mild|stable|interval|complete))",
+    rf"\b(?=with (?:an? )?(?:{terms.QUALIFIERS}|interval|complete)\b)",
     r"(?:(?<=persists)|(?<=remains)|(?<=resolved)|(?<=cleared)|(?<=normal)|(?<=clear))(?:,| and\b)",
-    rf", (?=(?:new|small|mild|moderate|left|right|bilateral|stable|persistent){_NO_LIST})",
+    rf", (?=(?:{terms.QUALIFIERS}){_NO_LIST})",
+    rf", (?=[^,]{{0,40}}\b(?:{terms.ABOUT_WORKFLOW})\b)",
 )
 _NEXT_CLAUSE = re.compile("|".join(_CLAUSE_ENDS))
 _ASKED, _WORKFLOW = _words(terms.ASKED_BEFORE), _words(terms.ABOUT_WORKFLOW)
-_DENIED_BEFORE, _DENIED_AFTER = _words(terms.DENIED_BEFORE), _words(terms.DENIED_AFTER)
+_DENIED_BEFORE = _words(terms.DENIED_BEFORE)
+_DENIED_AFTER = re.compile(rf"\b(?:{terms.DENIED_AFTER})\b|^ ?(?:\(-\)|none\b|nil\b)")
 _STILL_THERE, _NOT_RULED_OUT = _words(terms.STILL_THERE), _words(terms.NOT_RULED_OUT)
-_SEEN_AFTER = _words(terms.SEEN_AFTER)
+_SEEN_AFTER, _ENDS_DENIAL = _words(terms.SEEN_AFTER), _words(terms.ENDS_A_DENIAL)
+_JUST_BEFORE = re.compile(rf"\b(?:{terms.ASKED_JUST_BEFORE}) (?:\w+ ){{0,2}}$")
+_OF_EARLIER_IMAGE = re.compile(terms.OF_AN_EARLIER_IMAGE)
 _POSSIBLE, _SUSPECTED = _words(terms.POSSIBLE), _words(terms.SUSPECTED)
 _ANATOMY, _STATES = _words(terms.ANATOMY), _words(terms.STATES)
-_ALL_NORMAL = re.compile(terms.ALL_NORMAL)
+_ALL_NORMAL, _NOTHING_WRONG = re.compile(terms.ALL_NORMAL), re.compile(terms.NOTHING_WRONG)
 _FINDINGS = _words(
     "|".join([terms.OTHER_FINDINGS, *(s for n, s in terms.SYNONYMS.items() if "devices" not in n)])
 )
 # As in a form: "Effusion: none".
-_FIELD = re.compile(r" ?(?::|=|- ) ?(?:(no|none|nil|absent|neg\w*|n|0)\b(?!/)|(\w+\b(?!:|/))?)")
+_FIELD = re.compile(r" ?(?::|=|- ) ?")
+_YES, _NO = (re.compile(rf"(?:{value})(?![\w/])") for value in (terms.FIELD_YES, terms.FIELD_NO))
 _JARGON = _words(terms.JARGON)
 _ENGLISH, _FOREIGN = (frozenset(t.split()) for t in (terms.ENGLISH_WORDS, terms.FOREIGN_WORDS))
 
@@ -89,10 +97,8 @@ class ReportReader:
     def stances(self, report: str) -> list[float]:
         """For each label, from DENIED to AFFIRMED. "No Finding" is affirmed if no other is."""
         clauses = list(_clauses(report))
-        highest = [
-            max((s for clause in clauses for s in _stances(wording, clause)), default=UNMENTIONED)
-            for wording in self._wordings
-        ]
+        found = [{s for c in clauses for s in _stances(wording, c)} for wording in self._wordings]
+        highest = [next((s for s in _PRECEDENCE if s in own), UNMENTIONED) for own in found]
         normal = AFFIRMED - max(UNMENTIONED, *highest)
         return [normal if n else own for n, own in zip(self._is_normal, highest, strict=True)]
 
@@ -130,42 +136,59 @@ def _clauses(report: str) -> Iterator[str]:
         if is_other:  # with no heading after it, it is taken to be one sentence long
             sentences = sentences[1:] if number == len(sections) else []
         for sentence in (" ".join(s.split()) for s in sentences if not s.endswith("?")):
-            clauses = _NEXT_CLAUSE.split(sentence)
-            yield from (c.lstrip(":").strip(" ,-*") for c in clauses if not _WORKFLOW.search(c))
+            yield from (c.lstrip(":").strip(" ,-*") for c in _NEXT_CLAUSE.split(sentence))
 
 
 def _states_something(clause: str, findings: Sequence[re.Pattern[str]]) -> bool:
-    if any(_stances(wording, clause) for wording in findings):
+    if _WORKFLOW.search(clause):
+        return False
+    if any(stance != NAMED for wording in findings for stance in _stances(wording, clause)):
         return not _SUSPECTED.search(clause)
     if _ANATOMY.search(clause) and (state := _STATES.search(clause)):
         return not _ASKED.search(clause[: state.start()])
-    return len(clause) < _REACH and any(
-        _ALL_NORMAL.fullmatch(p.strip()) for p in re.split("[:,]", clause)
+    return len(clause) < _REACH and (
+        bool(_NOTHING_WRONG.search(clause))
+        or any(_ALL_NORMAL.fullmatch(piece.strip()) for piece in clause.split(","))
     )
 
 
 def _stances(wording: re.Pattern[str], clause: str) -> list[float]:
-    found = (_stance(clause, mention) for mention in wording.finditer(clause))
-    return [stance for stance in found if stance is not None]
+    return [_stance(clause, mention) for mention in wording.finditer(clause)]
 
 
-def _stance(clause: str, mention: re.Match[str]) -> float | None:
-    """None if the clause only asks about the finding, or remembers it."""
+def _stance(clause: str, mention: re.Match[str]) -> float:
+    """A finding is denied only if the denial is clearly about it, since a miss costs the most."""
     start, end = mention.span()
-    # The mention's own words count as before it, for "the heart is not enlarged".
-    before, after = clause[max(0, start - _REACH) : end], clause[end : end + _REACH]
+    lead, after = clause[max(0, start - _REACH) : start], clause[end : end + _REACH]
     if field := _FIELD.match(after):
-        if field[1] or not field[2]:
-            return DENIED if field[1] else None
-        before = mention[0]
+        value = after[field.end() :]
+        if _YES.match(value):
+            return AFFIRMED
+        if _NO.match(value) or _DENIED_AFTER.match(value):
+            return DENIED
+        return POSSIBLE if _POSSIBLE.match(value) else NAMED
+    # The mention's own words count as before it, for "the heart is not enlarged".
+    before = lead + mention[0]
+    if _WORKFLOW.search(before + after):
+        return NAMED
     if _NOT_RULED_OUT.search(before + after):
         return POSSIBLE
     if _ASKED.search(before) and not _SEEN_AFTER.search(after):
-        return None
-    before, after = (_STILL_THERE.sub("", text) for text in (before, after))
-    if _DENIED_BEFORE.search(before) or _DENIED_AFTER.search(after):
-        return DENIED
+        return NAMED
+    standing_before, standing_after = (_STILL_THERE.sub("", text) for text in (before, after))
+    if denials := list(_DENIED_BEFORE.finditer(standing_before)):
+        return POSSIBLE if _ENDS_DENIAL.search(standing_before, denials[-1].end()) else DENIED
+    denial = _DENIED_AFTER.search(standing_after)
+    if denial and not _OF_EARLIER_IMAGE.match(standing_after, denial.end()):
+        between = standing_after[: denial.start()]
+        return (
+            POSSIBLE
+            if re.search(r"\bwith\b|, \w+ \w+(?!.*\band\b)(?<!\band)\b", between)
+            else DENIED
+        )
     if "normal" in mention[0]:  # "the heart is normal and the aorta enlarged"
         return DENIED
+    if _JUST_BEFORE.search(lead) and not _SEEN_AFTER.search(after):
+        return NAMED
     hedged = _POSSIBLE.search(before) or _SUSPECTED.search(before + after)
     return POSSIBLE if hedged else AFFIRMED

@@ -50,11 +50,17 @@ DIAGNOSES = "tuberculosis|tb|covid|covid ?19"
 
 #: Findings that need be no label. A report that states one is a report.
 OTHER_FINDINGS = (
-    r"abnormalit(?:y|ies)|(?:acute|active|significant|focal|new|abnormal)(?: \w+){0,3}? (?:disease|process|findings?|pathology|lesions?)"
-    r"|(?:lung|pulmonary|interstitial|granulomatous) disease|lesions?|densit(?:y|ies)|granulomas?|calcifi\w+|scarring|congestion"
+    r"(?:lung|pulmonary|interstitial|granulomatous) disease|lesions?|(?<!bone )densit(?:y|ies)|granulomas?|calcifi\w+|scarring|congestion"
     r"|thickening|blunt\w+|hyper(?:inflat|expan|lucen)\w+|lucenc\w+|cavitation|narrowing|erosions?|osteophyt\w+|dislocation"
-    r"|degenerative|deformity|tortuous|\w+(?:ectasis|opathy|megaly|sclerosis|oliosis|ylosis)"
+    r"|degenerative|deformity|tortuous|\w+(?:ectasis|denopathy|megaly|sclerosis|oliosis|ylosis)"
 )
+#: Notes on the workflow speak of "abnormalities" and "findings" too, so these count only if denied.
+NOTHING_WRONG = (
+    r"\b(?:no|without|negative for) (?:[\w/-]+ ){0,6}?(?:abnormalit(?:y|ies)|disease|process|pathology)\b"
+    r"|\b(?:no|without) (?:\w+ ){0,3}(?:acute|active|significant|focal|new|abnormal)(?: \w+){0,3} findings?\b"
+)
+#: Words of size, side and course. Before a finding, they begin a statement of their own.
+QUALIFIERS = r"new|small|tiny|trace|mild|moderate|large|massive|severe|tension|left|right|bilateral|stable|persist\w*|residual"
 ANATOMY = (
     r"lungs?|lobes?|pulmonary|cardiopulmonary|heart|cardi\w+|\w*mediastin\w+|pleurae?|pleural|hil(?:a|ar|um)"
     r"|\w*diaphragms?|costophrenic|angles?|apices|bones?|bony|osseous|ribs?|spine|joints?|trachea|aort\w+|\w*vascul\w+"
@@ -68,7 +74,7 @@ STATES = (
 ALL_NORMAL = (
     r"(?:(?:this is|it is|essentially|otherwise|grossly|entirely|an?|the) )*"
     r"(?:(?:normal|unremarkable|negative|clear)(?: (?:chest|x.?rays?|cxr|radiographs?|film|study|exam\w*|appearances?|findings?|pa|ap|and|lateral|portable|views?|of|the|for age))*"
-    r"|(?:chest|x.?ray|cxr|radiograph|film|study|exam\w*|appearances?|findings)(?: \w+){0,4}? (?:normal|unremarkable|negative|clear|wnl|nad)(?: limits)?(?: for age)?"
+    r"|(?:chest|x.?ray|cxr|radiograph|film|study|exam\w*|appearances?|findings):?(?: (?!quality|priority|status)\w+){0,4}? (?:normal|unremarkable|negative|clear|wnl|nad)(?: limits)?(?: for age)?"
     r"|within normal limits|nad|wnl|no findings?|nil (?:acute|abnormal|focal|significant)\b.*)"
 )
 
@@ -83,21 +89,35 @@ RESULT_HEADINGS = r"findings?|impressions?|conclusions?|opinion|report|results?|
 ASKED_BEFORE = (
     r"(?:eval|assess|check|look|screen|monitor|sensitiv|watch|risk|work.?up|treat)\w* (?:\w+ )?(?:for|of)|evaluate|assess"
     r"|enrol\w+|triage|[a-z]\d\d\.\d+|\d\d ?[mf]|rule.out|r/o|(?:to|please|^) ?exclude|history|hx|h/o|known|follow(?:ed)?.?up|f/u|query|if|whether|should|to (?:ensure|confirm|document)"
-    r"|presents? with|presenting|admitted|referred|status.post|s/p|(?:patient|pt|male|female|man|woman|old|yo) with"
+    r"|presents? with|presenting|admitted|referred|status.post|s/p|(?:patient|pt|male|female|man|woman|old|yo) (?:with|has)"
 )
+#: The same, but only within two words of the finding.
+ASKED_JUST_BEFORE = r"(?<!suspicious )(?<!concerning )(?<!worrisome )(?<!positive )(?<!evidence )(?<!except )for|previous|prior|after(?: the)?"
 #: After a finding that is remembered: it was also looked for in this image.
 SEEN_AFTER = r"(?:is|are|has|have|appears?|remains?) (?:\w+ )?(?:stable|unchanged|larger|smaller|increased|decreased|grown|again seen|resolved)"
 #: Anywhere in a clause: it is about the work on the report.
 ABOUT_WORKFLOW = (
-    r"pending|await\w*|requested|ordered|scheduled|booked|protocol|screening|pathway|clinic|dictated|entered|template"
-    r"|(?:not|no \w+) (?:yet|available|recorded|provided)|will be|to follow|(?:cannot|can't|could not|unable to|not) (?:be )?(?:\w+ly )?(?:assess|evaluat|comment|interpret)\w*"
+    r"pending|await\w*|requested|ordered|scheduled|booked|protocol|screening|swab|pcr|participant|hospital|pathway|clinic|dictated|entered|template"
+    r"|(?:not|no \w+) (?:yet|available|recorded|provided)|will be|does not exclude|to follow|(?:cannot|can't|could not|unable to|not) (?:be )?(?:\w+ly )?(?:assess|evaluat|comment|interpret)\w*"
 )
 DENIED_BEFORE = (
-    r"no|not|without|nor|neither|nil|never|negative for|free of|clear of|absen\w+|resolved|resolution"
-    r"|clear(?:ing|ance) of|disappearance|evacuation|removal"
+    r"no|not|without|nor|neither|nil|never|negative for|free of|clear of|absen\w+|resolved"
+    r"|(?:resolution|clearing|clearance|disappearance|evacuation|removal) of"
 )
+#: Between a denial and a finding: the denial may be about something else.
+ENDS_A_DENIAL = (
+    r"there|despite|following|after|since|from|due|causing|reveal\w*|show\w*|leaving|now"
+    r"|(?<!consistent )(?<!compatible )(?<!keeping )with|and (?:an? )?(?:large|small|moderate|new)|(?<=, )\w+ (?:left|right)"
+)
+#: After a denial, as in "not seen on the prior study": the finding is new.
+OF_AN_EARLIER_IMAGE = (
+    r" (?:(?:on|in|at) (?:the )?(?:prior|previous|earlier|last|old)|previously|before)"
+)
+#: The values of a form's field, as in "Effusion: none". Any other value says nothing.
+FIELD_YES = rf"yes|y|1|true|present|positive|seen|unchanged|(?:in|de)creased|improv\w+|wors\w+|no (?:\w+ )?change|{QUALIFIERS}"
+FIELD_NO = r"no|none|nil|neg\w*|n|0|false"
 DENIED_AFTER = (
-    r"resolved|cleared|disappeared|gone|absent|negative|excluded|ruled out|removed|evacuated|re.?absorbed|resorbed"
+    r"resolved|cleared|disappeared|gone|absent|negative|unlikely|excluded|ruled out|removed|evacuated|re.?absorbed|resorbed"
     r"|(?:no longer|not|cannot be)(?: \w+)? (?:seen|vis\w+|present|evident|identified|apparent|demonstrated|appreci\w+|detect\w+|noted|observed|discern\w+)"
     r"|(?:complete|full|interval) resolution"
 )
