@@ -153,7 +153,7 @@ def test_a_kit_of_another_study_or_none_cannot_join(toy, tmp_path):
         with context.wrap_socket(socket.create_connection(("127.0.0.1", toy.port), 120)) as caller:
             try:
                 return caller.recv(1) == b""
-            except (ssl.SSLError, ConnectionError):
+            except ssl.SSLError, ConnectionError:
                 return True
 
     assert is_hung_up_on(None)

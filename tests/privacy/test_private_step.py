@@ -46,7 +46,7 @@ def test_a_patient_of_hundreds_of_frames_is_clipped_as_one():
 def test_the_noise_is_normal_and_scales_with_the_bound(clip_weight):
     settings = {"rate": 0.5, "multiplier": 3.0, "clip_norm": 2}
     found = gradient(np.zeros((8, 100_000)), "abcdefgh", clip_weight, **settings)
-    assert stats.kstest(found, "norm", (0, 3 * 2 / (0.5 * 8) / clip_weight)).pvalue > 0.01
+    assert stats.kstest(found, stats.norm(0, 3 * 2 / (0.5 * 8) / clip_weight).cdf).pvalue > 0.01
     np.testing.assert_allclose(gradient([[100.0]], "a", clip_weight), [1 / clip_weight])
 
 

@@ -42,7 +42,7 @@ def check(
     raise typer.Exit(2)
 
 
-def _show(site: "SiteCheck") -> None:
+def _show(site: SiteCheck) -> None:
     terminal = console()
     terminal.print(site.name + ("" if site.trains else " (external)"), style="bold")
     if not site.cases:

@@ -77,7 +77,7 @@ class TerminalProgress(Progress):
         self._console.print(self.prefix + text, style="yellow")
 
 
-def show_run(run: "Run") -> None:
+def show_run(run: Run) -> None:
     show_metrics(run.metrics)
     console().print(f"These are scores on test data. The model is in {run.model}")
     if run.report.exists():  # a site that joined has none

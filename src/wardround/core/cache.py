@@ -4,14 +4,12 @@ import sqlite3
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from wardround.core.errors import WardroundError
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
-
-ItemT = TypeVar("ItemT")
 
 
 def method_key(*settings: object) -> str:
@@ -59,7 +57,7 @@ class Cache:
                 "INSERT OR IGNORE INTO entries VALUES (?, ?)", entries.items()
             )
 
-    def fill(
+    def fill[ItemT](
         self,
         keyed: Iterable[tuple[str, ItemT]],
         compute: Callable[[list[ItemT]], Iterable[bytes]],

@@ -49,7 +49,8 @@ def fit_familiarity(evidence: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     sites = [site for site in map(moments_in, evidence) if site]
     if (patients := sum(site.patients for site in sites)) < _MIN_PATIENTS:
         return {}
-    values, weights = np.array([s.values for s in sites]), np.array([s.patients for s in sites])
+    values = np.array([site.values for site in sites])
+    weights = np.array([site.patients for site in sites], float)
     mean, between = _weighted(values[..., 0], weights)
     variance = between + np.average(values[..., 1], 0, weights)
     # A few patients say little of one number's variance, so it is pulled to the others'. And a

@@ -51,7 +51,7 @@ class Review(Protocol):
     def errors(self) -> Sequence[float]:
         """How badly the model did on each case, or NaN."""
 
-    def draw(self, index: int) -> "Tile":
+    def draw(self, index: int) -> Tile:
         """A case and the model's answer, for the site's own page."""
 
 

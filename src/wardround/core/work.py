@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +12,6 @@ from torch.optim import Optimizer
 from wardround.core.progress import Advance
 from wardround.core.runtime import Runtime
 from wardround.core.study import Federation
-
-BatchT = TypeVar("BatchT")
 
 
 @dataclass
@@ -55,7 +52,7 @@ class LocalWork:
             yield done
             self.advance(1 / steps)
 
-    def step(
+    def step[BatchT](
         self,
         optimisers: Collection[Optimizer],
         loss_of: Callable[[BatchT], Tensor],
@@ -93,7 +90,7 @@ class LocalWork:
         """Over the study, a rate rises for 5%, stays level, and falls from 40% on."""
         return min(self._fraction_done / 0.05, 1.0, (1 - self._fraction_done) / 0.6 + 0.01)
 
-    def _find_gradients(
+    def _find_gradients[BatchT](
         self, optimisers: Collection[Optimizer], loss_of: Callable[[BatchT], Tensor], batch: BatchT
     ) -> Tensor | None:
         """Returns the loss, if it may be reported."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+from huggingface_hub import constants as hub_settings
 
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, read_json, replacing, sha256_of_file
@@ -24,6 +25,7 @@ _VOCABULARIES = (
 )
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "merges.txt")
 _SMALL_FILES = ("config.json", _PREPROCESSOR, *_VOCABULARIES, *_TOKENIZER_SETTINGS)
+_LONGEST_WAIT_SECONDS = 600
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _HALVES = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
@@ -110,9 +112,12 @@ def _from_hub(name: str, reads_text: bool) -> Path:
         if config and weights and (not reads_text or any(map(cached, _VOCABULARIES))):
             return weights.parent
         # Otherwise a request tells the hub about this machine's software.
-        huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+        hub_settings.HF_HUB_DISABLE_TELEMETRY = True
+        # People set a huge time limit to mean none, and the hub's HTTP client overflows on it.
+        seconds = min(hub_settings.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
+        hub_settings.HF_HUB_ETAG_TIMEOUT = seconds
         # The download has no time limit, and would hang behind a firewall that drops traffic.
-        huggingface_hub.model_info(name, timeout=huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
+        huggingface_hub.model_info(name, timeout=seconds)
         huggingface_hub.snapshot_download(name, allow_patterns=list(_SMALL_FILES))
         # The weights come last, so that having them means having the rest.
         return Path(huggingface_hub.hf_hub_download(name, "model.safetensors")).parent

@@ -19,7 +19,7 @@ class Projection(nn.Linear):
     def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
         """With `onto`, the result is added to that."""
         if self._goes_to_onednn(input):
-            result: Tensor = _FrozenProduct.apply(input, onto, self)  # type: ignore[no-untyped-call]
+            result: Tensor = _FrozenProduct.apply(input, onto, self)
             return result
         return super().forward(input) if onto is None else super().forward(input) + onto
 

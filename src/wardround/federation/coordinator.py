@@ -19,7 +19,7 @@ from wardround.federation.aggregation.masking.fixed_point import Layout
 from wardround.federation.aggregation.masking.masked_sum import MaskedSum
 from wardround.federation.aggregation.updates import UpdateFormat, moved
 from wardround.federation.aggregation.weighting import part_weights
-from wardround.federation.link import Answers, GlobalModel, Link, Question, QuorumError, ReplyT
+from wardround.federation.link import Answers, GlobalModel, Link, Question, QuorumError
 from wardround.federation.messages import (
     WHOLE,
     Description,
@@ -27,6 +27,7 @@ from wardround.federation.messages import (
     Offering,
     Readiness,
     Ready,
+    Reply,
     ScoreReport,
     TrainingReport,
     Weights,
@@ -43,7 +44,7 @@ class Candidate:
     merits: dict[str, float]
     calibration: Json
 
-    def beats(self, other: "Candidate") -> bool:
+    def beats(self, other: Candidate) -> bool:
         """Compared on the sites that scored both. With none, or in a tie, the later round wins."""
         common = sorted(self.merits.keys() & other.merits.keys())
         if not common:
@@ -214,7 +215,7 @@ class Coordinator:
         question = Question("the handover", ask, Ready, model, lambda site, *_: note(site))
         return list(self._link.ask(sites, question, quorum=0).rejected)
 
-    def _ask(
+    def _ask[ReplyT: Reply](
         self, sites: Iterable[str], question: Question[ReplyT], *, patient: bool = False
     ) -> Answers[ReplyT]:
         """Every request holds the plan, so that a site that was restarted can answer it."""
@@ -286,7 +287,7 @@ class Coordinator:
                 return f"its count of examples for the part '{part}' is impossible"
         return None
 
-    def _require_quorum(self, stage: str, answers: Answers[ReplyT]) -> None:
+    def _require_quorum[ReplyT: Reply](self, stage: str, answers: Answers[ReplyT]) -> None:
         quorum = self._study.federation.quorum
         present = len(answers.replies.keys() & self._study.training_sites)
         if answers.rejected and (quorum is None or present < quorum):

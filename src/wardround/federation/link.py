@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
@@ -15,8 +14,6 @@ from wardround.core.progress import Progress
 from wardround.core.study import Study
 from wardround.core.task import Json
 from wardround.federation.messages import Engine, Message, Reply
-
-ReplyT = TypeVar("ReplyT", bound=Reply)
 
 RESTARTED = "it was restarted, and has lost its keys"
 TRY_AGAIN = (
@@ -51,7 +48,7 @@ class GlobalModel:
 
 
 @dataclass(frozen=True)
-class Question(Generic[ReplyT]):
+class Question[ReplyT: Reply]:
     #: Its name in messages, such as "round 3".
     stage: str
     body: Json
@@ -64,7 +61,7 @@ class Question(Generic[ReplyT]):
 
 
 @dataclass
-class Answers(Generic[ReplyT]):
+class Answers[ReplyT: Reply]:
     """In the order of the sites' names, whichever came first."""
 
     replies: dict[str, ReplyT] = field(default_factory=dict)
@@ -92,7 +89,7 @@ class Link:
         self._late: set[str] = set()
         self._last_report = ""
 
-    def ask(
+    def ask[ReplyT: Reply](
         self, sites: Iterable[str], question: Question[ReplyT], quorum: int | None = None
     ) -> Answers[ReplyT]:
         """Wait for every site or, past the study's deadline, only for `quorum` training sites."""
@@ -128,7 +125,7 @@ class Link:
             sorted(waiting),
         )
 
-    def _send(self, sites: Set[str], question: Question[ReplyT]) -> set[str]:
+    def _send[ReplyT: Reply](self, sites: Set[str], question: Question[ReplyT]) -> set[str]:
         """Returns the sites that were sent the model too. They share one copy of it."""
         body, model = question.body, question.model
         given: dict[str, bytes] = {}
@@ -174,7 +171,7 @@ class Link:
         self._last_report = report
 
 
-def _take(
+def _take[ReplyT: Reply](
     answers: Answers[ReplyT], site: str, message: Message | None, question: Question[ReplyT]
 ) -> str | None:
     """Add a site's reply, or give the reason why it does not count."""

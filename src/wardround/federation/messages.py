@@ -51,7 +51,7 @@ class Message:
                 raise OSError(f"{path} cannot be written: {error}") from error
 
     @classmethod
-    def decode(cls, content: bytes) -> "Message":
+    def decode(cls, content: bytes) -> Message:
         """Raises ValueError for anything that is not a message."""
         try:
             return cls(header_of(content)[0], safetensors.torch.load(content))

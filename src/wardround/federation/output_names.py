@@ -15,8 +15,8 @@ from wardround.core.seeds import digest
 from wardround.core.study import Study
 from wardround.core.study.outputs import how_to_agree, is_stray
 from wardround.core.task import Json
-from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError, ReplyT
-from wardround.federation.messages import BlindedNames, Message, Ready
+from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError
+from wardround.federation.messages import BlindedNames, Message, Ready, Reply
 from wardround.imaging.label_names import plain_name
 
 NAME_STEPS = ("blind names", "compare names", "stray names")
@@ -92,7 +92,7 @@ def _disagreement(counts: Mapping[str, int], key: str) -> str:
     return f"The study stopped before round 1. There are {key} that most sites lack: {where}."
 
 
-def _from_all(answers: Answers[ReplyT]) -> dict[str, ReplyT]:
+def _from_all[ReplyT: Reply](answers: Answers[ReplyT]) -> dict[str, ReplyT]:
     if answers.rejected:
         raise QuorumError("planning", answers.rejected)
     return answers.replies

@@ -8,14 +8,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import TypeVar
 
 from PIL import Image, ImageDraw, ImageFont
 
 from wardround.core.files import make_folder, replacing
 from wardround.core.task import Box, Tile
-
-ItemT = TypeVar("ItemT")
 
 TILES_ON_SHEET = 24
 _BACKGROUND = (24, 24, 24)
@@ -24,7 +21,7 @@ _COLUMNS, _TILE_SIDE, _GAP = 4, 400, 8
 _LETTER, _LINE, _CAPTION_LINES, _CAPTION_LETTERS = 14, 18, 3, 54
 
 
-def spread(items: Sequence[ItemT], count: int = TILES_ON_SHEET) -> list[ItemT]:
+def spread[ItemT](items: Sequence[ItemT], count: int = TILES_ON_SHEET) -> list[ItemT]:
     """At most `count` of them, evenly from the first to the last."""
     count = min(count, len(items))
     return [items[n * (len(items) - 1) // max(count - 1, 1)] for n in range(count)]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
@@ -88,9 +87,6 @@ class Case:
         return f"{self.scan.name}{frame} ({self.split})"
 
 
-CaseT = TypeVar("CaseT", bound=Case)
-
-
 def check_scans(
     files: Files, thumbnails: Cache, remarks: Remarks, progress: Progress
 ) -> list[Scan]:
@@ -134,7 +130,7 @@ def _check(folder: Path, name: str) -> tuple[Scan, bytes] | str:
     return Scan(folder, name, shape, sha256, recording.patient, recording.patient_clues), small
 
 
-def without_copies(
+def without_copies[CaseT: Case](
     cases: Sequence[CaseT],
     remarks: Remarks,
     choose: Callable[[list[CaseT]], CaseT | None] = lambda copies: copies[0],

@@ -51,7 +51,7 @@ Point = tuple[float, tuple[float, float] | None]
 
 
 class _Chart:
-    axes: "Axes"
+    axes: Axes
     svg: str
 
 
@@ -78,7 +78,7 @@ def _short(name: str) -> str:
     return name if len(name) <= _MAX_NAME else f"{name[:15]}\N{HORIZONTAL ELLIPSIS}{name[-8:]}"
 
 
-def _legend(axes: "Axes", named: Mapping[str, Any]) -> None:
+def _legend(axes: Axes, named: Mapping[str, Any]) -> None:
     if named:
         names = [_short(name) for name in named]
         axes.legend([*named.values()], names, loc="upper left", bbox_to_anchor=(1, 1))
@@ -125,7 +125,7 @@ class SiteCharts:
         many = len(self.external) > _MAX_NAMED_SITES
         return "training sites" if many and not self.external[site] else site
 
-    def _lines(self, axes: "Axes", lines: Mapping[str, Line]) -> dict[str, Any]:
+    def _lines(self, axes: Axes, lines: Mapping[str, Line]) -> dict[str, Any]:
         colours, named = self._colours(), {}
         for site, (x, y) in lines.items():
             (named[self._label(site)],) = axes.plot(
@@ -138,7 +138,7 @@ class SiteCharts:
             )
         return named
 
-    def _bars(self, axes: "Axes", plots: Mapping[str, Plot]) -> dict[str, Any]:
+    def _bars(self, axes: Axes, plots: Mapping[str, Plot]) -> dict[str, Any]:
         colours, width, named = self._colours(), 0.8 / len(plots), {}
         names = list(dict.fromkeys(str(name) for plot in plots.values() for name in plot.x))
         for number, (site, plot) in enumerate(plots.items()):

@@ -1,7 +1,5 @@
 """`join`: one hospital's part in a study that another machine coordinates."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress

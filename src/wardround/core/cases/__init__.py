@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from wardround.core.cases.patient_ids import Patient, basis_of
 from wardround.core.cases.splits import Split
@@ -25,11 +25,8 @@ class Placed(Protocol):
         """Of that scan's pixels, by which it is known again under any name."""
 
 
-CaseT = TypeVar("CaseT", bound=Placed)
-
-
 @dataclass(frozen=True)
-class SplitCases(Generic[CaseT]):
+class SplitCases[CaseT: Placed]:
     cases: Sequence[CaseT]
 
     def of(self, split: Split) -> list[CaseT]:

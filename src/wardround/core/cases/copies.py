@@ -2,13 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from wardround.core.cases.patient_ids import is_guessed
 from wardround.core.cases.splits import Split
 from wardround.core.errors import Remarks
-
-CaseT = TypeVar("CaseT")
 
 # Where a scan was given two splits, it stays in the earlier: a test loses a case, and leaks none.
 _ORDER = {"train": 0, None: 1, "val": 2, "test": 3}
@@ -72,7 +69,7 @@ def place_copies(
     return [patient_at(index) for index in range(len(patients))], given
 
 
-def use_once(
+def use_once[CaseT](
     cases: Sequence[CaseT],
     content_of: Callable[[CaseT], str],
     name_of: Callable[[CaseT], str],

@@ -1,12 +1,9 @@
 """Which figures about subgroups a site may report."""
 
 from collections.abc import Mapping, Set
-from typing import TypeVar
-
-GroupT = TypeVar("GroupT")
 
 
-def reportable(patients: Mapping[GroupT, Set[str]], minimum: int) -> set[GroupT]:
+def reportable[GroupT](patients: Mapping[GroupT, Set[str]], minimum: int) -> set[GroupT]:
     """Withhold the smallest groups, until they cover enough patients together.
 
     A mean less its reported groups gives the sum of the withheld ones, so that must be safe too.

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import Field, ValidationError
 
@@ -16,7 +16,6 @@ from wardround.core.registry import find_task, task_names
 from wardround.core.study import Compute, Federation, Privacy, Section, Study, StudyPath
 
 Overrides = Mapping[str, Any] | Sequence[str]
-SectionT = TypeVar("SectionT", bound=Section)
 
 # A site's name becomes a folder's, on any system.
 _SITE_NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
@@ -61,7 +60,7 @@ def read_study(
         raise InputError(f"{path}: {error}") from error
 
 
-def parse_section(kind: type[SectionT], keys: Mapping[str, Any]) -> SectionT:
+def parse_section[SectionT: Section](kind: type[SectionT], keys: Mapping[str, Any]) -> SectionT:
     """Check keys that come from a call and not from a file."""
     try:
         return kind.model_validate(keys)
@@ -116,7 +115,9 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
     task = find_task(name)
     problems: list[str] = []
 
-    def parse(kind: type[SectionT], table: Any, where: str, *also_known: str) -> SectionT:
+    def parse[SectionT: Section](
+        kind: type[SectionT], table: Any, where: str, *also_known: str
+    ) -> SectionT:
         try:
             return kind.model_validate(table, context={"folder": folder})
         except ValidationError as error:

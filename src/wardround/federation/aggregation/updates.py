@@ -34,7 +34,7 @@ class UpdateFormat:
     parameters: frozenset[str]
 
     @classmethod
-    def of(cls, learner: Learner, compression: Compression) -> "UpdateFormat":
+    def of(cls, learner: Learner, compression: Compression) -> UpdateFormat:
         return cls(compression, frozenset(name for name, _ in learner.model.named_parameters()))
 
     def pack(self, start: Tensors, trained: Tensors, residual: Tensors) -> tuple[Tensors, Tensors]:

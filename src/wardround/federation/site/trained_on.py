@@ -22,7 +22,7 @@ class TrainedOn(BaseModel):
     patients: list[str]
 
     @classmethod
-    def of(cls, site: str, data: SiteData) -> "TrainedOn":
+    def of(cls, site: str, data: SiteData) -> TrainedOn:
         cases = [c for c in data.cases if c.split != "test"] if isinstance(data, SplitCases) else []
         return cls(
             site=site,
@@ -32,7 +32,7 @@ class TrainedOn(BaseModel):
         )
 
     @classmethod
-    def read(cls, file: Path) -> "TrainedOn":
+    def read(cls, file: Path) -> TrainedOn:
         try:
             return cls.model_validate(read_json(file))
         except ValidationError as error:

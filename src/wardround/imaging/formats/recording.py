@@ -44,7 +44,7 @@ class Recording:
     spacing: tuple[float, float] | None = None
     #: The file declares a region that is not in its pixels, so neither it nor its spacing is used.
     region_is_stale: bool = False
-    header: "Dataset | None" = None
+    header: Dataset | None = None
     #: Without an id, what else the header says. Files that share a clue are one patient's.
     patient_clues: tuple[str, ...] = ()
 

@@ -32,7 +32,7 @@ def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
                     yield number, headings
                     # A formatted cell in the last column would make every row 16,384 cells long.
                     yield from _lines(sheet, number + 1, len(headings) + _SPARE_COLUMNS)
-        except (InputError, OSError):
+        except InputError, OSError:
             raise
         except Exception as error:  # openpyxl's failures share no class
             raise InputError(

@@ -49,7 +49,7 @@ def is_ct_slice(path: Path) -> bool:
     """Not a structure set, plan, dose or scout view. A damaged file counts, so that it is named."""
     try:
         return is_dicom(path) and _ct_header(path) is not None
-    except (InputError, OSError):
+    except InputError, OSError:
         return True
 
 

@@ -74,7 +74,7 @@ class Truth:
         patients = self._patient_of_case[rows]
         if len(set(patients)) < self._min_patients:
             return
-        members = {self._labels[n]: columns == n for n in np.unique(columns)}
+        members = {self._labels[n]: columns == n for n in np.unique(columns).tolist()}
         shown = reportable(
             {k: set(patients[own]) for k, own in members.items()}, self._min_patients
         )

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +22,6 @@ from wardround.tasks.classify.reports.text_encoder import TextEncoder, reads_sta
 
 IMAGES_AT_ONCE, REPORTS_AT_ONCE = 8, 128
 NO_REPORT = "Texts that count as missing reports, as they state no finding that can be read"
-EncoderT = TypeVar("EncoderT", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,7 @@ class Encoders:
         images = (self._reader.read(case.scan.path, case.frame) for case in cases)
         return [to_pixels(image, self._options.image_size) for image in images]
 
-    def _placed(self, encoder: EncoderT) -> EncoderT:
+    def _placed[EncoderT: nn.Module](self, encoder: EncoderT) -> EncoderT:
         if not self._options.train_encoders:
             freeze(encoder, self._runtime.dtype)
         return encoder.eval().to(self._runtime.device)

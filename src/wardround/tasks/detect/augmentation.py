@@ -33,7 +33,7 @@ class Change:
     black_level: float = 0.0
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, *, may_mirror: bool) -> "Change":
+    def draw(cls, rng: np.random.Generator, *, may_mirror: bool) -> Change:
         zoom = np.exp(rng.uniform(-0.2, 0.2) + rng.uniform(-0.08, 0.08, 2))
         zoom[0] *= -1 if rng.random() < 0.5 and may_mirror else 1
         angle = math.radians(rng.uniform(-8, 8))

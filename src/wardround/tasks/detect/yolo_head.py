@@ -74,7 +74,7 @@ class YoloHead(nn.Module):
         self.sides = _branch(_BOX_WIDTH, 4 * _BINS, near_sides.repeat(4))
         self.classes = _branch(_CLASS_WIDTH, classes, torch.full((classes,), -5.0))
         # As the encoder's features lie in memory.
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
         shared = self.neck(features)

@@ -10,7 +10,7 @@ from torch.nn import functional
 from wardround.imaging.volumes.geometry import Voxels
 
 
-def resized(voxels: Voxels | NDArray[np.bool_], shape: Sequence[int]) -> Voxels:
+def resized(voxels: NDArray[np.generic], shape: Sequence[int]) -> Voxels:
     """Linear, and averaged where voxels grow so that fine detail does not alias."""
     volume = torch.from_numpy(np.ascontiguousarray(voxels, np.float32))
     slices, rows, columns = shape

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
 
 import torch
 
@@ -14,19 +13,18 @@ from wardround.core.study import Study
 from wardround.core.task import Json
 from wardround.federation.aggregation.masking.cryptography import KeyPair, add_mask, combine
 from wardround.federation.aggregation.masking.fixed_point import Layout, range_of_sum
-from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError, ReplyT
+from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError
 from wardround.federation.messages import (
     WHOLE,
     Offer,
     Offering,
     Ready,
+    Reply,
     SealedShares,
     Shares,
     Weights,
     among,
 )
-
-OfferingT = TypeVar("OfferingT", bound=Offering)
 
 _ATTEMPTS = 10
 
@@ -36,7 +34,7 @@ class _BeginAgain(Exception):
 
 
 @dataclass
-class MaskedSum(Generic[OfferingT]):
+class MaskedSum[OfferingT: Offering]:
     """One weighted sum over the sites. Round 0 stands for the sums before round 1."""
 
     link: Link
@@ -183,7 +181,7 @@ class MaskedSum(Generic[OfferingT]):
                 key = pairing.agree(offers[other].pairing_key, terms)
                 add_mask(vectors(site, other), key, subtract=other < site)
 
-    def _step(self, question: Question[ReplyT], needed: int) -> Answers[ReplyT]:
+    def _step[ReplyT: Reply](self, question: Question[ReplyT], needed: int) -> Answers[ReplyT]:
         given = self._ask(question, needed)
         for site, reason in given.rejected.items():
             self._answers.reject(site, reason)
@@ -193,7 +191,7 @@ class MaskedSum(Generic[OfferingT]):
         self._require(needed)
         return given
 
-    def _ask(self, question: Question[ReplyT], needed: int) -> Answers[ReplyT]:
+    def _ask[ReplyT: Reply](self, question: Question[ReplyT], needed: int) -> Answers[ReplyT]:
         personal = {
             site: {"key": offer.pairing_key, **question.personal.get(site, {})}
             for site, offer in self._offers().items()

@@ -39,7 +39,7 @@ class Listing:
     #: A row for each of `rows`, and a column for each label.
     values: NDArray[np.int8]
 
-    def only(self, kept: Sequence[bool]) -> "Listing":
+    def only(self, kept: Sequence[bool]) -> Listing:
         rows = dict(compress(self.rows.items(), kept))
         return Listing(rows, self.labels, self.values[np.array(kept, bool)])
 
