@@ -38,5 +38,5 @@ if __name__ == "__main__":
             if part == "scores":
                 Path(scratch, "studies").symlink_to(given.studies.resolve())
             # Each in a process of its own, so that none inherits another's memory.
-            script = Path(__file__).with_name(f"speed_{part}.py")
-            subprocess.run([sys.executable, script, scratch, *given.tasks], check=True)
+            command = [sys.executable, "-m", f"benchmarks.speed_parts.{part}", scratch]
+            subprocess.run([*command, *given.tasks], cwd=Path(__file__).parents[1], check=True)

@@ -27,14 +27,14 @@ class Cost(NamedTuple):
 
 
 def cost_of_python(*words):
-    """The time and peak memory of a new process, which finds the modules of this folder."""
+    """The time and peak memory of a new process, which can import `benchmarks`."""
     command = [sys.executable, *map(str, words)]
     started = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _LAUNCHER, *command],
         capture_output=True,
         text=True,
-        cwd=Path(__file__).parent,
+        cwd=Path(__file__).parents[2],
     )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
@@ -50,6 +50,7 @@ def cost_of(*words):
 def cost_of_call(module, function, *arguments, **keywords):
     """Of one call in a new process. It says what the call returned."""
     arguments = [str(one) if isinstance(one, Path) else one for one in arguments]
+    module = f"benchmarks.{module}"
     return cost_of_python(
         "-c", f"import {module}; print({module}.{function}(*{arguments!r}, **{keywords!r}))"
     )

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 from PIL import Image
-from timing import cost_of_call, heading, row
+
+from benchmarks.support.timing import cost_of_call, heading, row
 
 IMAGES, BOXES = 200, 5_000_000
 
@@ -88,5 +89,5 @@ if __name__ == "__main__":
             (study := Path(name, "study.toml")).write_text(
                 f'task = "{task}"\nsites.a.data = "site"'
             )
-            cost = cost_of_call("limits", "verdict", study)
+            cost = cost_of_call("costs.limits", "verdict", study)
             row(title, cost.said, cost)

@@ -12,10 +12,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import simulated
-from timing import cost_of_call, heading, row
-
 import wardround
+from benchmarks.support import simulated
+from benchmarks.support.timing import cost_of_call, heading, row
 from wardround.core.progress import Silent
 from wardround.core.registry import find_task
 from wardround.report.run_record import RunRecord
@@ -53,7 +52,7 @@ def measure(task, scratch):
     examples = sum(site["examples"] for line in paper.rounds for site in line["sites"].values())
     simulated.write_site(task, scratch / f"{task}-batch", 1 if task == "synthesize" else 32)
     arguments = task, scratch / f"{task}-batch", examples, size, False
-    stock = sum(ast.literal_eval(cost_of_call("peers", "stock_training", *arguments).said))
+    stock = sum(ast.literal_eval(cost_of_call("peers.runners", "stock_training", *arguments).said))
     watch, started = Watch(goal, measure.lower_is_better), time.perf_counter()
     with suppress(Reached):
         often = {"federation.validate_every": VALIDATE_EVERY[task]}

@@ -1,6 +1,6 @@
 """A study's scores at its external sites, for several budgets. No two private runs are alike.
 
-python benchmarks/epsilon_table.py STUDY --out DIR [--cache DIR] [--runs N] [--epsilon E ...]
+python -m benchmarks.scores.epsilon_table STUDY --out DIR [--cache DIR] [--runs N] [--epsilon E ...]
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Make a small `detect` study of other organs, from head-and-neck CTs with organ maps.
 
     pip install SimpleITK
-    python benchmarks/ct_organs.py head-neck --out DIR
+    python -m benchmarks.scores.ct_organs head-neck --out DIR
 
 Each patient gives six axial slices. Centre A is external; the others' last patient validates.
 """

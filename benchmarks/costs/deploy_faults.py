@@ -1,6 +1,6 @@
 """Deploy a study on loopback, break it in each way, and compare its model with that of `train`.
 
-python benchmarks/deploy_faults.py STUDY [--set KEY=VALUE ...] [--faults NAME ...]
+python -m benchmarks.costs.deploy_faults STUDY [--set KEY=VALUE ...] [--faults NAME ...]
 
 One fault strikes each time a round is complete. Recovery is the time from the end of the fault
 until the interrupted round is complete, so it includes that round's training. The study is given
@@ -17,8 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from deployment import COORDINATOR, Deployment, Relay
-
+from benchmarks.support.deployment import COORDINATOR, Deployment, Relay
 from wardround.engines.flare.transport import SILENCE_SECONDS
 
 TARGET_SECONDS = 60

@@ -1,6 +1,6 @@
 """Does the default recipe's uncertainty do anything?
 
-    python benchmarks/classify_uncertainty.py chest.toml --out DIR
+    python -m benchmarks.scores.classify_uncertainty chest.toml --out DIR
 
 It sets aside the most uncertain validation cases, and it degrades one site's images.
 """

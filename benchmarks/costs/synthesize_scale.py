@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset
-from timing import cost_of
 
+from benchmarks.support.timing import cost_of
 from wardround.imaging.volumes.synthetic_series import write_series
 from wardround.tasks.synthesize.phantom import SCANNERS, as_cone_beam, draw_ct, write_site
 

@@ -1,6 +1,6 @@
 """Train a study with secure aggregation and without: the time, upload and scores of each.
 
-python benchmarks/masking_cost.py STUDY --out DIR [--cache DIR] [--set KEY=VALUE ...]
+python -m benchmarks.costs.masking_cost STUDY --out DIR [--cache DIR] [--set KEY=VALUE ...]
 
 Masking's time is that of all sites and the coordinator, adding up included, in one process.
 """

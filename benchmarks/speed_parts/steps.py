@@ -8,16 +8,17 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-import simulated
 import torch
-from timing import heading, race, row
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.support import simulated
+from benchmarks.support.timing import heading, race, row
 from wardround.core.cache import Cache
 from wardround.core.progress import Silent
 from wardround.core.registry import find_task
 from wardround.core.runtime import choose_runtime
 from wardround.core.study.reading import read_study
+from wardround.core.task_abilities import SummingLearner
 from wardround.core.work import LocalWork
 
 #: The task, its image size, the cases, the steps in a turn, and the turns.
@@ -47,7 +48,8 @@ def ours(folder, settings, runtime):
     data = task.read_site(study.options, study.sites["site-0"], Silent())
     learner = task.learner(study.options, task.plan(study.options, {"": data.summary(1)}), runtime)
     prepared = learner.prepare(data, Cache(), Silent())
-    learner.start_from(learner.sums(prepared, 1))
+    if isinstance(learner, SummingLearner):
+        learner.start_from(learner.sums(prepared, 1))
     optimisers, rng, anchors = learner.optimisers(), np.random.default_rng(0), {}
     if study.federation.algorithm == "fedprox":
         anchors = {p: p.detach().clone() for p in learner.model["generator"].parameters()}
@@ -63,7 +65,7 @@ def ours(folder, settings, runtime):
 
 def peers(task, site, runtime, size):
     """A step with PyTorch's defaults and, where bf16 is fast, one with autocast."""
-    trainer = import_module(f"stock_{task}").trainer
+    trainer = import_module(f"benchmarks.peers.stock_{task}").trainer
     steps = {"stock": trainer(site, runtime.device, torch.enable_grad(), size)}
     if runtime.dtype == torch.bfloat16:
         steps["autocast"] = trainer(site, runtime.device, runtime.autocast(), size)

@@ -29,7 +29,7 @@ def _setting(autocast):
 
 
 def stock_training(task, site, examples, size, autocast):
-    stock = import_module(f"stock_{task}")
+    stock = import_module(f"benchmarks.peers.stock_{task}")
 
     def work():
         step = stock.trainer(Path(site), *_setting(autocast), size)
@@ -39,7 +39,7 @@ def stock_training(task, site, examples, size, autocast):
 
 
 def stock_prediction(task, site, out, total, autocast):
-    stock = import_module(f"stock_{task}")
+    stock = import_module(f"benchmarks.peers.stock_{task}")
     return _seconds(stock.predictor(Path(site), Path(out), *_setting(autocast)), total)
 
 

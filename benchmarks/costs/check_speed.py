@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from timing import cost_of
 
+from benchmarks.support.timing import cost_of
 from wardround.tasks.detect.phantom import SCANNERS, draw_phantom
 
 SIZE, BOXES = (448, 320), 8

@@ -5,7 +5,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from timing import cost_of, cost_of_call, heading, row
+from benchmarks.support.timing import cost_of, cost_of_call, heading, row
 
 CASES = {"detect": 5, "classify": 5, "synthesize": 2}
 SETTINGS = ["federation.rounds=4", "federation.local_steps=1", "federation.validate_every=4"]
@@ -32,7 +32,9 @@ if __name__ == "__main__":
     for task in sys.argv[2:]:
         folders = [Path(sys.argv[1], task, str(sites)) for sites in (5, 50)]
         for folder in folders:
-            cost_of_call("simulated", "write_study", task, folder, int(folder.name), CASES[task])
+            cost_of_call(
+                "support.simulated", "write_study", task, folder, int(folder.name), CASES[task]
+            )
         for name, changes in VARIANTS.items():
             shrunk = SMALL_PIX2PIX if (task, name) == ("synthesize", "`paper`") else []
             few, many = (cost(folder, name, SETTINGS + changes + shrunk) for folder in folders)

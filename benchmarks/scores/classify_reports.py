@@ -1,6 +1,6 @@
 """What a `classify` model answers when every report of a labelled folder is replaced by one text.
 
-python benchmarks/classify_reports.py RUN/model FOLDER
+python -m benchmarks.scores.classify_reports RUN/model FOLDER
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """P-FIN's table: each method at each ratio of sites without and with reports, over seeds.
 
-    python benchmarks/classify_table.py chest.toml --out DIR
+    python -m benchmarks.scores.classify_table chest.toml --out DIR
 
 It gives the external site's mean AUC. Finished runs in DIR are reused, so it can be stopped and
 started, or run for one seed in each of several processes and then once more for the table.

@@ -8,8 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from timing import cost_of
-
+from benchmarks.support.timing import cost_of
 from wardround.tasks.classify.phantom import write_site
 
 

@@ -21,7 +21,7 @@ from wardround.core.task import Description, Scores, Trained
 from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
-from wardround.federation.site.handler import SiteHandler
+from wardround.federation.site.handler import SiteHandler, SiteHost
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.run_folder import open_run
 from wardround.workflows.runs.whole_study import conduct
@@ -83,16 +83,14 @@ def seconds_a_round(compression, folder):
     sites = {name: Site(data=folder / name) for name in "abc"}
     study = Study("idle", "default", 0, federation, Privacy(), Compute(), Section(), sites)
     learners, clock = Learners(study, task, choose_runtime("cpu")), Clock()
-    with open_run(folder / "run", study) as writer:
+    with open_run(folder / "run", study, clock) as writer:
         handlers = {
             name: SiteHandler(
                 name,
-                study,
                 data,
-                make_folder(writer.run.site(name)),
                 Cache(),
-                writer.saver,
                 learners,
+                SiteHost(make_folder(writer.run.site(name)), writer.saver),
                 clock,
             ).handle
             for name in sites

@@ -1,6 +1,7 @@
 """FLARE's own FedAvg on loopback: provisioned kits, mutual TLS, and sites that train nothing."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -13,7 +14,8 @@ from nvflare.apis.executor import Executor
 from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 from nvflare.fuel.flare_api.flare_api import new_secure_session
-from timing import cost_of_python
+
+from benchmarks.support.timing import cost_of_python
 
 SITES, ADMIN = ("a", "b", "c"), "admin@example.org"
 _BUILDERS = ("workspace.Workspace", "static_file.StaticFile", "cert.Cert", "signature.Signature")
@@ -121,7 +123,7 @@ def _write_job(job, rounds, wait):
     options |= {"persistor_id": ""} | ({"task_check_period": wait} if wait else {})
     fedavg = {"id": "fedavg", "path": "nvflare.app_common.workflows.fedavg.FedAvg", "args": options}
     polling = {"server": {"task_request_interval": wait}} if wait else {}
-    idle = {"path": "flare_fedavg.Idle", "args": {"log": str(job / "starts.txt")}}
+    idle = {"path": "benchmarks.peers.flare_fedavg.Idle", "args": {"log": str(job / "starts.txt")}}
     files = {
         "meta.json": {"name": job.name, "deploy_map": {"app": ["@ALL"]}, "min_clients": len(SITES)},
         "app/config/config_fed_server.json": {"format_version": 2, "workflows": [fedavg]} | polling,
@@ -134,5 +136,4 @@ def _write_job(job, rounds, wait):
         (job / part).mkdir(parents=True)
     for name, content in files.items():
         (job / name).write_text(json.dumps(content))
-    for module in ("flare_fedavg.py", "timing.py"):
-        (job / "app/custom" / module).write_bytes(Path(__file__).with_name(module).read_bytes())
+    shutil.copytree(Path(__file__).parents[1], job / "app/custom/benchmarks")

@@ -10,10 +10,9 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
-import flare_fedavg
-from deployment import Deployment, free_port
-from timing import cost_of_call, heading, row
-
+from benchmarks.peers import flare_fedavg
+from benchmarks.support.deployment import Deployment, free_port
+from benchmarks.support.timing import cost_of_call, heading, row
 from wardround.tasks.detect.phantom import SCANNERS, write_site
 
 ROUNDS, WARM_UP = 15, 3
@@ -63,7 +62,7 @@ def main(folder):
     heading("", "MB up", "Seconds a round", "GB at the coordinator")
     waits = {"as it comes": None, "polling every 0.02 s": 0.02}
     for compression, sent in (("fp32", 12e6), ("fp16", 6e6), ("int8", 3e6)):
-        cost = cost_of_call("core_cost", "seconds_a_round", compression, folder / compression)
+        cost = cost_of_call("costs.core_cost", "seconds_a_round", compression, folder / compression)
         show(f"`train`, {compression}", sent, float(cost.said), cost.gigabytes * 1e9)
     for name, wait in waits.items():
         starts, memory = flare_fedavg.simulated_round_starts(folder, ROUNDS, wait)

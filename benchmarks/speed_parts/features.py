@@ -9,7 +9,7 @@ import json
 import sys
 from pathlib import Path
 
-from timing import cost_of, cost_of_call, heading, row
+from benchmarks.support.timing import cost_of, cost_of_call, heading, row
 
 #: The cases of the small and of the large study. Each has three sites.
 CASES = {"detect": (120, 2160), "classify": (120, 1410), "synthesize": (15, 90)}
@@ -26,13 +26,13 @@ def ours(task, title, verb, *paths, out=None, settings=None):
     command = cost_of("report" if verb == "write_report" else verb, *words)
     keywords = {"overrides": settings} if settings else {}
     call = cost_of_call(
-        "api", "seconds", task, verb, *paths, *[f"{out}-api"] * bool(out), **keywords
+        "speed_parts.api", "seconds", task, verb, *paths, *[f"{out}-api"] * bool(out), **keywords
     )
     row(title, f"{command.seconds:.1f}", f"{float(call.said):.1f}", f"{command.gigabytes:.2f}")
 
 
 def peer(title, function, *arguments):
-    cost = cost_of_call("peers", function, *arguments)
+    cost = cost_of_call("peers.runners", function, *arguments)
     after_imports, rest = ast.literal_eval(cost.said)
     times = (
         f"{'≈ ' * bool(rest)}{seconds + rest:.1f}" for seconds in (cost.seconds, after_imports)
@@ -48,8 +48,8 @@ def stock(function, *arguments):
 def at_size(task, folder, cases, *, small):
     heading(f"`{task}`, {cases:,} cases", "Command line, s", "Python, s", "GB")
     study, new, model = folder / "study.toml", folder / "new", folder / "run/model"
-    cost_of_call("simulated", "write_study", task, folder, 3, cases // 3)
-    cost_of_call("simulated", "write_site", task, new, cases)
+    cost_of_call("support.simulated", "write_study", task, folder, 3, cases // 3)
+    cost_of_call("support.simulated", "write_site", task, new, cases)
     ours(task, "`check`", "check", study, out=folder / "checked")
     ours(task, "`train`", "train", study, out=folder / "run", settings=SHORT)
     ours(task, "`compare`", "compare", study, out=folder / "compared", settings=SHORT)

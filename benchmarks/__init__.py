@@ -1,0 +1,1 @@
+"""Scripts that measure wardround. README.md says what is where."""
