@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from wardround.core import task_abilities
+
 # The tests make their own tiny encoders, and must never wait for a download.
 os.environ["HF_HUB_OFFLINE"] = "1"
 
@@ -28,6 +30,9 @@ def plugin_folder(tmp_path_factory):
 def toy_study(tmp_path, plugin_folder, monkeypatch):
     """Three sites of 10, 20 and 30 training cases, on lines that differ a little."""
     monkeypatch.syspath_prepend(plugin_folder)
+    # Tests lend the toy task abilities, and `isinstance` would remember them.
+    for ability in vars(task_abilities).values():
+        getattr(ability, "_abc_caches_clear", int)()
     rng = np.random.default_rng(0)
     text = 'task = "toy"\n[federation]\nrounds = 3\n'
     for number, name in enumerate("abc", 1):

@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 import wardround
 from wardround.cli.commands import app
 from wardround.tasks.classify.conformal import GRID, IMAGE_ONLY, Limits, choose_limits
-from wardround.tasks.classify.coverage import Truth
+from wardround.tasks.classify.coverage import TrueLabels
 from wardround.tasks.classify.phantom import LABELS
 
 
 def evidence(labels, patients, values, logits, min_patients=1):
-    truth = Truth(labels, patients, values, min_patients)
+    truth = TrueLabels(labels, patients, values, min_patients)
     return truth.evidence(logits, logits, np.zeros(len(values), bool))
 
 
@@ -67,7 +67,7 @@ def test_a_site_counts_no_group_of_few_patients():
     values = np.zeros((40, 3), int)
     values[:20, 0] = values[:8, 1] = values[:4, 2] = 1
     patients, logits = np.arange(40) // 2, np.zeros(values.shape)
-    truth = Truth("abc", patients, values, 5)
+    truth = TrueLabels("abc", patients, values, 5)
     sent = truth.evidence(logits, logits, np.arange(40) < 8)["answers"]
     assert {entry["group"][0] for entry in sent} == {IMAGE_ONLY}
     # The count over all labels, less that of a, would tell of the four patients with b or c.

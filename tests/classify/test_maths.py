@@ -12,7 +12,7 @@ from torch import nn
 from wardround.core.study import Federation
 from wardround.encoders.pretrained import find_pretrained
 from wardround.federation.aggregation.weighting import part_weights, site_weights
-from wardround.federation.messages import TrainingReport
+from wardround.federation.replies import TrainingReport
 from wardround.tasks.classify.features import Features
 from wardround.tasks.classify.image_encoder import ImageEncoder
 from wardround.tasks.classify.labels.columns import UNKNOWN

@@ -93,7 +93,7 @@ def deploy(tmp_path, port, monkeypatch):
         monkeypatch.setattr(kind, name, method)
 
     stoppable(hub.Hub, "receive")
-    stoppable(line.Line, "_try")
+    stoppable(line.SiteConnection, "_try")
     monkeypatch.setattr(line, "_REDIAL_SECONDS", 0.05)
     monkeypatch.setattr(line, "BEAT_SECONDS", 0.2)
     monkeypatch.setattr(hub, "BEAT_SECONDS", 0.2)

@@ -97,7 +97,10 @@ def test_a_site_may_mend_its_data_while_it_waits_for_the_others(toy):
 
 def test_a_reply_to_a_request_that_was_replaced_is_not_taken(toy):
     coordinator = hub.Hub(read_kit(toy.kits["coordinator"]), {"a": {}}, lambda: None, Progress())
-    with coordinator, line.Line(read_kit(toy.kits["a"]), lambda _: None, Progress()) as site:
+    with (
+        coordinator,
+        line.SiteConnection(read_kit(toy.kits["a"]), lambda _: None, Progress()) as site,
+    ):
         coordinator.send("a", b"first")
         assert site.next_request() == b"first"
         coordinator.send("a", b"second")
@@ -109,14 +112,14 @@ def test_a_reply_to_a_request_that_was_replaced_is_not_taken(toy):
 
 
 def test_past_the_deadline_a_quorum_goes_on_and_the_run_says_who_was_missing(toy, monkeypatch):
-    honest = JoinedSite._do
+    honest = JoinedSite.before
 
-    def b_fails_once_training_starts(self, body):
-        if self.name == "b" and "model" in body:
+    def b_fails_once_training_starts(self, request):
+        if self.name == "b" and hasattr(request, "model"):
             raise MemoryError
-        return honest(self, body)
+        return honest(self, request)
 
-    monkeypatch.setattr(JoinedSite, "_do", b_fails_once_training_starts)
+    monkeypatch.setattr(JoinedSite, "before", b_fails_once_training_starts)
     settings = {
         "federation": {"quorum": 2, "deadline_seconds": 0.3},
         "privacy.secure_aggregation": False,
@@ -133,15 +136,15 @@ def test_past_the_deadline_a_quorum_goes_on_and_the_run_says_who_was_missing(toy
 
 
 def test_a_site_that_was_away_at_the_end_still_gets_the_model(toy, monkeypatch):
-    honest = JoinedSite._keep_model
+    honest = JoinedSite.keep_model
 
-    def full_disk_at_b(self, body):
+    def full_disk_at_b(self, *given):
         if self.name == "b":
             raise OSError("No space left on device")
-        honest(self, body)
+        honest(self, *given)
 
     with monkeypatch.context() as patch:
-        patch.setattr(JoinedSite, "_keep_model", full_disk_at_b)
+        patch.setattr(JoinedSite, "keep_model", full_disk_at_b)
         first, (a, b, c) = toy.serve(), [toy.join(site) for site in "abc"]
         with pytest.raises(wardround.WardroundError, match="No space left"):
             b.result()

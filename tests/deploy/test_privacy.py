@@ -81,15 +81,15 @@ def test_nothing_of_a_patient_reaches_the_coordinator(deploy, marked_study, monk
 
 
 def test_a_private_study_survives_a_restart_within_its_budget(toy, monkeypatch):
-    settings, honest, failed = {"privacy.epsilon": 4}, JoinedSite._do, []
+    settings, honest, failed = {"privacy.epsilon": 4}, JoinedSite.before, []
 
-    def b_fails_before_its_first_upload(self, body):
-        if self.name == "b" and body["ask"] == "mask" and not failed:
-            failed.append(body)
+    def b_fails_before_its_first_upload(self, request):
+        if self.name == "b" and request.ask == "mask" and not failed:
+            failed.append(request)
             raise MemoryError
-        return honest(self, body)
+        return honest(self, request)
 
-    monkeypatch.setattr(JoinedSite, "_do", b_fails_before_its_first_upload)
+    monkeypatch.setattr(JoinedSite, "before", b_fails_before_its_first_upload)
     coordinator, (_, b, _) = (
         toy.serve(overrides=settings),
         [toy.join(s, overrides=settings) for s in "abc"],

@@ -87,9 +87,9 @@ def test_a_hub_that_never_answers_is_given_up_on(monkeypatch):
     ("role", "body", "message"),
     [
         ("train", {"ask": "send files"}, "asks for 'send files'"),
-        ("train", {"ask": "train", "round": 4}, "round 4, and this site's study has 3"),
-        ("external", {"ask": "train", "round": 1}, "role 'external'"),
-        ("external", {"ask": "sums"}, "role 'external'"),
+        ("train", {"ask": "train", "round": 4, "plan": {}}, "round 4, and this site's study has 3"),
+        ("external", {"ask": "train", "round": 1, "plan": {}}, "role 'external'"),
+        ("external", {"ask": "sums", "plan": {}, "unhidden": {}}, "role 'external'"),
     ],
 )
 def test_work_outside_the_study_is_refused_and_logged(toy, role, body, message):
@@ -129,7 +129,7 @@ def test_join_finds_what_train_finds_in_the_data_before_it_connects(toy):
 def test_a_kit_speaks_only_for_its_own_site(toy, monkeypatch):
     monkeypatch.setattr(line, "SILENCE_SECONDS", 1)
     mixed = replace(kits.read_kit(toy.kits["b"]), folder=toy.kits["a"])
-    with hub_of(toy) as hub, line.Line(mixed, lambda _: None, Progress()) as site:
+    with hub_of(toy) as hub, line.SiteConnection(mixed, lambda _: None, Progress()) as site:
         hub.send("b", b"for b")
         site.patience_seconds = 0
         with pytest.raises(UnreachableError):

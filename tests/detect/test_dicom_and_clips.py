@@ -14,7 +14,7 @@ from wardround.core.progress import Progress
 from wardround.core.task import Box
 from wardround.imaging.frames import open_recording
 from wardround.imaging.predicting import Frame
-from wardround.tasks.detect.boxes import Found, iou
+from wardround.tasks.detect.boxes import Detections, iou
 from wardround.tasks.detect.data import read_site
 from wardround.tasks.detect.model import fitted
 from wardround.tasks.detect.options import DetectOptions, DetectSite
@@ -129,7 +129,7 @@ def test_a_box_survives_the_round_trip(tmp_path_factory, sides, form, corners):
     edges = np.array([case.boxes[0][1:]], np.float32)
     bright = [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]
     np.testing.assert_allclose(edges[0] * (view.size * 2), bright, atol=1)
-    (result,) = detections(frame, Found(np.array([0]), edges, np.ones(1)), ["palate"])
+    (result,) = detections(frame, Detections(np.array([0]), edges, np.ones(1)), ["palate"])
     np.testing.assert_allclose(result["box"], true, atol=0.01)
 
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wardround.tasks.detect.boxes import Found
-from wardround.tasks.detect.metrics import Truth, choose_threshold, score_detections
+from wardround.tasks.detect.boxes import Detections
+from wardround.tasks.detect.metrics import TrueBoxes, choose_threshold, score_detections
 
 CLASSES = {0: "a", 1: "b"}
 SQUARE = [0.1, 0.1, 0.3, 0.3]
@@ -45,11 +45,13 @@ def test_metrics_equal_their_definition(seed):
     truths, found = [], []
     for patient in range(6):
         corner = rng.uniform(0, 0.5, (3, 2))
-        truth = Truth(str(patient), np.array([0, 1, patient % 2]), np.c_[corner, corner + 0.3])
+        truth = TrueBoxes(str(patient), np.array([0, 1, patient % 2]), np.c_[corner, corner + 0.3])
         copied = rng.integers(0, 3, 5)
         boxes = (truth.box[copied] + rng.normal(0, 0.04, (5, 4))).astype(np.float32)
         truths.append(truth)
-        found.append(Found(truth.label[copied], boxes, np.sort(rng.random(5, np.float32))[::-1]))
+        found.append(
+            Detections(truth.label[copied], boxes, np.sort(rng.random(5, np.float32))[::-1])
+        )
     metrics = score_detections(found, truths, CLASSES, 0.4, 5).metrics
     table = [
         [by_definition(found, truths, c, t)[0] for c in CLASSES] for t in np.linspace(0.5, 0.95, 10)
@@ -74,13 +76,13 @@ def test_metrics_equal_their_definition(seed):
 
 
 def truth_of(patient, labels):
-    return Truth(
+    return TrueBoxes(
         str(patient), np.array(labels, np.int64), np.array([SQUARE] * len(labels)).reshape(-1, 4)
     )
 
 
 def finding(labels):
-    return Found(
+    return Detections(
         np.array(labels, np.int64),
         truth_of(0, labels).box.astype(np.float32),
         np.full(len(labels), 0.9, np.float32),
@@ -117,7 +119,7 @@ def test_many_frames_of_few_patients_give_no_figure():
 
 def test_the_threshold_falls_between_right_and_wrong_scores():
     boxes = np.array([SQUARE, [0.6, 0.6, 0.9, 0.9]], np.float32)
-    found = [Found(np.array([0, 0]), boxes, np.array([0.8, 0.6], np.float32))] * 5
+    found = [Detections(np.array([0, 0]), boxes, np.array([0.8, 0.6], np.float32))] * 5
     evidence = score_detections(
         found, [truth_of(p, [0]) for p in range(5)], CLASSES, 0.5, 5
     ).evidence

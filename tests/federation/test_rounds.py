@@ -222,7 +222,7 @@ def test_the_sites_of_one_process_hold_one_copy_of_the_model(toy_study, tmp_path
 
     def noting(self, content):
         reply = honest(self, content)
-        held[self.name] = self._held_model
+        held[self.name] = self._model.tensors
         return reply
 
     monkeypatch.setattr(SiteHandler, "handle", noting)

@@ -8,7 +8,7 @@ from wardround.core.parts import find_mismatch
 from wardround.core.study import Federation
 from wardround.federation.aggregation.updates import UpdateFormat
 from wardround.federation.aggregation.weighting import part_weights
-from wardround.federation.messages import TrainingReport
+from wardround.federation.replies import TrainingReport
 
 WEIGHTS = frozenset({"p.weight"})
 
@@ -17,7 +17,7 @@ def averaged(form, start, trained, shares):
     updates = {site: form.pack(start, tensors, {})[0] for site, tensors in trained.items()}
     for update in updates.values():
         assert find_mismatch(update, form.template(start)) is None
-    return form.apply(start, updates.get, {"p": shares})
+    return form.apply(start, updates, {"p": shares})
 
 
 @pytest.mark.parametrize(("compression", "error"), [("fp32", 1e-6), ("fp16", 1e-3), ("int8", 2e-2)])
@@ -56,7 +56,7 @@ def test_error_feedback_delivers_what_eight_bits_would_lose():
     step, total, residual = torch.tensor([1.0, 0.001]), start, {}
     for _ in range(100):
         update, residual = form.pack(start, {"p.weight": step}, residual)
-        total = form.apply(total, {"a": update}.get, {"p": {"a": 1.0}})
+        total = form.apply(total, {"a": update}, {"p": {"a": 1.0}})
     torch.testing.assert_close(total["p.weight"], 100 * step, atol=0.005, rtol=0)
 
 

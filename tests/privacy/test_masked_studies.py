@@ -61,7 +61,7 @@ def offset_trained_by(monkeypatch):
 
         monkeypatch.setattr(ToyLearner, "__init__", init)
         monkeypatch.setattr(ToyLearner, "train", train_some)
-        monkeypatch.setattr(ToyLearner, "untrained_parts", untrained_parts)
+        monkeypatch.setattr(ToyLearner, "untrained_parts", untrained_parts, raising=False)
 
     return install
 
@@ -137,8 +137,10 @@ def test_sums_and_updates_leave_only_masked(toy_study, tmp_path, monkeypatch):
         return {"rows": torch.tensor(data.rows["train"], dtype=torch.float64).sum(0)}
 
     totals, sent, honest = {}, [], SiteHandler.handle
-    monkeypatch.setattr(ToyLearner, "sums", sums)
-    monkeypatch.setattr(ToyLearner, "start_from", lambda self, given: totals.update(given))
+    monkeypatch.setattr(ToyLearner, "sums", sums, raising=False)
+    monkeypatch.setattr(
+        ToyLearner, "start_from", lambda self, given: totals.update(given), raising=False
+    )
     monkeypatch.setattr(SiteHandler, "handle", lambda *a: sent.append(honest(*a)) or sent[-1])
     wardround.train(toy_study, tmp_path / "run")
     rows = [json.loads((tmp_path / site / "rows.json").read_text())["train"] for site in "abc"]
@@ -160,7 +162,10 @@ def test_a_site_that_is_slow_to_prepare_is_waited_for(five_sites, tmp_path, monk
 
     monkeypatch.setattr(LocalEngine, "receive", receive)
     monkeypatch.setattr(
-        ToyLearner, "untrained_parts", lambda _, data, n: ["line"] * (len(data.rows["train"]) != 25)
+        ToyLearner,
+        "untrained_parts",
+        lambda _, data, n: ["line"] * (len(data.rows["train"]) != 25),
+        raising=False,
     )
     keys = {"federation.deadline_seconds": 1e-9}
     run = wardround.train(five_sites, tmp_path / "run", overrides=keys)

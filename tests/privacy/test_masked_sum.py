@@ -19,7 +19,9 @@ from wardround.federation.aggregation.masking.fixed_point import Layout
 from wardround.federation.aggregation.masking.masked_sum import MaskedSum
 from wardround.federation.aggregation.masking.masker import Masker
 from wardround.federation.link import Link, Question, QuorumError
-from wardround.federation.messages import WHOLE, Message, Offering
+from wardround.federation.messages import WHOLE, Message
+from wardround.federation.replies import Offering
+from wardround.federation.requests import Train, parse_request
 from wardround.federation.saver import Saver
 
 CASES = {"a": 10, "b": 200_000, "c": 350, "d": 12_000, "e": 40}
@@ -62,7 +64,7 @@ class Sites:
                 offer = self.maskers[site].offer(1, update, {"p.weight"}, update.copy)
                 reply = Message({"offer": offer.model_dump()})
             else:
-                reply = self.maskers[site].answer(body)
+                reply = self.maskers[site].answer(parse_request(body))
             self.seen[site, body["ask"]] = body, reply
             self.change(site, body["ask"], reply)
             if (site, body["ask"]) not in self.late:
@@ -74,18 +76,15 @@ class Sites:
 
     def mean(self):
         link = Link(self, self.study, Silent())
-        question = Question("round 1", {"ask": "train"}, Offering)
-
-        def gather(sites, patient):
-            return link.ask(sites, question, None if patient else 3)
+        question = Question("round 1", Train(plan={}, round=1), Offering)
 
         def weigh(replies):
             shares = {site: CASES[site] / sum(map(CASES.get, replies)) for site in replies}
             return {WHOLE: shares, "p": shares}
 
         layout = Layout.of(self.updates["a"], {"p.weight"})
-        adding = MaskedSum(link, self.study, "round 1", 1, layout, gather, weigh)
-        return adding.add_up(gather(CASES, False), mean=True)
+        adding = MaskedSum(link, self.study, question, 1, layout, weigh)
+        return adding.add_up(link.ask_enough(CASES, question), mean=True)
 
     def assert_mean_is_of(self, sites):
         mean, weights = self.mean()
@@ -196,7 +195,9 @@ def test_a_site_takes_each_step_once(make, step):
 
     def ask_twice(site, ask, reply):
         if ask == step:
-            assert sites.maskers[site].answer(sites.seen[site, ask][0]).body == {"lacks_keys": True}
+            assert sites.maskers[site].answer(parse_request(sites.seen[site, ask][0])).body == {
+                "lacks_keys": True
+            }
 
     sites.change = ask_twice
     sites.assert_mean_is_of("abcde")

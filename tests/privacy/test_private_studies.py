@@ -34,7 +34,7 @@ def with_a_sum(monkeypatch):
     def private_sums(self, data, min_patients, noisy_sum):
         return {"rows": noisy_sum(torch.tensor(data.rows["train"]), 3, 0.3)}
 
-    monkeypatch.setattr(ToyLearner, "private_sums", private_sums)
+    monkeypatch.setattr(ToyLearner, "private_sums", private_sums, raising=False)
 
 
 def stop_after(monkeypatch, study, folder, number):
@@ -208,7 +208,10 @@ def test_a_private_site_that_diverges_sends_no_numbers(toy_study, tmp_path, monk
     honest, replies = SiteHandler.handle, []
     monkeypatch.setattr(SiteHandler, "handle", lambda *a: replies.append(honest(*a)) or replies[-1])
     monkeypatch.setattr(
-        ToyLearner, "start_from", lambda self, _: self.model.line.bias.data.fill_(np.inf)
+        ToyLearner,
+        "start_from",
+        lambda self, _: self.model.line.bias.data.fill_(np.inf),
+        raising=False,
     )
     keys = PRIVATE | {"privacy.secure_aggregation": masked}
     with pytest.raises(wardround.WardroundError, match="NaN"):

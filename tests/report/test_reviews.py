@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 from wardround.core.statistics.intervals import Estimate, bootstrap
 from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.review import ClassifyReview
-from wardround.tasks.detect.boxes import Found
-from wardround.tasks.detect.metrics import Truth, score_detections
+from wardround.tasks.detect.boxes import Detections
+from wardround.tasks.detect.metrics import TrueBoxes, score_detections
 from wardround.tasks.detect.review import DetectReview
 
 
@@ -23,11 +23,13 @@ def test_resampled_map50(seed):
     rng, truths, found = np.random.default_rng(seed), [], []
     for number in range(25):
         corners = rng.uniform(0, 0.6, (rng.integers(4), 2))
-        true = Truth(f"p{number}", rng.integers(0, 3, len(corners)), np.c_[corners, corners + 0.3])
+        true = TrueBoxes(
+            f"p{number}", rng.integers(0, 3, len(corners)), np.c_[corners, corners + 0.3]
+        )
         boxes = np.r_[true.box, true.box] + rng.normal(0, 0.04, (2 * len(corners), 4))
         scores = -np.sort(-rng.random(len(boxes), np.float32))
         truths.append(true)
-        found.append(Found(np.r_[true.label, true.label], boxes.astype(np.float32), scores))
+        found.append(Detections(np.r_[true.label, true.label], boxes.astype(np.float32), scores))
     classes = {0: "a", 1: "b", 2: "c", 3: "never seen"}
     counts = np.r_[np.ones((1, 25), int), rng.integers(0, 3, (3, 25))]
     ours = DetectReview(cases(25), found, truths, classes, 0.3).resample(counts.astype(float))

@@ -128,7 +128,7 @@ def command(study, folder, *settings):
 
 
 def test_a_second_process_is_refused(phantom_study, tmp_path):
-    with open_run(tmp_path / "run", read_study(phantom_study)):
+    with open_run(tmp_path / "run", read_study(phantom_study), wardround.core.progress.Silent()):
         second = subprocess.run(command(phantom_study, tmp_path / "run"), capture_output=True)
     assert second.returncode == 2
     assert b"Another process" in second.stderr

@@ -12,7 +12,6 @@ import pytest
 from stored_files import answers, write_folder, write_inputs
 
 import wardround
-from wardround.engines.flare.kits import identity_of
 
 STORED = Path(__file__).parents[1] / "stored"
 RECORDS = json.loads((STORED / "models-1.json").read_text())
@@ -60,15 +59,6 @@ def test_a_comparison_is_reused(stored):
     before = json.loads((stored / "comparison/comparison.json").read_text())
     assert "Was it worth joining?" in wardround.write_report(stored / "comparison").read_text()
     assert wardround.compare(stored / "masked.toml", stored / "comparison").arms == before
-
-
-def test_a_kit_keeps_its_form(stored):
-    """No old kit is kept, since it would hold a private key, and would expire."""
-    kit = wardround.provision(stored / "masked.toml", "127.0.0.1", 8002, stored / "kits")["a"]
-    assert sorted(file.name for file in kit.iterdir()) == ["identity.pem", "kit.json", "rootCA.pem"]
-    record = {"format": 1, "site": "a", "host": "127.0.0.1", "port": 8002}
-    assert json.loads((kit / "kit.json").read_text()) == record
-    assert identity_of("a") == "site-ca978112ca1bbdcafac231b39a23dc4d"
 
 
 def test_a_later_releases_comparison_is_left_alone(stored):

@@ -57,7 +57,7 @@ def test_export_writes_nothing_wrong_and_overwrites_nothing_foreign(
         graph = Graph(learner.model, run, {"x": ""}, {"y": ""}, [(torch.ones(2, 2),)], [["batch"]])
         return Portable({"model": graph}, [])
 
-    monkeypatch.setattr(ToyTask, "export", export)
+    monkeypatch.setattr(ToyTask, "export", export, raising=False)
     with pytest.raises(wardround.WardroundError, match="differs from PyTorch"):
         wardround.export(toy_model, tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())

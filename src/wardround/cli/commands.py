@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 import wardround
+from wardround.cli.allocator import keep_freed_memory
 from wardround.cli.arguments import (
     Device,
     Features,
@@ -47,6 +48,7 @@ def main(
     ] = False,
 ) -> None:
     """Train one imaging model across hospitals. For research; not a medical device."""
+    keep_freed_memory()
 
 
 def demo(

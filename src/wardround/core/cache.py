@@ -1,8 +1,12 @@
 """What a site computes once from its files, kept on disk so that memory stays flat."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import batched
 from pathlib import Path
 from typing import Self
 
@@ -18,14 +22,15 @@ def method_key(*settings: object) -> str:
 
 
 class Cache:
-    """Bytes by key. A key is a hash of all that the value was computed from, so none goes stale."""
+    """Bytes by key, for any thread. A key names all that its value depends on: none goes stale."""
 
     def __init__(self, folder: Path | None = None) -> None:
         """Without a folder, SQLite keeps a nameless file that goes when the cache is closed."""
         self._file = make_folder(folder, private=True) / "cache.sqlite" if folder else None
         if self._file:
             self._file.touch(mode=0o600)
-        self._database = sqlite3.connect(self._file or "", timeout=600)
+        self._database = sqlite3.connect(self._file or "", timeout=600, check_same_thread=False)
+        self._lock = threading.Lock()
         try:
             # The system caches the file anyway, and one process may hold fifty of them.
             self._database.execute("PRAGMA cache_size = -256")
@@ -42,40 +47,59 @@ class Cache:
         return self._file is not None
 
     def __contains__(self, key: str) -> bool:
-        found = self._database.execute("SELECT 1 FROM entries WHERE key = ?", (key,))
-        return found.fetchone() is not None
+        with self._lock:
+            found = self._database.execute("SELECT 1 FROM entries WHERE key = ?", (key,))
+            return found.fetchone() is not None
 
     def __getitem__(self, key: str) -> bytes:
-        found = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,))
-        value: bytes = found.fetchone()[0]
-        return value
+        with self._lock:
+            found = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,))
+            if (row := found.fetchone()) is None:
+                raise KeyError(key)
+            return bytes(row[0])
 
     def store(self, entries: Mapping[str, bytes]) -> None:
-        """All of them or, if interrupted, none."""
-        with self._database:
+        """Store all of the entries or, if interrupted, none."""
+        with self._lock, self._database:
             self._database.executemany(
                 "INSERT OR IGNORE INTO entries VALUES (?, ?)", entries.items()
             )
-
-    def fill[ItemT](
-        self,
-        keyed: Iterable[tuple[str, ItemT]],
-        compute: Callable[[list[ItemT]], Iterable[bytes]],
-        at_once: int,
-        progress: Progress,
-        title: str,
-    ) -> None:
-        """A batch is stored whole, so a resumed run forms the same batches and the same bits."""
-        missing = {key: item for key, item in keyed if key not in self}
-        keys = list(missing)
-        with progress.bar(title, len(keys)) as advance:
-            for start in range(0, len(keys), at_once):
-                batch = keys[start : start + at_once]
-                self.store(dict(zip(batch, compute([missing[key] for key in batch]), strict=True)))
-                advance(len(batch))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._database.close()
+
+
+@dataclass(frozen=True)
+class Cached[ItemT]:
+    """A costly function of items, such as an encoder's features, with a cache behind it."""
+
+    cache: Cache
+    key_of: Callable[[ItemT], str]
+    compute: Callable[[list[ItemT]], Iterable[bytes]]
+    batch_size: int = 1
+
+    def fill(self, items: Iterable[ItemT], progress: Progress, title: str) -> None:
+        """A batch is stored whole, so a resumed run forms the same batches, bit for bit."""
+        missing = self._missing(items)
+        with progress.bar(title, len(missing)) as advance:
+            for batch in batched(missing.items(), self.batch_size, strict=False):
+                self.cache.store(self._computed(dict(batch)))
+                advance(len(batch))
+
+    def read(self, items: Sequence[ItemT]) -> list[bytes]:
+        """Items that `fill` was not given are computed now, and kept only if the cache lasts."""
+        with suppress(KeyError):
+            return [self.cache[self.key_of(item)] for item in items]
+        fresh = self._computed(self._missing(items))
+        if self.cache.lasts:
+            self.cache.store(fresh)
+        return [fresh.get(key) or self.cache[key] for key in map(self.key_of, items)]
+
+    def _missing(self, items: Iterable[ItemT]) -> dict[str, ItemT]:
+        return {key: item for item in items if (key := self.key_of(item)) not in self.cache}
+
+    def _computed(self, items: Mapping[str, ItemT]) -> dict[str, bytes]:
+        return dict(zip(items, self.compute(list(items.values())), strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from wardround.core.figures import Measure, Plot
+from wardround.core.privacy.min_patients import SubgroupFigure
 from wardround.core.statistics.intervals import Array, mean_by_patient
 from wardround.core.task import Json, Metrics, Scores, Tile
 
@@ -29,8 +30,9 @@ def scores_of_cases(
         for row in rows:
             if row[name] is not None:
                 by_patient.setdefault(row["patient"], []).append(row[name])
-        enough = len(by_patient) >= min_patients
-        metrics[name] = fmean(map(fmean, by_patient.values())) if enough else None
+        means = [fmean(own) for own in by_patient.values()]
+        enough = len(means) >= min_patients
+        metrics[name] = SubgroupFigure(fmean(means), len(means)) if enough else None
     main, measure = next(iter(measures.items()))
     merit = None if (figure := metrics[main]) is None else -_as_error(figure, measure)
     return Scores(metrics, merit, by_case=rows, review=CaseReview(rows, measures, picture_of))

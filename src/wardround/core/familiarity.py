@@ -34,6 +34,11 @@ class Moments(BaseModel):
     values: list[tuple[float, PositiveFloat]]
 
 
+def is_unfamiliar(distance: Any) -> Any:
+    """For one distance, or a tensor of them. NaN, which means unknown, is not unfamiliar."""
+    return distance > LIMIT
+
+
 def evidence_of(
     descriptors: Tensor, patients: Sequence[str], least_spread: float = 1e-6
 ) -> dict[str, Any]:

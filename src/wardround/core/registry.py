@@ -1,8 +1,11 @@
 """Find a task by its name. Ours and plug-ins have the same entry point."""
 
+import inspect
 from importlib.metadata import entry_points
+from pathlib import Path
 
 from wardround.core.errors import InputError, suggest
+from wardround.core.files import read_text
 from wardround.core.task import Task
 
 ENTRY_POINT_GROUP = "wardround.tasks"
@@ -24,3 +27,9 @@ def find_task(name: str) -> Task:
         task.name = name
         return task
     raise InputError(f"there is no task '{name}'. {suggest(name, task_names())}")
+
+
+def text_beside(task: Task, file: str) -> str | None:
+    """The text of a file in the folder of the task's module, such as its demo.toml."""
+    path = Path(inspect.getfile(type(task))).with_name(file)
+    return read_text(path) if path.is_file() else None

@@ -1,7 +1,5 @@
 """The device and precision that this machine computes in."""
 
-import ctypes
-import platform
 from dataclasses import dataclass
 from typing import Literal
 
@@ -38,7 +36,6 @@ def choose_runtime(device: DeviceChoice = "auto", precision: PrecisionChoice = "
         raise InputError("The device 'cuda' was asked for, but PyTorch finds none here.")
     on_gpu = device != "cpu" and torch.cuda.is_available()
     half = _has_fast_bf16(on_gpu) if precision == "auto" else precision == "bf16"
-    _keep_freed_memory()
     if on_gpu:  # its convolutions would otherwise round fp32 to ten bits
         torch.backends.cudnn.allow_tf32 = half
     return Runtime(
@@ -51,12 +48,3 @@ def _has_fast_bf16(on_gpu: bool) -> bool:
     if on_gpu:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from handing each large tensor back to the kernel, to fault it in again later."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_threshold, 2**28)

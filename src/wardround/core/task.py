@@ -1,13 +1,12 @@
-"""What a task gives the federation core."""
+"""What every task gives the federation core. What only some give is in `task_abilities.py`."""
 
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, Self, cast
 
 from PIL import Image
 from torch import Tensor, nn
@@ -18,13 +17,9 @@ from wardround.core.cases import pooled_cases
 from wardround.core.cases.splits import Split as Split
 from wardround.core.errors import InputError
 from wardround.core.examples import Examples
-from wardround.core.familiarity import LIMIT, Familiarity, evidence_of, fit_familiarity
+from wardround.core.familiarity import Familiarity, evidence_of, fit_familiarity, is_unfamiliar
 from wardround.core.figures import Measure, Plot
-from wardround.core.files import read_text
-from wardround.core.portable import Portable
-from wardround.core.privacy.dp_sgd import NoisySum
 from wardround.core.progress import Progress
-from wardround.core.results_folder import Footprint
 from wardround.core.runtime import Runtime
 from wardround.core.statistics.intervals import Array
 from wardround.core.study import Section, Site
@@ -40,13 +35,13 @@ class Review(Protocol):
     """A closer look at test scores. Cases are in the order of `SiteData.patients`."""
 
     def resample(self, counts: Array) -> Mapping[str, Array]:
-        """Each judged metric in each draw. `counts` has a row for a draw, a column for a case."""
+        """Each judged metric in each bootstrap draw. `counts[draw, case]` is a case's weight."""
 
     def decisive_patients(self) -> int | None:
-        """How many patients the judged metrics really rest on, if not on all."""
+        """How many patients the judged metrics really rest on, or None if they rest on all."""
 
     def plots(self) -> Sequence[Plot]:
-        """They leave the site, if the split has any score that does."""
+        """The curves for the coordinator's report. They are withheld when the scores are."""
 
     def errors(self) -> Sequence[float]:
         """How badly the model did on each case, or NaN."""
@@ -57,8 +52,10 @@ class Review(Protocol):
 
 @dataclass(frozen=True)
 class Scores:
-    """How a model did on one split. All but `by_case` and `review` leaves the site."""
+    """How a model did on one split. Everything but `by_case` and `review` leaves the site."""
 
+    #: A name with a slash, such as "auc/Edema", is a subgroup's figure. It leaves the site only if
+    #: it is a `SubgroupFigure` of at least `min_patients` patients.
     metrics: Metrics
     #: Higher is better. The round with the best mean over sites becomes the model.
     merit: float | None = None
@@ -76,10 +73,10 @@ class Scores:
         calibration: Json,
         least_spread: float = 1e-6,
     ) -> Self:
-        """Given a row of numbers that describes each case, the model learns what is familiar."""
+        """Add what is needed to flag unfamiliar inputs. `descriptors` has a row for each case."""
         metrics, familiarity = dict(self.metrics), Familiarity(calibration)
         if familiarity.known and any(value is not None for value in metrics.values()):
-            flagged = familiarity.distances(descriptors) > LIMIT
+            flagged = is_unfamiliar(familiarity.distances(descriptors))
             metrics["unfamiliar"] = float(flagged.double().mean())
         evidence = self.evidence | evidence_of(descriptors, patients, least_spread)
         return replace(self, metrics=metrics, evidence=evidence)
@@ -113,7 +110,7 @@ class Predictions:
     @property
     def unfamiliar(self) -> list[str]:
         """The inputs that are unlike the training data."""
-        return [name for name, distance in self.distances.items() if distance > LIMIT]
+        return [name for name, distance in self.distances.items() if is_unfamiliar(distance)]
 
 
 @dataclass(frozen=True)
@@ -127,7 +124,7 @@ class Description:
 
 
 class Box(NamedTuple):
-    """Corners as fractions of the displayed image."""
+    """A labelled rectangle on a picture, with its corners as fractions of the picture's size."""
 
     label: str
     x0: float
@@ -161,13 +158,6 @@ class Survey:
     tiles: Iterable[Tile] = ()
 
 
-@runtime_checkable
-class Surveyed(Protocol):
-    """`SiteData` may have this too."""
-
-    def survey(self) -> Survey: ...
-
-
 class SiteData(Protocol):
     """One site's checked cases. It never leaves the site."""
 
@@ -186,10 +176,27 @@ class SiteData(Protocol):
         """What `Task.plan` needs: names, sums and counts, and no figure of too few patients."""
 
 
-class Learner(ABC):
-    """A model and how it learns. It keeps nothing of a site between calls: sites share it."""
+class Learner[DataT = Any, PreparedT = DataT](ABC):
+    """A model, with how it is trained and scored at one site.
 
-    #: Its children are the parts.
+    All sites of a process share one learner, so it must keep nothing of a site between calls. An
+    error that it raises fails the site's round, and its text stays in the site's log. Example:
+
+        class LineLearner(Learner):
+            def __init__(self):
+                self.model = nn.ModuleDict({"line": nn.Linear(2, 1)})
+
+            def train(self, data, optimisers, work):
+                cases = data.of("train")
+                for batch in work.batches(len(cases), batch_size=8):
+                    work.step(optimisers.values(), self.loss, [cases[n] for n in batch])
+                return Trained({"line": work.examples})
+
+            def score(self, data, split, calibration, min_patients):
+                return Scores({"error": float(self.loss(data.of(split)))})
+    """
+
+    #: Each of its children is a part, which is shared, kept local or frozen as a whole.
     model: nn.Module
 
     @cached_property
@@ -197,49 +204,49 @@ class Learner(ABC):
         return {name: "shared" for name, _ in self.model.named_children()}
 
     def optimisers(self) -> Mapping[str, Optimizer]:
-        """New ones. The site restores and saves their state."""
+        """Make new optimisers. The site restores their state before a round, and saves it after."""
         return {"all": AdamW([{"params": self.model.parameters(), "peak": 3e-3}])}
 
-    def prepare(self, data: Any, cache: Cache, progress: Progress) -> Any:
+    def prepare(self, data: DataT, cache: Cache, progress: Progress) -> PreparedT:
         """Do once what every round would repeat. `train` and `score` are given the result."""
-        return data
-
-    def sums(self, prepared: Any, min_patients: int) -> dict[str, Tensor]:
-        """Sums over the training cases, such as feature moments: zeros for too few patients."""
-        return {}
-
-    def private_sums(
-        self, prepared: Any, min_patients: int, noisy_sum: NoisySum
-    ) -> dict[str, Tensor]:
-        """With privacy.epsilon, in place of `sums`. They may rest on `noisy_sum` alone."""
-        return {}
-
-    def start_from(self, totals: Mapping[str, Tensor]) -> None:  # noqa: B027
-        """Set the model up for round 1, from the totals of all training sites' `sums`."""
-
-    def untrained_parts(self, prepared: Any, min_patients: int) -> Collection[str]:
-        """Those that this site's data will not change in any round, as for lack of reports."""
-        return ()
-
-    def trained_outputs(self, prepared: Any) -> Collection[str]:
-        """The model's labels or classes that this site trains, if sites may differ in them."""
-        return ()
+        return cast(PreparedT, data)
 
     @abstractmethod
-    def train(self, prepared: Any, optimisers: Mapping[str, Optimizer], work: LocalWork) -> Trained:
-        """Draw batches from `work`, and hand each loss to `work.step`."""
+    def train(
+        self, prepared: PreparedT, optimisers: Mapping[str, Optimizer], work: LocalWork
+    ) -> Trained:
+        """Train for one round: take batches from `work`, and hand each loss to `work.step`."""
 
     @abstractmethod
-    def score(self, prepared: Any, split: Split, calibration: Json, min_patients: int) -> Scores:
-        """A figure about a subgroup of fewer than `min_patients` patients must be None."""
+    def score(
+        self, prepared: PreparedT, split: Split, calibration: Json, min_patients: int
+    ) -> Scores:
+        """Score a split with the thresholds of `Task.calibrate`.
+
+        Leave out of the evidence and the plots whatever rests on fewer than `min_patients`.
+        """
 
 
-class Task(ABC):
-    """A task needs `metrics`, `read_site` and `learner`. All else has a default."""
+class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](ABC):
+    """One kind of study: how a site's folder is read, and which model learns from it.
+
+    It needs `metrics`, `read_site` and `learner`, and an entry point in `wardround.tasks`. Methods
+    are given the study's table under the task's name as `options`, and raise InputError for a
+    fault that the user can mend. Example:
+
+        class LineTask(Task):
+            metrics = {"error": Measure("Error", lower_is_better=True)}
+
+            def read_site(self, options, site, progress):
+                return Examples(read_my_cases(site.data))
+
+            def learner(self, options, plan, runtime):
+                return LineLearner()
+    """
 
     #: The headline metrics, the main one first.
     metrics: Mapping[str, Measure]
-    #: The study's table under the task's name.
+    #: The keys of the task's table in a study, of each site's table, and of `predict`.
     options: type[Section] = Section
     site_options: type[Site] = Site
     predict_options: type[Section] = Section
@@ -252,78 +259,37 @@ class Task(ABC):
     #: The option that lists the model's outputs, such as "labels". While it is unset, they are
     #: what the sites' summaries list under the same key, and the sites must agree on them.
     outputs_key: str | None = None
-    #: That of its entry point. `find_task` sets it.
+    #: The name of its entry point, which `find_task` fills in.
     name = ""
 
     @abstractmethod
-    def read_site(self, options: Any, site: Any, progress: Progress) -> SiteData:
-        """Read and check everything. All cases of an external site are test cases.
+    def read_site(self, options: OptionsT, site: SiteT, progress: Progress) -> DataT:
+        """Read and check a site's folder. All cases of an external site are test cases.
 
         Gather the faults in a `Problems`, and raise them together.
         """
 
     @abstractmethod
-    def learner(self, options: Any, plan: Json, runtime: Runtime) -> Learner: ...
+    def learner(self, options: OptionsT, plan: Json, runtime: Runtime) -> Learner:
+        """Build the untrained model for a `plan`, on the `runtime`'s device."""
 
-    def privacy_faults(self, options: Any) -> Iterable[str]:
-        """Why these options cannot be combined with privacy.epsilon."""
-        return ()
-
-    def pool(self, sites: Sequence[Any]) -> SiteData:
-        """All sites' training and validation cases as one site's, for `compare`."""
-        if not all(isinstance(site, Examples) for site in sites):
-            raise self.lacks("be compared with pooled training", "pool")
-        return Examples(pooled_cases(sites))
-
-    def plan(self, options: Any, summaries: Mapping[str, Json]) -> Json:
+    def plan(self, options: OptionsT, summaries: Mapping[str, Json]) -> Json:
         """Fix what all sites must agree on, from the training sites' summaries."""
         return {}
 
     def calibrate(self, evidence: Sequence[Json]) -> Json:
-        """Choose thresholds from the sites' validation evidence. There may be none."""
+        """Choose thresholds from the sites' validation evidence, which may be empty."""
         return fit_familiarity(evidence)
 
-    def predict(
-        self,
-        learner: Any,
-        calibration: Json,
-        source: Path,
-        out: Path,
-        options: Any,
-        progress: Progress,
-    ) -> Predictions:
-        raise self.lacks("predict", "predict")
+    def pool(self, sites: Sequence[DataT]) -> SiteData:
+        """Join all sites' training and validation cases into one site's, for `compare`."""
+        if len(pooled := [site for site in sites if isinstance(site, Examples)]) < len(sites):
+            raise self.lacks("be compared with pooled training", "pool")
+        return Examples(pooled_cases(pooled))
 
-    def footprint(self, source: Path) -> Footprint | None:
-        """What `predict` will read and write. Without it, `predict` needs a folder of its own."""
-        return None
-
-    def export(self, learner: Any, calibration: Json) -> Portable:
-        """The learner is on the CPU, in fp32."""
-        raise self.lacks("be exported", "export")
-
-    def describe(self, options: Any, plan: Json, calibration: Json) -> Description:
+    def describe(self, options: OptionsT, plan: Json, calibration: Json) -> Description:
         """The task's part of the model card."""
         return Description(inspect.cleandoc(type(self).__doc__ or "Its task does not say."))
 
-    def write_phantoms(self, folder: Path) -> Path:
-        """Generate the demo's data in `folder`. Returns an input for `predict`."""
-        raise self.lacks("show a demo", "write_phantoms")
-
-    @property
-    def demo_study(self) -> str | None:
-        """The study of the phantoms, which are in `data` beside it."""
-        return self._beside("demo.toml")
-
-    @property
-    def study_template(self) -> str:
-        """The commented study file that `init` writes."""
-        plain = files(__package__).joinpath("template.toml").read_text(encoding="utf-8")
-        return self._beside("template.toml") or plain.replace("TASK", self.name)
-
     def lacks(self, ability: str, member: str) -> InputError:
         return InputError(f"The task '{self.name}' cannot {ability}: it has no `{member}`.")
-
-    def _beside(self, name: str) -> str | None:
-        path = Path(inspect.getfile(type(self))).with_name(name)
-        return read_text(path) if path.is_file() else None

@@ -1,6 +1,7 @@
 """One site's training in one round: which batches, and the step that follows each loss."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -16,41 +17,54 @@ from wardround.core.study import Federation
 
 @dataclass
 class LocalWork:
+    """One round of training at one site, as `Learner.train` is given it.
+
+    `batches` chooses the cases, the learner loads them, and `step` trains on them. Choosing changes
+    nothing in the model or its schedule, so batches may be loaded ahead, on other threads:
+
+        batches = work.batches(len(cases), batch_size=8)
+        for loaded in pool.map(load, batches, buffersize=2):
+            work.step(optimisers.values(), loss_of, loaded)
+
+    With privacy.epsilon, `step` raises WardroundError unless it gets each list of indices itself,
+    once and in order.
+    """
+
     federation: Federation
     round: int
     runtime: Runtime
+    #: For augmentation. It is seeded by the study, the site and the round.
     rng: np.random.Generator
     #: For FedProx, each shared parameter's value at the start of the round.
     anchors: dict[Tensor, Tensor]
     advance: Advance
     min_patients: int = 1
 
+    #: How many examples the batches held, and the loss of each step.
     examples: int = field(default=0, init=False)
     losses: list[Tensor] = field(default_factory=list, init=False)
-    #: How far the whole study is, from 0 to 1, at the middle of the current batch.
-    _fraction_done: float = field(default=0.0, init=False)
+    _batch_count: int = field(default=1, init=False)
+    _steps_by_optimiser: Counter[Optimizer] = field(default_factory=Counter, init=False)
 
     def batches(self, cases: int, batch_size: int) -> Iterator[list[int]]:
-        """Indices of training cases, for as many steps or epochs as the study asks."""
+        """Choose the round's batches, as indices below `cases`, for the study's steps or epochs."""
+        batches = self._choose(cases, batch_size)
+        self._batch_count, self._steps_by_optimiser = len(batches), Counter()
+        return iter(batches)
+
+    def _choose(self, cases: int, batch_size: int) -> list[list[int]]:
         if steps := self.federation.local_steps:
             size = min(batch_size, cases)
             passes = math.ceil(steps * size / cases)
             order = np.concatenate([self.rng.permutation(cases) for _ in range(passes)])
             batches = np.split(order[: steps * size], steps)
         else:
-            # Even batches: a last one of a single case would upset normalisation.
+            # Batches are of even size, since a last one of a single case upsets normalisation.
             per_epoch = math.ceil(cases / batch_size)
             epochs = (self.rng.permutation(cases) for _ in range(self.federation.local_epochs or 1))
             batches = [batch for epoch in epochs for batch in np.array_split(epoch, per_epoch)]
-        for done in self._course(len(batches)):
-            self.examples += len(batches[done])
-            yield batches[done].tolist()
-
-    def _course(self, steps: int) -> Iterator[int]:
-        for done in range(steps):
-            self._fraction_done = (self.round - 1 + (done + 0.5) / steps) / self.federation.rounds
-            yield done
-            self.advance(1 / steps)
+        self.examples += sum(map(len, batches))
+        return [batch.tolist() for batch in batches]
 
     def step[BatchT](
         self,
@@ -63,8 +77,9 @@ class LocalWork:
     ) -> None:
         """Lower `loss_of(batch)` by one step, in the runtime's precision and with FedProx.
 
-        A parameter group that has a "peak" gets a learning rate that follows the study's course.
-        The round's reported loss leaves out steps that are not `reported`, such as an adversary's.
+        A parameter group with a "peak" gets that learning rate, scaled by the study's schedule.
+        Gradients are clipped to `max_norm`. The round's loss leaves out steps that are not
+        `reported`, such as an adversary's.
         """
         for optimiser in optimisers:
             optimiser.zero_grad()
@@ -77,23 +92,27 @@ class LocalWork:
                 parameter.grad.sub_(self.anchors[parameter], alpha=self.federation.mu)
         if max_norm is not None:
             nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
+        furthest = max(self._steps_by_optimiser.values(), default=0)
         for optimiser in optimisers:
+            done = min(self._steps_by_optimiser[optimiser], self._batch_count - 1)
             for group in optimiser.param_groups:
                 if "peak" in group:
-                    group["lr"] = group["peak"] * self._pace
+                    group["lr"] = group["peak"] * self._lr_factor(done)
             optimiser.step()
+            self._steps_by_optimiser[optimiser] = done + 1
+        self.advance((max(self._steps_by_optimiser.values()) - furthest) / self._batch_count)
         if reported and loss is not None:
             self.losses.append(loss)
 
-    @property
-    def _pace(self) -> float:
-        """Over the study, a rate rises for 5%, stays level, and falls from 40% on."""
-        return min(self._fraction_done / 0.05, 1.0, (1 - self._fraction_done) / 0.6 + 0.01)
+    def _lr_factor(self, steps_done: int) -> float:
+        """The rate rises over the first 5% of the study, stays level, and falls from 40% on."""
+        done = (self.round - 1 + (steps_done + 0.5) / self._batch_count) / self.federation.rounds
+        return min(done / 0.05, 1.0, (1 - done) / 0.6 + 0.01)
 
     def _find_gradients[BatchT](
         self, optimisers: Collection[Optimizer], loss_of: Callable[[BatchT], Tensor], batch: BatchT
     ) -> Tensor | None:
-        """Returns the loss, if it may be reported."""
+        """Fill in each parameter's gradient, and return the loss if it may be reported."""
         with self.runtime.autocast():
             loss = loss_of(batch)
         torch.autograd.backward(loss)

@@ -2,8 +2,10 @@
 
 The weights are then laid out once for the processor, and the bias, the GELU and the residual are
 applied in the product's own pass. On AMD cores, oneDNN's fp32 is also faster than MKL's.
+PyTorch offers this only through private operations, so each is tested before it is used.
 """
 
+import platform
 from functools import cache, cached_property
 from typing import Any
 
@@ -51,10 +53,23 @@ class Projection(nn.Linear):
 
 @cache
 def _onednn_has(dtype: torch.dtype) -> bool:
-    """On ARM, fusing would lose its fast products. It refuses bf16 on an older processor."""
-    if not torch.backends.mkldnn.is_available() or torch.ops.mkldnn._is_mkldnn_acl_supported():
+    """Try each operation once, so that a change in PyTorch costs speed and not the run."""
+    try:
+        # On ARM, fusing would lose the fast products. An older processor raises an error on bf16.
+        if not torch.backends.mkldnn.is_available() or platform.machine() in ("aarch64", "arm64"):
+            return False
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            weight = torch.arange(64.0).sin().view(8, 8).to(dtype)
+            tokens, bias, packed = weight.cos()[None], weight[0], _packed(weight)
+            plain = F.linear(tokens, weight, bias)
+            found = [_product(tokens, packed, bias, name) for name in ("none", "gelu")]
+            found.append(_product_onto(tokens, packed, bias, tokens))
+            expected = torch.cat([plain, F.gelu(plain), plain + tokens])
+            return torch.allclose(
+                torch.cat(found), expected, atol=0.1 if dtype.itemsize < 4 else 1e-5
+            )
+    except AttributeError, RuntimeError, TypeError:
         return False
-    return dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 class _FrozenProduct(torch.autograd.Function):
@@ -63,16 +78,13 @@ class _FrozenProduct(torch.autograd.Function):
         ctx.layer = layer
         if onto is None:
             return _product(tokens, layer.packed, layer.bias)
-        added: Tensor = torch.ops.mkldnn._linear_pointwise.binary(
-            tokens, onto.to(tokens.dtype).contiguous(), layer.packed, layer.bias, "add"
-        )
-        return added
+        return _product_onto(tokens, layer.packed, layer.bias, onto.to(tokens.dtype).contiguous())
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:
-        (slope,), (of_tokens, of_onto, _) = slopes, ctx.needs_input_grad
-        through = _product(slope, ctx.layer.packed_transpose) if of_tokens else None
-        return through, slope if of_onto else None, None
+    def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        (grad_output,), (of_tokens, of_onto, _) = grad_outputs, ctx.needs_input_grad
+        through = _product(grad_output, ctx.layer.packed_transpose) if of_tokens else None
+        return through, grad_output if of_onto else None, None
 
 
 def _packed(weight: Tensor) -> Tensor:
@@ -86,4 +98,9 @@ def _product(
     result: Tensor = torch.ops.mkldnn._linear_pointwise(
         tokens, packed, bias, activation, [], "none"
     )
+    return result
+
+
+def _product_onto(tokens: Tensor, packed: Tensor, bias: Tensor, onto: Tensor) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.binary(tokens, onto, packed, bias, "add")
     return result

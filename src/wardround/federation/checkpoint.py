@@ -7,9 +7,8 @@ from pathlib import Path
 from wardround.core.errors import InputError
 from wardround.core.files import read_json, write_json
 from wardround.core.task import Json
-from wardround.federation.coordinator import Candidate, State
-from wardround.federation.link import GlobalModel
 from wardround.federation.messages import Message
+from wardround.federation.study_state import Candidate, GlobalModel, State
 
 
 class Checkpoints:

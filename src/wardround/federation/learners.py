@@ -7,6 +7,7 @@ from wardround.core.runtime import Runtime
 from wardround.core.seeds import seeded
 from wardround.core.study import Study
 from wardround.core.task import Json, Learner, Task
+from wardround.federation.study_state import GlobalModel
 
 
 @dataclass(frozen=True)
@@ -21,21 +22,21 @@ class Learners:
     study: Study
     task: Task
     runtime: Runtime
-    #: The hash of the global model that the learner holds, unless training has changed it.
-    loaded_sha256: str | None = None
+    #: The global model that the learner holds. None once training has changed it.
+    loaded: GlobalModel | None = None
     _built: Built | None = None
-    _received: tuple[str, Tensors] | None = None
+    _received: tuple[str, GlobalModel] | None = None
 
-    def one_copy(self, sha256: str, model: Tensors) -> Tensors:
-        """Of the global model, for all sites that receive it."""
+    def one_copy(self, sha256: str, model: Tensors) -> GlobalModel:
+        """Keep one copy of the global model for all sites that receive it."""
         if self._received is None or self._received[0] != sha256:
-            self._received = sha256, model
+            self._received = sha256, GlobalModel(model)
         return self._received[1]
 
     def for_plan(self, plan: Json) -> Built:
         if self._built is None or self._built.plan != plan:
             with seeded(self.study.seed, "initial weights"):
                 learner = self.task.learner(self.study.options, plan, self.runtime)
-            self.loaded_sha256 = None
+            self.loaded = None
             self._built = Built(plan, learner, snapshot(tensors_of(learner, "local")))
         return self._built

@@ -2,18 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Set
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from pydantic import ValidationError
 
 from wardround.core.errors import WardroundError
-from wardround.core.parts import Tensors, sha256_of
+from wardround.core.parts import Tensors
 from wardround.core.progress import Progress
 from wardround.core.study import Study
-from wardround.core.task import Json
-from wardround.federation.messages import Engine, Message, Reply
+from wardround.federation.messages import Engine, Message
+from wardround.federation.replies import Reply
+from wardround.federation.requests import Request, RequestWithModel
+from wardround.federation.study_state import GlobalModel
 
 RESTARTED = "it was restarted, and has lost its keys"
 TRY_AGAIN = (
@@ -22,7 +23,7 @@ TRY_AGAIN = (
 )
 _SECONDS_BETWEEN_REPORTS = 10
 # What a site may say in place of a reply.
-_EXCUSES = {
+_ERROR_REPLIES = {
     "failed": "it failed; the log at the site says why",
     "diverged": "its own check found NaN or infinity in what it was to send",
     "lacks_keys": RESTARTED,
@@ -39,33 +40,25 @@ class QuorumError(WardroundError):
 
 
 @dataclass(frozen=True)
-class GlobalModel:
-    tensors: Tensors
-
-    @cached_property
-    def sha256(self) -> str:
-        return sha256_of(self.tensors)
-
-
-@dataclass(frozen=True)
 class Question[ReplyT: Reply]:
+    """A request, with how its replies are checked."""
+
     #: Its name in messages, such as "round 3".
     stage: str
-    body: Json
-    kind: type[ReplyT]
+    #: One request for all sites, or one for each site.
+    request: Request | Mapping[str, Request]
+    reply_type: type[ReplyT]
     model: GlobalModel | None = None
-    #: Is shown each site's reply as it arrives, and gives the reason if it does not count.
-    inspect: Callable[[str, ReplyT, Tensors], str | None] = lambda *reply: None
-    #: What each site's body holds besides, in a question without a model.
-    personal: Mapping[str, Json] = field(default_factory=dict)
+    #: Is shown each reply as it arrives, and returns a reason to reject it, or None.
+    judge: Callable[[str, ReplyT, Tensors], str | None] = lambda *reply: None
 
 
 @dataclass
 class Answers[ReplyT: Reply]:
-    """In the order of the sites' names, whichever came first."""
+    """The sites' replies to one question, in the order of their names and not of their arrival."""
 
     replies: dict[str, ReplyT] = field(default_factory=dict)
-    tensors: dict[str, Tensors] = field(default_factory=dict)
+    tensors: MutableMapping[str, Tensors] = field(default_factory=dict)
     #: Why each of the other sites does not count.
     rejected: dict[str, str] = field(default_factory=dict)
     #: Those of them that did not answer in time.
@@ -88,6 +81,10 @@ class Link:
         #: The sites that have not answered since they missed a deadline.
         self._late: set[str] = set()
         self._last_report = ""
+
+    def reset_byte_counts(self) -> None:
+        self.bytes_up.clear()
+        self.bytes_down.clear()
 
     def ask[ReplyT: Reply](
         self, sites: Iterable[str], question: Question[ReplyT], quorum: int | None = None
@@ -125,17 +122,34 @@ class Link:
             sorted(waiting),
         )
 
+    def ask_enough[ReplyT: Reply](
+        self, sites: Iterable[str], question: Question[ReplyT], *, wait_for_all: bool = False
+    ) -> Answers[ReplyT]:
+        """Like `ask`, but raise QuorumError if too few training sites give a usable answer."""
+        quorum = len(self._study.training_sites) if wait_for_all else self._study.federation.quorum
+        answers = self.ask(sites, question, quorum)
+        self.require_quorum(question.stage, answers)
+        return answers
+
+    def require_quorum[ReplyT: Reply](self, stage: str, answers: Answers[ReplyT]) -> None:
+        quorum = self._study.federation.quorum
+        present = len(answers.replies.keys() & self._study.training_sites)
+        if answers.rejected and (quorum is None or present < quorum):
+            raise QuorumError(stage, answers.rejected)
+
     def _send[ReplyT: Reply](self, sites: Set[str], question: Question[ReplyT]) -> set[str]:
-        """Returns the sites that were sent the model too. They share one copy of it."""
-        body, model = question.body, question.model
+        """Send the question, and return the sites that had to be sent its model too."""
+        asked, model = question.request, question.model
         given: dict[str, bytes] = {}
         if model is not None:
-            body = body | {"model": model.sha256}
+            assert isinstance(asked, RequestWithModel)
+            asked = asked.model_copy(update={"model": model.sha256})
             if lacking := [site for site in sites if self._model_at.get(site) != model.sha256]:
-                given = dict.fromkeys(lacking, Message(body, model.tensors).encode())
+                given = dict.fromkeys(lacking, Message(asked.model_dump(), model.tensors).encode())
                 self._model_at |= dict.fromkeys(lacking, model.sha256)
         for site in sorted(sites):
-            request = given.get(site) or Message(body | question.personal.get(site, {})).encode()
+            own = asked if isinstance(asked, Request) else asked[site]
+            request = given.get(site) or Message(own.model_dump()).encode()
             self.bytes_down[site] += len(request)
             self._engine.send(site, request)
         return set(given)
@@ -177,13 +191,13 @@ def _take[ReplyT: Reply](
     """Add a site's reply, or give the reason why it does not count."""
     if message is None:
         return "it gave no readable answer"
-    for excuse in _EXCUSES.keys() & message.body.keys():
-        return _EXCUSES[excuse]
+    for key in _ERROR_REPLIES.keys() & message.body.keys():
+        return _ERROR_REPLIES[key]
     try:
-        reply = question.kind.model_validate(message.body)
+        reply = question.reply_type.model_validate(message.body)
     except ValidationError as error:
-        key = error.errors()[0]["loc"][0]
-        what = f"'{key}'" if key in question.kind.model_fields else "entry"
+        key = str(error.errors()[0]["loc"][0])
+        what = f"'{key}'" if key in question.reply_type.model_fields else "entry"
         return f"its answer has an impossible {what}"
     answers.replies[site], answers.tensors[site] = reply, message.tensors
-    return question.inspect(site, reply, message.tensors)
+    return question.judge(site, reply, message.tensors)

@@ -14,13 +14,11 @@ from wardround.core.errors import InputError
 from wardround.core.seeds import digest
 from wardround.core.study import Study
 from wardround.core.study.outputs import how_to_agree, is_stray
-from wardround.core.task import Json
 from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError
-from wardround.federation.messages import BlindedNames, Message, Ready, Reply
+from wardround.federation.messages import Message
+from wardround.federation.replies import BlindedNames, Ready, Reply
+from wardround.federation.requests import BlindNames, CompareNames, StrayNames
 from wardround.imaging.label_names import plain_name
-
-NAME_STEPS = ("blind names", "compare names", "stray names")
-_BLIND, _COMPARE, _STRAY = NAME_STEPS
 
 
 class OwnNames:
@@ -35,19 +33,21 @@ class OwnNames:
         # In the order of the blinded values, which says nothing of the names.
         self._names = dict(sorted(zip(blinded, names, strict=True)))
 
-    def answer(self, body: Json) -> Message:
-        if body["ask"] == _BLIND:
-            return Message({"names": {self._site: list(self._names)}})
-        if body["ask"] == _STRAY:
-            own = [name for value, name in self._names.items() if value in body["stray"]]
-            here = f" This site's are: {', '.join(own)}." if own else " This site has none."
-            fault = _disagreement(body["sites"], self._key) + here
-            self.disagreement = InputError(f"{fault} {how_to_agree(self._study, self._key)}")
-            return Message({})
-        if body["names"][self._site] != list(self._names):
+    def blinded(self) -> Message:
+        return Message({"names": {self._site: list(self._names)}})
+
+    def blind_again(self, names: Mapping[str, list[str]]) -> Message:
+        if names[self._site] != list(self._names):
             return Message({"lacks_keys": True})
-        others = {s: self._blind(values) for s, values in body["names"].items() if s != self._site}
+        others = {site: self._blind(values) for site, values in names.items() if site != self._site}
         return Message({"names": others})
+
+    def note_stray(self, request: StrayNames) -> Message:
+        own = [name for value, name in self._names.items() if value in request.stray]
+        here = f" This site's are: {', '.join(own)}." if own else " This site has none."
+        fault = _disagreement(request.sites, self._key) + here
+        self.disagreement = InputError(f"{fault} {how_to_agree(self._study, self._key)}")
+        return Message({})
 
     def _blind(self, values: Iterable[str]) -> list[str]:
         points = (X25519PublicKey.from_public_bytes(bytes.fromhex(value)) for value in values)
@@ -59,16 +59,15 @@ def require_agreement(link: Link, study: Study, key: str) -> None:
     sites = study.training_sites
     compared: Answers[BlindedNames] | None = None
     while compared is None or RESTARTED in compared.rejected.values():  # it has a new secret
-        blinded = _from_all(link.ask(sites, Question("planning", {"ask": _BLIND}, BlindedNames)))
+        blinded = _from_all(link.ask(sites, Question("planning", BlindNames(), BlindedNames)))
         once = {site: reply.names.get(site, []) for site, reply in blinded.items()}
-        question = Question("planning", {"ask": _COMPARE, "names": once}, BlindedNames)
+        question = Question("planning", CompareNames(names=once), BlindedNames)
         compared = link.ask(sites, question)
     twice = {site: reply.names for site, reply in _from_all(compared).items()}
     stray = {site: _stray_values(site, once[site], twice) for site in sites}
     if counts := {site: len(values) for site, values in stray.items() if values}:
-        personal = {site: {"stray": values} for site, values in stray.items()}
-        body = {"ask": _STRAY, "sites": counts}
-        link.ask(sites, Question("planning", body, Ready, personal=personal))
+        told = {site: StrayNames(sites=counts, stray=values) for site, values in stray.items()}
+        link.ask(sites, Question("planning", told, Ready))
         raise InputError(
             f"{_disagreement(counts, key)} No name has left a site, and `join` shows each its own. "
             f"{how_to_agree(study, key)}"

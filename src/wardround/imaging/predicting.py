@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from wardround.core.errors import InputError, Remarks
-from wardround.core.familiarity import LIMIT, UNFAMILIAR
+from wardround.core.familiarity import UNFAMILIAR, is_unfamiliar
 from wardround.core.files import failing_alone, make_folder, name_with_ending, write_json
 from wardround.core.progress import Advance, Progress
 from wardround.core.results_folder import predicting_model
@@ -151,7 +151,7 @@ class PredictionRun:
                 self._writing.pop().result()
 
     def _is_unfamiliar(self, name: str) -> bool:
-        return self._distances.get(name, 0) > LIMIT
+        return bool(is_unfamiliar(self._distances.get(name, 0)))
 
     def _frames(self, files: Mapping[str, Path], advance: Advance) -> Iterator[Frame]:
         for name, path in files.items():

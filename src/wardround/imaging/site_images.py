@@ -7,15 +7,13 @@ from wardround.core.study import Site
 from wardround.imaging.images import find_scans, list_files
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, check_scans, without_copies
-from wardround.imaging.tables.cases_table import read_cases_table, rows_by_image
+from wardround.imaging.tables.cases_table import row_of_each
 
 
 def read_images(site: Site, folder: str, remarks: Remarks, progress: Progress) -> list[Case]:
     """Each frame in that folder of the site's. A cases.csv beside it gives patients and splits."""
     images = find_scans(list_files(site.data / folder), remarks)
-    table = read_cases_table(list_files(site.data), remarks.problems)
-    rows, faults = rows_by_image(table, images) if table else ({}, [])
-    remarks.problems += faults
+    rows = row_of_each(list_files(site.data), images, (), remarks.problems)
     if rows:
         remarks.count([n for n in images if n not in rows], "Images that the table does not list")
     with Cache() as thumbnails:

@@ -45,7 +45,7 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 
-Line = tuple[Sequence[float], Sequence[float | None]]
+Curve = tuple[Sequence[float], Sequence[float | None]]
 #: A value and, if it has one, its interval.
 Point = tuple[float, tuple[float, float] | None]
 
@@ -90,7 +90,7 @@ class SiteCharts:
 
     external: Mapping[str, bool]
 
-    def by_round(self, title: str, y_label: str, lines: Mapping[str, Line], kept: int = 0) -> str:
+    def by_round(self, title: str, y_label: str, lines: Mapping[str, Curve], kept: int = 0) -> str:
         with _chart(title, "Round", y_label) as chart:
             named = self._lines(chart.axes, lines)
             if kept:
@@ -125,7 +125,7 @@ class SiteCharts:
         many = len(self.external) > _MAX_NAMED_SITES
         return "training sites" if many and not self.external[site] else site
 
-    def _lines(self, axes: Axes, lines: Mapping[str, Line]) -> dict[str, Any]:
+    def _lines(self, axes: Axes, lines: Mapping[str, Curve]) -> dict[str, Any]:
         colours, named = self._colours(), {}
         for site, (x, y) in lines.items():
             (named[self._label(site)],) = axes.plot(

@@ -14,9 +14,9 @@ from wardround.report.pages import (
     Answer,
     Article,
     Cell,
-    Row,
-    Section,
-    Table,
+    PageRow,
+    PageSection,
+    PageTable,
     Tone,
     capitalised,
     ends,
@@ -147,7 +147,7 @@ def _lead_cell(lead: Json | None, measure: Measure) -> Cell:
     return Cell(number(lead["value"], measure, "+"), _gain_ends(lead, measure), _tone(lead))
 
 
-def _arms_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> Section:
+def _arms_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> PageSection:
     figures, leads = (
         {arm: _by_row(results[kind][arm], external) for arm in _ARMS if arm in results[kind]}
         for kind in ("figures", "lead")
@@ -155,7 +155,7 @@ def _arms_section(results: Json, measure: Measure, external: Mapping[str, bool])
     shared = {row: figure and figure["value"] for row, figure in figures["federated"].items()}
     marks = site_marks({site: shared[site] for site in external}, external, measure)  # type: ignore[misc]
     rows = [
-        Row(
+        PageRow(
             row.strip(),
             [_figure_cell(by_row[row], measure) for by_row in figures.values()]
             + [_lead_cell(by_row[row], measure) for by_row in leads.values()],
@@ -167,11 +167,11 @@ def _arms_section(results: Json, measure: Measure, external: Mapping[str, bool])
     title, better = capitalised(measure.title), "Lower" if measure.lower_is_better else "Higher"
     points = {arm: _points(by_row, measure) for arm, by_row in figures.items()}
     gains = {arm: _points(by_row, None) for arm, by_row in leads.items()}
-    return Section(
+    return PageSection(
         f"{title} by site",
         f"{better} is better. A gain is the federated model's, and is coloured if it is clear. "
         "Small print and lines are 95% intervals.",
-        [Table(columns, rows)],
+        [PageTable(columns, rows)],
         [
             forest("Each arm", title, list(shared), points),
             forest(
@@ -199,7 +199,9 @@ def _points(by_row: Mapping[str, Json | None], bounded: Measure | None) -> dict[
     return points
 
 
-def _ablations_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> Section:
+def _ablations_section(
+    results: Json, measure: Measure, external: Mapping[str, bool]
+) -> PageSection:
     places = list(_by_row(results["figures"]["federated"], external))
     if len(places) > len(external):  # the mean stands for the training sites
         places = [row for row in places if external.get(row, True)]
@@ -207,13 +209,13 @@ def _ablations_section(results: Json, measure: Measure, external: Mapping[str, b
     for arm in (arm for arm in results["figures"] if arm not in _ARMS):
         figures, leads = (_by_row(results[kind][arm], external) for kind in ("figures", "lead"))
         pairs = ((_figure_cell(figures[p], measure), _lead_cell(leads[p], measure)) for p in places)
-        rows.append(Row(arm, [cell for pair in pairs for cell in pair]))
+        rows.append(PageRow(arm, [cell for pair in pairs for cell in pair]))
     columns = [text for place in places for text in (place.strip(), "The study's gain over it")]
-    tables = [Table(["Variant", *columns], rows)] if rows else []
-    return Section(f"Ablations: {measure.title}", tables=tables)
+    tables = [PageTable(["Variant", *columns], rows)] if rows else []
+    return PageSection(f"Ablations: {measure.title}", tables=tables)
 
 
-def _matrix_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> Section:
+def _matrix_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> PageSection:
     models = [model for model in results["matrix"] if model["arm"] in _ARMS]
     columns = {site: [m["sites"][site] for m in models] for site in external}
 
@@ -226,37 +228,37 @@ def _matrix_section(results: Json, measure: Measure, external: Mapping[str, bool
         return Cell(number(value, measure), shade=shade, outlined=model["owner"] == site)
 
     rows = [
-        Row(
+        PageRow(
             ", ".join(filter(None, [capitalised(model["arm"]), model["owner"]])),
             [cell(model, site) for site in external],
         )
         for model in models
     ]
-    return Section(
+    return PageSection(
         f"Every model at every site: {measure.title}",
         "In each column, darker is better. A frame marks a model at its own site.",
-        [Table(["Model", *external], rows)],
+        [PageTable(["Model", *external], rows)],
     )
 
 
-def _outside_epsilon_section(epsilon: float, seeds: int) -> Section:
+def _outside_epsilon_section(epsilon: float, seeds: int) -> PageSection:
     text = (
         "Only the federated arm has differential privacy. The other arms trained without noise, "
         "so their models and their scores on this page are outside it."
     )
     if seeds > 1:
         text += f" Each of the {seeds} seeds is a run of its own, with an epsilon of {epsilon:g}."
-    return Section("What epsilon does not cover here", text, stands_alone=True)
+    return PageSection("What epsilon does not cover here", text, stands_alone=True)
 
 
-def _reading_section(seeds: Sequence[int]) -> Section:
+def _reading_section(seeds: Sequence[int]) -> PageSection:
     chance = (
         "Figures are means over the seeds, ± their standard deviation, and intervals include the "
         f"seeds' part. Curves, plots and the federated model's table are of seed {seeds[0]}."
         if len(seeds) > 1
         else "With one seed, intervals leave out the chance in training itself."
     )
-    return Section(
+    return PageSection(
         "How to read this",
         "Local is a site alone. Personalised is the federated run with its last fifth at one site "
         "alone. Pooled is all training data in one place, which hospitals may not do. Each "

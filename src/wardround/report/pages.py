@@ -43,7 +43,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class PageRow:
     name: str
     cells: Sequence[Cell]
     marks: Sequence[str] = ()
@@ -54,16 +54,16 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     columns: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[PageRow]
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     text: str = ""
-    tables: Sequence[Table] = ()
+    tables: Sequence[PageTable] = ()
     #: As SVG.
     charts: Sequence[str] = ()
     #: Otherwise it is left out if it has neither table nor chart.
@@ -75,7 +75,7 @@ class Article:
     title: str
     subtitle: str
     answers: Sequence[Answer]
-    sections: Sequence[Section]
+    sections: Sequence[PageSection]
 
 
 def write_page(path: Path, template: str, *, private: bool = False, **content: Any) -> None:

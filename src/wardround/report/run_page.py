@@ -16,9 +16,9 @@ from wardround.report.pages import (
     Answer,
     Article,
     Cell,
-    Row,
-    Section,
-    Table,
+    PageRow,
+    PageSection,
+    PageTable,
     capitalised,
     interval,
     number,
@@ -81,7 +81,7 @@ def _half_width(run: RunRecord, sites: Sequence[str], metric: str) -> float | No
     return width and width / len(scored)
 
 
-def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> Section:
+def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> PageSection:
     external, main = sites_in_order(run.study), next(iter(measures))
     trainers = [site for site, flag in external.items() if not flag]
     marks = site_marks(
@@ -94,18 +94,20 @@ def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> Section:
             for n, m in measures.items()
         ]
 
-    rows = [Row(site, cells(run.metrics["sites"][site], [site]), marks[site]) for site in external]
-    rows.insert(len(trainers), Row(MEAN, cells(run.metrics["mean"], trainers)))
-    return Section(
+    rows = [
+        PageRow(site, cells(run.metrics["sites"][site], [site]), marks[site]) for site in external
+    ]
+    rows.insert(len(trainers), PageRow(MEAN, cells(run.metrics["mean"], trainers)))
+    return PageSection(
         "Scores of the federated model",
         "Under a score is its 95% interval. A dash is undefined, or would rest on fewer than "
         f"{run.study['privacy']['min_patients']} patients. An external site did not train in "
         "this study.",
-        [Table(["Site", *(capitalised(m.title) for m in measures.values())], rows)],
+        [PageTable(["Site", *(capitalised(m.title) for m in measures.values())], rows)],
     )
 
 
-def training_sections(run: RunRecord, measures: Mapping[str, Measure]) -> list[Section]:
+def training_sections(run: RunRecord, measures: Mapping[str, Measure]) -> list[PageSection]:
     external, main = sites_in_order(run.study), next(iter(measures))
     charts, trainers = SiteCharts(external), [site for site, flag in external.items() if not flag]
 
@@ -121,14 +123,14 @@ def training_sections(run: RunRecord, measures: Mapping[str, Measure]) -> list[S
     title = capitalised(measures[main].title)
     curves = by_round("Validation", title, "validation", main, kept=run.model["round"])
     return [
-        Section("Learning curves", charts=curves + by_round("Training", "Loss", "loss")),
-        Section(
+        PageSection("Learning curves", charts=curves + by_round("Training", "Loss", "loss")),
+        PageSection(
             "Weight and traffic",
             "A site's weight is its share in the average of the updates.",
             [_traffic(run, trainers)],
             by_round("Weight", "Share in the average", "weight") if _weights_vary(run) else [],
         ),
-        Section(
+        PageSection(
             "On the test patients",
             "These are of the federated model. What would rest on too few patients is left out.",
             charts=[charts.of_task(by_site) for by_site in plots.values()],
@@ -140,7 +142,7 @@ def _weights_vary(run: RunRecord) -> bool:
     return any(len(set(run.curve(site, "weight")[1])) > 1 for site in run.study["sites"])
 
 
-def _traffic(run: RunRecord, trainers: Sequence[str]) -> Table:
+def _traffic(run: RunRecord, trainers: Sequence[str]) -> PageTable:
     rows = []
     for site in trainers:
         weights, up, down = (run.curve(site, k)[1] for k in ("weight", "bytes_up", "bytes_down"))
@@ -150,30 +152,30 @@ def _traffic(run: RunRecord, trainers: Sequence[str]) -> Table:
             f"{fmean(weights or [0]):.1%}",
             *(_megabytes(amount) for amount in (fmean(up or [0]), sum(up), sum(down))),
         ]
-        rows.append(Row(site, [Cell(text) for text in texts]))
+        rows.append(PageRow(site, [Cell(text) for text in texts]))
     columns = ["Training cases", "Rounds", "Mean weight", "Sent a round", "Sent", "Received"]
-    return Table(["Site", *columns], rows)
+    return PageTable(["Site", *columns], rows)
 
 
 def _megabytes(count: float) -> str:
     return f"{count / 1e6:,.{2 if count < 1e7 else 0}f} MB"
 
 
-def privacy_section(run: RunRecord) -> Section:
+def privacy_section(run: RunRecord) -> PageSection:
     spent = budgets_spent(run.rounds)
     rows = [
-        Row(site, [Cell(f"{own['epsilon']:.2f}"), Cell(f"{own['delta']:g}")])
+        PageRow(site, [Cell(f"{own['epsilon']:.2f}"), Cell(f"{own['delta']:g}")])
         for site, own in sorted(spent.items())
     ]
-    return Section(
+    return PageSection(
         "Privacy",
         " ".join(privacy_statement(run.study, run.begun["unhidden"], spent)),
-        [Table(["Site", "Epsilon spent", "Delta"], rows)] if rows else [],
+        [PageTable(["Site", "Epsilon spent", "Delta"], rows)] if rows else [],
         stands_alone=True,
     )
 
 
-def method_section(run: RunRecord) -> Section:
+def method_section(run: RunRecord) -> PageSection:
     study, federation = run.study, run.study["federation"]
     steps, epochs = federation["local_steps"], federation["local_epochs"] or 1
     work = f"{steps} step{'s' * (steps > 1)}" if steps else f"{epochs} epoch{'s' * (epochs > 1)}"
@@ -187,7 +189,9 @@ def method_section(run: RunRecord) -> Section:
     ]
     if study["start_from"]:
         sentences.insert(0, on_earlier_models(run.model.get("earlier_trainers", ())))
-    return Section("Method", " ".join(sentences + on_missing_ids(run.details)), stands_alone=True)
+    return PageSection(
+        "Method", " ".join(sentences + on_missing_ids(run.details)), stands_alone=True
+    )
 
 
 def trained_earlier(study: Json, earlier_trainers: Sequence[Json], details: Json) -> set[str]:

@@ -16,8 +16,9 @@ from wardround.core.progress import Progress, Silent
 from wardround.core.registry import find_task
 from wardround.core.study import Section, Study
 from wardround.core.study.reading import Overrides, read_study
+from wardround.core.study.stored import as_begun, defaults_of, require_same_study
 from wardround.core.task import Json, SiteData
-from wardround.federation.site.state import fingerprint_in
+from wardround.federation.site.state import STATE_FILE, fingerprint_in
 from wardround.report.comparison_page import (
     COMPARISON_FORMAT,
     answers_of,
@@ -34,7 +35,6 @@ from wardround.workflows.runs.run_folder import (
     is_run,
     open_run,
     refuse_inside,
-    require_same,
 )
 from wardround.workflows.write_report import report_if_missing
 
@@ -93,22 +93,31 @@ def compare(
     lineage = Lineage.before(settings)
     if joined and data:
         settings = _of_joined_site(settings, Run(Path(joined)), Path(data))
+    begun = _settings_of_comparison(folder)
+    defaults = begun.pop("defaults", None)
+
+    def kept(read_now: Study, progress: Progress) -> Study:
+        return as_begun(read_now, begun, defaults, progress) if begun else read_now
+
+    settings = kept(settings, progress)
     task = find_task(settings.task)
     if ablations and not task.ablations:
         raise task.lacks("be compared with variants", "ablations")
     if ablations and settings.privacy.epsilon:
         raise InputError("Each of the --ablations would spend privacy.epsilon anew. Remove one.")
     # The defaults that suit noise would hold back the arms that have none.
-    plain = read(private=False).options
-    variants = {name: read(keys) for name, keys in (task.ablations if ablations else {}).items()}
+    plain = (read(private=False) if settings.privacy.epsilon else settings).options
+    variants = {
+        name: kept(read(keys), Silent())
+        for name, keys in (task.ablations if ablations else {}).items()
+    }
     refuse_inside(settings.data_folders, folder, cache)
     with _claimed(folder, Path(cache) if cache else None) as features:
-        planned = bool(_settings_of_comparison(folder))
-        sites = read_sites(settings, task, progress, lineage=lineage, planned=planned)
+        sites = read_sites(settings, task, progress, lineage=lineage, planned=bool(begun))
         arms = Arms(settings, sites, features, folder, progress)
         if not joined:  # a task that cannot pool says so before anything is trained
             task.pool([arms.data[site] for site in settings.training_sites])
-        _require_same_study_and_data(arms)
+        _require_same_study_and_data(arms, begun)
         scores: dict[str, list[ArmScores]] = {}
         numbers = list(range(settings.seed, settings.seed + seeds))
         for seed in numbers:
@@ -146,7 +155,7 @@ def _all_arms(
 def _beside(joined: Run, arms: Arms, plain: Section) -> Iterator[tuple[str, ArmScores]]:
     (site,), plan = arms.study.sites, read_json(joined.model / "model.json")["plan"]
     # Otherwise today's test patients might have trained the model that it received.
-    if fingerprint_in(joined.site(site) / "state.safetensors") != arms.data[site].fingerprint:
+    if fingerprint_in(joined.site(site) / STATE_FILE) != arms.data[site].fingerprint:
         raise InputError(f"--data is not the data with which {joined.folder} took part.")
     unshared, own_plan = _with_options(arms, plan, plain)
     yield "local", {site: _scores(unshared.local(site, own_plan), arms)}
@@ -171,13 +180,13 @@ def _of_joined_site(study: Study, joined: Run, data: Path) -> Study:
     names = [name for name in study.sites if joined.site(name).is_dir()]
     if not (is_run(joined.folder) and joined.finished and len(names) == 1):
         raise InputError(f"{joined.folder} is not the --out of a `join` that has finished.")
-    with open_run(joined.folder, study):  # it refuses another study
-        (name,) = names
+    with open_run(joined.folder, study, Silent()) as writer:  # it refuses another study
+        (name,), study = names, writer.study
     if study.sites[name].role != "train":
         raise InputError(f"The site '{name}' is external, so it has no cases to train on alone.")
     site = study.with_data(name, data).sites[name]
     # The earlier model is at the coordinator, and is no part of working alone.
-    return replace(study, sites={name: site}, start_from=None)
+    return replace(study, sites={name: site}, earlier_model=None)
 
 
 @contextmanager
@@ -202,13 +211,15 @@ def _settings_of_comparison(folder: Path) -> Json:
     return settings
 
 
-def _require_same_study_and_data(arms: Arms) -> None:
+def _require_same_study_and_data(arms: Arms, begun: Json) -> None:
     """Otherwise the arms of one comparison would not be comparable."""
-    begun, file = _settings_of_comparison(arms.folder), arms.folder / "study.json"
-    settings = {key: value for key, value in arms.study.settings().items() if key != "seed"}
     if begun:
-        require_same(arms.folder, begun, settings, "another study")
-    write_json(file, settings)
+        require_same_study(arms.folder, begun | {"seed": arms.study.seed}, arms.study)
+    else:
+        write_json(
+            arms.folder / "study.json",
+            arms.study.settings() | {"defaults": defaults_of(arms.study)},
+        )
     for site, data in arms.data.items():
         file = make_folder(arms.folder / "sites" / site, private=True) / "data.json"
         if not begun:

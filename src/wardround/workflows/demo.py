@@ -8,9 +8,10 @@ from pathlib import Path
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, write_bytes
 from wardround.core.progress import Progress
-from wardround.core.registry import find_task, task_names
+from wardround.core.registry import find_task, task_names, text_beside
 from wardround.core.study.reading import Overrides
 from wardround.core.task import Predictions
+from wardround.core.task_abilities import TaskWithPhantoms
 from wardround.report.run_page import write_run_page
 from wardround.workflows.predict import predict
 from wardround.workflows.runs.run_folder import Run
@@ -42,11 +43,13 @@ def demo(
     demos = {}
     for name in [task] if task else task_names():
         chosen, folder = find_task(name), Path(out) / name
-        if (study_text := chosen.demo_study) is None:
+        if (study_text := text_beside(chosen, "demo.toml")) is None:
             if task:
                 raise chosen.lacks("show a demo", "demo.toml")
             progress.say(f"The task {name} has no demo.")
             continue
+        if not isinstance(chosen, TaskWithPhantoms):
+            raise chosen.lacks("show a demo", "write_phantoms")
         if any(make_folder(folder).iterdir()) and not (folder / _DEMO_MARK).exists():
             raise InputError(f"{folder} holds other files. Choose another folder for --out.")
         (folder / _DEMO_MARK).touch()

@@ -15,6 +15,7 @@ from wardround.core.progress import Progress
 from wardround.core.runtime import choose_runtime
 from wardround.core.seeds import seeded
 from wardround.core.task import Json
+from wardround.core.task_abilities import ExportingTask
 from wardround.workflows.models.model_folder import load_model
 
 _RECORD, _CARD = "export.json", "MODEL_CARD.md"
@@ -36,6 +37,8 @@ def export(
 
     model, out, progress = Path(model), Path(out), progress or Progress()
     loaded = load_model(model, choose_runtime("cpu", "fp32"))
+    if not isinstance(loaded.task, ExportingTask):
+        raise loaded.task.lacks("be exported", "export")
     with torch.no_grad(), seeded("made-up inputs"):
         portable = loaded.task.export(loaded.learner, loaded.calibration)
     written = [

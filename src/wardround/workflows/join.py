@@ -26,7 +26,7 @@ from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
 
 if TYPE_CHECKING:
-    from wardround.engines.flare.site_connection import Line
+    from wardround.engines.flare.site_connection import SiteConnection
 
 # A site that has the model tries for so long to say so. The coordinator may have heard, and gone.
 _FAREWELL_SECONDS = 60
@@ -47,7 +47,7 @@ def join(
     `out`, by default `wardround-SITE`, gets the site's state and logs, and at last the model.
     """
     from wardround.engines.flare.kits import open_kit
-    from wardround.engines.flare.site_connection import Line
+    from wardround.engines.flare.site_connection import SiteConnection
 
     progress = progress or Progress()
     own_kit = open_kit(Path(kit), progress, of_site=True)
@@ -56,19 +56,21 @@ def join(
     settings = read_study(Path(study), overrides, deployed=True)
     settings = _with_data(settings, name, Path(data))
     refuse_inside([Path(data)], folder, cache)
-    terms = terms_of(settings, name)
-    with open_run(folder, settings) as writer:
+    with open_run(folder, settings, progress) as writer:
+        terms = terms_of(writer.study, name)
         make_folder(writer.run.site(name), private=True)
-        with Line(own_kit, partial(_check_welcome, terms, writer), progress) as line:
+        with SiteConnection(
+            own_kit, partial(_check_welcome, terms, writer), progress
+        ) as connection:
             if writer.run.finished:
                 # It may have been stopped just before it could say that it has the model.
-                line.patience_seconds = 0
-                _answer_requests(name, line, lambda request: Message({}).encode(), writer)
+                connection.patience_seconds = 0
+                _answer_requests(name, connection, lambda request: Message({}).encode(), writer)
                 progress.warn(f"{folder} is already finished. A new run needs another --out.")
                 writer.tidy()
             else:
                 features = Path(cache) / name if cache else writer.run.site(name) / "cache"
-                _take_part(name, settings, line, writer, features, progress)
+                _take_part(name, writer.study, connection, writer, features, progress)
     return writer.run
 
 
@@ -93,19 +95,24 @@ def _check_welcome(terms: Json, writer: RunWriter, welcome: Json) -> None:
 
 
 def _take_part(
-    name: str, study: Study, line: Line, writer: RunWriter, features: Path, progress: Progress
+    name: str,
+    study: Study,
+    connection: SiteConnection,
+    writer: RunWriter,
+    features: Path,
+    progress: Progress,
 ) -> None:
     task = find_task(study.task)
     learners = Learners(study, task, study.compute.runtime())
     lineage = Lineage.before(study)
-    if study.start_from and name not in study.training_sites:
+    if study.earlier_model and name not in study.training_sites:
         # Only the coordinator can say whether this site trained the earlier model.
-        lineage = replace(lineage, trainers=line.welcome()["earlier_trainers"])
+        lineage = replace(lineage, trainers=connection.welcome()["earlier_trainers"])
     data = read_sites(study, task, progress, [name], lineage=lineage)[name]
     with Cache(features) as cache:
-        site = JoinedSite(name, data, cache, learners, writer, _Relayed(progress, line))
+        site = JoinedSite(name, data, cache, learners, writer, _Relayed(progress, connection))
         site.trained_earlier = name in lineage.recognised
-        _answer_requests(name, line, site.handle, writer, lambda: bool(site.bad_news))
+        _answer_requests(name, connection, site.handle, writer, lambda: bool(site.bad_news))
     if writer.run.finished:
         lineage.keep_in(writer.run.folder)
         writer.tidy()
@@ -115,7 +122,7 @@ def _take_part(
 
 def _answer_requests(
     name: str,
-    line: Line,
+    connection: SiteConnection,
     handle: Callable[[bytes], bytes],
     writer: RunWriter,
     is_over: Callable[[], bool] = lambda: False,
@@ -123,16 +130,16 @@ def _answer_requests(
     log = writer.run.site(name) / "traffic.jsonl"
 
     def answer_one() -> bool:
-        request = line.next_request()
-        with line.working():
+        request = connection.next_request()
+        with connection.working():
             record_traffic(log, "received", request)
             reply = handle(request)
             record_traffic(log, "sent", reply)
         if writer.run.finished or is_over():
-            line.patience_seconds = min(line.patience_seconds, _FAREWELL_SECONDS)
-        return line.deliver(reply)
+            connection.patience_seconds = min(connection.patience_seconds, _FAREWELL_SECONDS)
+        return connection.deliver(reply)
 
-    with suppress(UnreachableError):  # the line gives up only once the study is over
+    with suppress(UnreachableError):  # the connection gives up only once the study is over
         while not (answer_one() and (writer.run.finished or is_over())):
             pass
 
@@ -140,19 +147,19 @@ def _answer_requests(
 class _Relayed(Progress):
     """Shows all at the site. The coordinator learns only the fraction of the work that is done."""
 
-    def __init__(self, shown: Progress, line: Line) -> None:
-        self._shown, self._line = shown, line
+    def __init__(self, shown: Progress, connection: SiteConnection) -> None:
+        self._shown, self._connection = shown, connection
 
     def about(self, site: str) -> Self:
         return self
 
     @contextmanager
     def bar(self, title: str, total: float) -> Iterator[Advance]:
-        self._line.work_done = 0.0
+        self._connection.work_done = 0.0
         with self._shown.bar(title, total) as show:
 
             def advance(amount: float) -> None:
-                self._line.work_done += amount / (total or 1)
+                self._connection.work_done += amount / (total or 1)
                 show(amount)
 
             yield advance

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from wardround.core.errors import InputError, some_of
-from wardround.core.familiarity import LIMIT
+from wardround.core.familiarity import is_unfamiliar
 from wardround.core.files import write_json
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint, claim_results
@@ -17,6 +17,7 @@ from wardround.core.runtime import DeviceChoice, PrecisionChoice
 from wardround.core.study import Compute
 from wardround.core.study.reading import parse_section
 from wardround.core.task import Predictions
+from wardround.core.task_abilities import PredictingTask, TaskWithFootprint
 from wardround.imaging.images import list_files
 from wardround.workflows.models.model_folder import load_model
 
@@ -45,15 +46,17 @@ def predict(
         raise InputError(f"--out is the input itself, {source}. Give the results their own folder.")
     compute = parse_section(Compute, {"device": device, "precision": precision})
     loaded = load_model(Path(model), compute.runtime())
+    if not isinstance(task := loaded.task, PredictingTask):
+        raise task.lacks("predict", "predict")
     given = {key: value for key, value in options.items() if value is not None}
-    chosen = parse_section(loaded.task.predict_options, given)
+    chosen = parse_section(task.predict_options, given)
     progress = progress or Progress()
-    footprint = loaded.task.footprint(source) or _all_files(source, out)
+    footprint = (
+        task.footprint(source) if isinstance(task, TaskWithFootprint) else _all_files(source, out)
+    )
     footprint = replace(footprint, writes=[*footprint.writes, _FLAGS])
     with claim_results(out, "predict", loaded.record.sha256, footprint) as failed, torch.no_grad():
-        done = loaded.task.predict(
-            loaded.learner, loaded.calibration, source, out, chosen, progress
-        )
+        done = task.predict(loaded.learner, loaded.calibration, source, out, chosen, progress)
         failed.update(done.failed)
         if done.distances:
             _flag_unfamiliar(done, out / _FLAGS, progress)
@@ -72,7 +75,7 @@ def _flag_unfamiliar(done: Predictions, file: Path, progress: Progress) -> None:
     rows = [
         {"input": name, "unfamiliar": None, "distance": None}
         if math.isnan(distance)
-        else {"input": name, "unfamiliar": distance > LIMIT, "distance": round(distance, 2)}
+        else {"input": name, "unfamiliar": is_unfamiliar(distance), "distance": round(distance, 2)}
         for name, distance in done.distances.items()
     ]
     write_json(file, rows, private=True)

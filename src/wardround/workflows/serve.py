@@ -16,7 +16,7 @@ from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.messages import Engine
 from wardround.workflows.deployment.terms import terms_of
 from wardround.workflows.models.lineage import Lineage
-from wardround.workflows.runs.outcome import Outcome
+from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run
 from wardround.workflows.runs.whole_study import conduct
 from wardround.workflows.write_report import report_if_missing
@@ -40,7 +40,8 @@ def serve(
     progress = progress or Progress()
     settings = read_study(Path(study), overrides, deployed=True)
     own_kit = open_kit(Path(kit), progress, of_site=False)
-    with open_run(Path(out), settings) as writer:
+    with open_run(Path(out), settings, progress) as writer:
+        settings = writer.study
         if writer.run.finished and not writer.checkpoints.exist:
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
             return writer.run
@@ -73,7 +74,7 @@ def _coordinate(
     owed = study.sites.keys() - writer.checkpoints.handed_over()
     note = writer.checkpoints.note_handover
     scores = writer.run.metrics, read_json(writer.run.folder / "details.json")
-    outcome = Outcome.of_run(
+    outcome = StudyOutcome.of_run(
         writer.run.folder, coordinator.plan, state.best, scores, lineage.trainers
     )
     if left := coordinator.hand_over(owed, state.best.model, outcome.for_sites(), note):

@@ -15,14 +15,15 @@ from wardround.core.study import Study
 from wardround.core.study.reading import Overrides, read_study
 from wardround.core.task import SiteData
 from wardround.engines.local import LocalEngine
-from wardround.federation.coordinator import Coordinator, Plan, State
+from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
 from wardround.federation.link import TRY_AGAIN, QuorumError
-from wardround.federation.site.handler import SiteHandler
-from wardround.report.site_page import write_site_page
+from wardround.federation.site.handler import SiteHandler, SiteHost
+from wardround.federation.study_state import Plan, State
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
+from wardround.workflows.runs.site_host import HostWithPage
 from wardround.workflows.runs.whole_study import conduct
 from wardround.workflows.write_report import report_if_missing
 
@@ -42,7 +43,8 @@ def train(
     progress = progress or Progress()
     settings = read_study(Path(study), overrides)
     refuse_inside(settings.data_folders, Path(out), cache)
-    with open_run(Path(out), settings) as writer, ExitStack() as stack:
+    with open_run(Path(out), settings, progress) as writer, ExitStack() as stack:
+        settings = writer.study
 
         def cache_of(name: str) -> Cache:
             folder = Path(cache) / name if cache else writer.run.site(name) / "cache"
@@ -79,14 +81,11 @@ def train_sites(
     sites = {}
     for name, own in data.items():
         folder = make_folder(writer.run.site(name), private=True)
-        sites[name] = SiteHandler(
-            name, study, own, folder, cache_of(name), writer.saver, learners, progress
-        )
-        sites[name].trained_earlier = name in lineage.recognised
-        if start:  # it is never asked for round 1
-            sites[name].record_data()
-        if site_pages:
-            sites[name].on_test = partial(write_site_page, folder, name, task)
+        kind = partial(HostWithPage, task=task) if site_pages else SiteHost
+        host = kind(folder, writer.saver, name in lineage.recognised)
+        sites[name] = SiteHandler(name, own, cache_of(name), learners, host, progress)
+        if start:  # the site is never asked for round 1, in which it would record its data
+            sites[name].data_guard.record()
     if plan:
         writer.begin(plan, learners.runtime, progress)
     engine = LocalEngine({name: site.handle for name, site in sites.items()})

@@ -1,7 +1,8 @@
 """Training with differential privacy: batches are drawn, and gradients clipped, by patient."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -52,37 +53,37 @@ class PrivateWork(LocalWork):
     multiplier: float
     noise: Noise
 
-    _drawn: list[list[int]] = field(default_factory=list, init=False)
-    #: The batch whose step has not been taken yet.
-    _batch: list[int] | None = field(default=None, init=False)
+    #: The batches whose step is still to come, each with its cases by patient.
+    _waiting: deque[tuple[list[int], list[list[int]]]] = field(default_factory=deque, init=False)
     _steps_taken: int = field(default=0, init=False)
 
-    def batches(self, cases: int, batch_size: int) -> Iterator[list[int]]:
-        """Their sizes vary, and one may be empty. `batch_size` has no effect."""
+    def _choose(self, cases: int, batch_size: int) -> list[list[int]]:
+        """Each patient is drawn by chance, so a batch may be empty. `batch_size` has no effect."""
         most = self.privacy.cases_per_patient
         if cases != sum(map(len, self.patients)):
             raise WardroundError("With privacy.epsilon, a task's examples must be its cases.")
-        # What is expected: the true count would tell who was drawn.
+        # This is the expected count, because the true one would tell who was drawn.
         self.examples = math.ceil(self.rate * self.steps * min(cases, most * len(self.patients)))
-        for _ in self._course(self.steps):
+        self._waiting.clear()
+        for _ in range(self.steps):
             chosen = np.flatnonzero(self.noise.uniform(len(self.patients)) < self.rate).tolist()
-            self._drawn = [self.rng.permutation(self.patients[p])[:most].tolist() for p in chosen]
-            self._batch = [case for own in self._drawn for case in own]
-            yield self._batch
+            drawn = [self.rng.permutation(self.patients[p])[:most].tolist() for p in chosen]
+            self._waiting.append(([case for own in drawn for case in own], drawn))
+        return [batch for batch, _ in self._waiting]
 
-    @property
-    def _pace(self) -> float:
+    def _lr_factor(self, steps_done: int) -> float:
         """Each step costs the same budget, and their noise averages out best if all count alike."""
         return 1.0
 
     def _find_gradients(
         self, optimisers: Collection[Optimizer], loss_of: Callable[[Any], Tensor], batch: object
     ) -> None:
-        if batch is not self._batch or self._steps_taken == self.steps:
+        if not self._waiting or batch is not self._waiting[0][0] or self._steps_taken == self.steps:
             raise WardroundError(
                 "With privacy.epsilon, a task must take one step for each batch, as it was drawn."
             )
-        self._batch, self._steps_taken = None, self._steps_taken + 1
+        _, drawn = self._waiting.popleft()
+        self._steps_taken += 1
         weights = {
             parameter: group.get("clip_weight", 1.0)
             for optimiser in optimisers
@@ -102,7 +103,7 @@ class PrivateWork(LocalWork):
                 [g.flatten() * w for g, w in zip(found, weights.values(), strict=True)]
             )
 
-        sizes, rows = [parameter.numel() for parameter in weights], map(gradient_of, self._drawn)
+        sizes, rows = [parameter.numel() for parameter in weights], map(gradient_of, drawn)
         total = self.noise.sum_of(rows, sum(sizes), self.privacy.clip_norm, self.multiplier)
         means = total.div_(self.rate * len(self.patients)).split(sizes)
         for (parameter, weight), mean in zip(weights.items(), means, strict=True):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from wardround.core.errors import raise_problems
 from wardround.core.study import FEWEST_TO_HIDE, Study
 from wardround.core.task import Json, Task
+from wardround.core.task_abilities import TaskWithPrivacyRules
 
 _OR_UNMASKED = "or set privacy.secure_aggregation = false to let the coordinator see each update."
 
@@ -30,7 +31,10 @@ def _against_epsilon(study: Study, task: Task, stated: Json) -> Iterator[str]:
     if task.private_defaults is None:
         yield f"the task '{study.task}' has no differential privacy. Remove privacy.epsilon."
         return
-    yield from (f"with privacy.epsilon, {fault}" for fault in task.privacy_faults(study.options))
+    if isinstance(task, TaskWithPrivacyRules):
+        yield from (
+            f"with privacy.epsilon, {fault}" for fault in task.privacy_faults(study.options)
+        )
     if stated.get("weighting") == "uncertainty":
         yield (
             'federation.weighting = "uncertainty" needs a figure that privacy.epsilon withholds. '

@@ -1,8 +1,8 @@
 """What a study file may say."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -63,13 +63,19 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
+    @property
+    def idle_keys(self) -> set[str]:
+        """Keys that have no effect beside the others, and so are not among a run's settings."""
+        return set()
+
+    def encoder_keys(self) -> list[str]:
+        return [
+            k for k, info in type(self).model_fields.items() if _NAMES_AN_ENCODER in info.metadata
+        ]
+
     def encoders(self) -> list[str]:
         """The pretrained encoders that these options need."""
-        return [
-            getattr(self, key)
-            for key, field in type(self).model_fields.items()
-            if _NAMES_AN_ENCODER in field.metadata
-        ]
+        return [getattr(self, key) for key in self.encoder_keys()]
 
 
 class Federation(Section):
@@ -154,8 +160,10 @@ class Study:
     compute: Compute
     options: Section
     sites: dict[str, Site]
-    #: An earlier model's folder. Only the coordinator reads it.
-    start_from: Path | None = None
+    #: The folder that the key `start_from` names. Only the coordinator reads it.
+    earlier_model: Path | None = None
+    #: For each of its `tables`, the keys that the user gave. All others are defaults.
+    stated: Mapping[str, Collection[str]] = field(default_factory=dict)
 
     @property
     def training_sites(self) -> list[str]:
@@ -169,6 +177,12 @@ class Study:
     def sites_needed(self) -> int:
         return self.federation.quorum or len(self.training_sites)
 
+    @property
+    def tables(self) -> dict[str, Section]:
+        """The tables that shape the model, by their names in a study file."""
+        own = {"federation": self.federation, "privacy": self.privacy, self.task: self.options}
+        return own | {f"sites.{name}": site for name, site in self.sites.items()}
+
     def with_data(self, site: str, folder: Path) -> Self:
         own = self.sites[site].model_copy(update={"data": folder.expanduser().resolve()})
         return replace(self, sites=self.sites | {site: own})
@@ -179,7 +193,7 @@ class Study:
             "task": self.task,
             "recipe": self.recipe,
             "seed": self.seed,
-            "start_from": self.start_from and _hash_of_model(self.start_from),
+            "start_from": self.earlier_model and _hash_of_model(self.earlier_model),
             "federation": self.federation.model_dump(),
             "privacy": self.privacy.model_dump(exclude=self.privacy.idle_keys),
             self.task: self.options.model_dump(mode="json", context="without paths"),

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -134,7 +135,7 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
         task=name,
         recipe=top.recipe,
         seed=top.seed,
-        start_from=top.start_from,
+        earlier_model=top.start_from,
         federation=parse(Federation, tables.get("federation", {}), "federation"),
         privacy=parse(Privacy, tables.get("privacy", {}), "privacy"),
         compute=parse(Compute, tables.get("compute", {}), "compute"),
@@ -146,6 +147,8 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
         },
     )
     raise_problems(problems)
+    given = content | {f"sites.{site}": table for site, table in top.sites.items()}
+    study = replace(study, stated={table: set(given.get(table, ())) for table in study.tables})
     _check_sites(study)
     return settle_privacy(study, task, top.federation)
 

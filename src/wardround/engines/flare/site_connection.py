@@ -28,7 +28,7 @@ _REFUSALS = {
 }
 
 
-class Line:
+class SiteConnection:
     """`check_welcome` is shown the coordinator's welcome on every new connection."""
 
     def __init__(self, kit: Kit, check_welcome: Callable[[Json], None], progress: Progress) -> None:

@@ -1,8 +1,9 @@
 """Hold a round's unmasked updates until the last site's report has fixed their weights."""
 
 import tempfile
+from collections.abc import Iterator, MutableMapping
 from pathlib import Path
-from typing import Self
+from typing import IO
 
 from safetensors.torch import load, save
 
@@ -12,33 +13,38 @@ from wardround.core.parts import Tensors
 _BYTES_IN_MEMORY = 2**27
 
 
-class HeldUpdates:
+class HeldUpdates(MutableMapping[str, Tensors]):
     def __init__(self, folder: Path) -> None:
-        self._in_memory: dict[str, Tensors] = {}
-        self._bytes = 0
-        self._on_disk: dict[str, tuple[int, int]] = {}
-        # Without a name, so that not even a killed process leaves an update behind.
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._folder, self._bytes = folder, 0
+        self._held: dict[str, Tensors | IO[bytes]] = {}
 
-    def take(self, site: str, update: Tensors) -> None:
-        """It empties `update`."""
+    def __setitem__(self, site: str, update: Tensors) -> None:
+        """This takes the tensors out of `update`, so that nothing else keeps them in memory."""
         self._bytes += sum(tensor.nbytes for tensor in update.values())
         if self._bytes <= _BYTES_IN_MEMORY:
-            self._in_memory[site] = dict(update)
+            self._held[site] = dict(update)
         else:
-            self._on_disk[site] = self._file.tell(), self._file.write(save(update))
+            # The file has no name, so that not even a killed process leaves an update behind.
+            self._held[site] = file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            file.write(save(update))
         update.clear()
 
-    def read(self, site: str) -> Tensors:
-        """Only once all have been taken."""
-        if site in self._in_memory:
-            return self._in_memory[site]
-        start, length = self._on_disk[site]
-        self._file.seek(start)
-        return load(self._file.read(length))
+    def __getitem__(self, site: str) -> Tensors:
+        if isinstance(held := self._held[site], dict):
+            return held
+        held.seek(0)
+        return load(held.read())
 
-    def __enter__(self) -> Self:
-        return self
+    def __delitem__(self, site: str) -> None:
+        if not isinstance(held := self._held.pop(site), dict):
+            held.close()
 
-    def __exit__(self, *exception: object) -> None:
-        self._file.close()
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._held)
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def clear(self) -> None:
+        for site in list(self):
+            del self[site]

@@ -4,7 +4,7 @@ Every step between a site and the new model is linear, so a plain weighted sum i
 coordinator needs of the updates.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -41,7 +41,7 @@ class UpdateFormat:
         """The update to send, and the rounding error to add to the next one."""
         changes = {name: (trained[name].cpu() - start[name]).contiguous() for name in start}
         for mean, variance in _moment_pairs(changes):
-            # With the square that `moved` takes off again, this pools the sites' variances.
+            # With the square that `apply_update` takes off again, this pools the sites' variances.
             changes[variance] += changes[mean] ** 2
         update, unsent = dict(changes), {}
         for name in self.parameters & changes.keys():
@@ -68,7 +68,7 @@ class UpdateFormat:
     def apply(
         self,
         model: Tensors,
-        update_of: Callable[[str], Tensors],
+        updates: Mapping[str, Tensors],
         weights: Mapping[str, Mapping[str, float]],
     ) -> Tensors:
         """The model moved by the mean update. `weights` gives, by part, each site's share."""
@@ -79,15 +79,15 @@ class UpdateFormat:
             for name, tensor in model.items()
         }
         for site in sorted({site for shares in weights.values() for site in shares}):
-            update = update_of(site)
+            update = updates[site]
             for name, total in mean.items():
                 if weight := weights[part_of(name)].get(site):
                     total.add_(update[name], alpha=weight * float(update.get(_scale_name(name), 1)))
-        return moved(model, mean)
+        return apply_update(model, mean)
 
 
-def moved(model: Tensors, mean_update: Tensors) -> Tensors:
-    """It uses up the update. A tensor that the update lacks stays as it is."""
+def apply_update(model: Tensors, mean_update: Tensors) -> Tensors:
+    """Add the update to the model, reusing the update's memory. What it lacks stays as it is."""
     changes = {}
     for name, tensor in model.items():
         change = mean_update[name] if name in mean_update else torch.zeros_like(tensor)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from wardround.core.study import Federation
-from wardround.federation.messages import TrainingReport
+from wardround.federation.replies import TrainingReport
 
 
 def site_weights(

@@ -1,38 +1,74 @@
-"""What a training site does differently under privacy.epsilon."""
+"""What a training site does without differential privacy, and what it does with it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from wardround.core.parts import Tensors, part_of, sha256_of, snapshot, tensors_of
 from wardround.core.privacy.dp_sgd import PrivateWork, by_patient, sampling_of
 from wardround.core.seeds import digest
 from wardround.core.study import Study
-from wardround.core.task import Json, Learner, SiteData
+from wardround.core.task import Json, SiteData, Trained
+from wardround.core.task_abilities import PrivatelySummingLearner, SummingLearner
 from wardround.core.work import LocalWork
 from wardround.federation.differential_privacy.ledger import Ledger
 from wardround.federation.messages import Message
+from wardround.federation.requests import refusal
 from wardround.federation.saver import Saver
+from wardround.federation.site.prepared import PreparedSite
 
 
-class PrivateSite:
+class NoiselessSite:
+    adds_noise = False
+
+    def require_named_model(self, model: Tensors, sha256: str) -> None:
+        """Hashing takes time, and only noise depends on it."""
+
+    def sums(self, site: PreparedSite) -> Tensors:
+        learner = site.learner
+        return (
+            learner.sums(site.data, site.min_patients)
+            if isinstance(learner, SummingLearner)
+            else {}
+        )
+
+    def work(self, plain: LocalWork, site: PreparedSite, start: Tensors) -> LocalWork:
+        """`start` is every tensor that the round starts from: the model and the site's state."""
+        return plain
+
+    def figures(
+        self, work: LocalWork, trained: Trained, site: PreparedSite
+    ) -> tuple[Mapping[str, int], Json]:
+        """The examples that trained each part, and the other figures of a `TrainingReport`."""
+        measured = {} if trained.uncertainty is None else {"uncertainty": trained.uncertainty}
+        return trained.examples, measured | {"loss": float(torch.stack(work.losses).float().mean())}
+
+
+class PrivateSite(NoiselessSite):
+    adds_noise = True
+
     def __init__(
         self, study: Study, epsilon: float, data: SiteData, folder: Path, saver: Saver
     ) -> None:
-        self._study, self._data, self._saver = study, data, saver
+        self._study, self._saver = study, saver
         self._patients = by_patient(data.patients("train"))
         self.ledger = Ledger(epsilon, len(self._patients), folder, saver)
         self._sums_file = folder / "sums.safetensors"
 
-    def sums(self, learner: Learner, prepared: Any, plan: Json) -> Tensors:
+    def require_named_model(self, model: Tensors, sha256: str) -> None:
+        # Otherwise two models could be trained with one draw of noise, and be paid for once.
+        if sha256_of(model) != sha256:
+            raise refusal("its model is not the one it names")
+
+    def sums(self, site: PreparedSite) -> Tensors:
         """They are made once. A repeated request gets the same."""
-        asked = {"plan": digest(plan), "data": self._data.fingerprint}
+        learner, asked = site.learner, {"plan": digest(site.plan), "data": site.fingerprint}
         self._saver.wait()
         if self._sums_file.exists():
             kept = Message.decode(self._sums_file.read_bytes())
@@ -44,18 +80,26 @@ class PrivateSite:
             return self.ledger.noisy_sum(f"sum {next(numbers)}", inputs, rows, width, share)
 
         self.ledger.open()
-        sums = learner.private_sums(prepared, self._study.privacy.min_patients, noisy_sum)
+        sums = {}
+        if isinstance(learner, PrivatelySummingLearner):
+            sums = learner.private_sums(site.data, site.min_patients, noisy_sum)
         self._saver.later(partial(Message(asked, sums).save, self._sums_file))
         return sums
 
-    def work(
-        self, plain: LocalWork, learner: Learner, prepared: Any, plan: Json, start: Tensors
-    ) -> PrivateWork:
-        """Pay for a round. `start` is every tensor that it starts from: the model and the state."""
+    def figures(
+        self, work: LocalWork, trained: Trained, site: PreparedSite
+    ) -> tuple[Mapping[str, int], Json]:
+        """What the learner counted or measured has no noise, so none of it is used."""
+        idle = site.untrained_parts()
+        by_part = {part: work.examples * (part not in idle) for part in site.learner.parts}
+        return by_part, {"epsilon": self.ledger.epsilon, "delta": self.ledger.delta}
+
+    def work(self, plain: LocalWork, site: PreparedSite, start: Tensors) -> PrivateWork:
+        """Pay for the round from the site's budget, and return work that adds the noise."""
         rate, steps = sampling_of(self._study, len(self._patients))
-        inputs = (plain.round, plan, self._data.fingerprint, sha256_of(start))
+        inputs = (plain.round, site.plan, site.fingerprint, sha256_of(start))
         noise, multiplier = self.ledger.pay_for_round(inputs, steps, rate, plain.federation.rounds)
-        idle = learner.untrained_parts(prepared, plain.min_patients)
+        idle = site.untrained_parts()
         given = {field.name: getattr(plain, field.name) for field in fields(plain) if field.init}
         given["rng"] = np.random.default_rng(noise.seed(32))
         return PrivateWork(
@@ -64,7 +108,7 @@ class PrivateSite:
             patients=self._patients,
             trainable={
                 parameter
-                for name, parameter in learner.model.named_parameters()
+                for name, parameter in site.learner.model.named_parameters()
                 if parameter.requires_grad and part_of(name) not in idle
             },
             rate=rate,

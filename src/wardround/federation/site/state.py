@@ -16,6 +16,8 @@ from wardround.core.parts import Tensors, group, snapshot
 from wardround.federation.messages import Message
 from wardround.federation.saver import Saver
 
+STATE_FILE = "state.safetensors"
+
 
 class SiteState:
     """Read from disk each time, so that memory does not grow with the sites of one process."""

@@ -9,6 +9,8 @@ from wardround.core.cases.patient_ids import is_guessed
 from wardround.core.errors import InputError
 from wardround.core.files import read_json, write_json
 from wardround.core.task import SiteData
+from wardround.federation.requests import Request, Sums, Test, Train, Validate
+from wardround.federation.site.state import SiteState
 
 RECORD_FILE = "trained-on.json"
 
@@ -42,7 +44,40 @@ class TrainedOn(BaseModel):
         write_json(file, self.model_dump(), private=True)
 
 
-def changed_data(site: str, fault: str = "has changed since this run began") -> InputError:
+class DataGuard:
+    """Holds a site to the data with which it began the run."""
+
+    def __init__(
+        self, site: str, data: SiteData, folder: Path, state: SiteState, seal: str | None
+    ) -> None:
+        self._site, self._data, self._state, self._seal = site, data, state, seal
+        self._file, self._is_recorded = folder / RECORD_FILE, False
+        if state.read().body.get("data", data.fingerprint) != data.fingerprint:
+            raise _changed_data(site)
+
+    def record(self) -> None:
+        """From now on, the site takes part in this run with this data only."""
+        TrainedOn.of(self._site, self._data).write(self._file)
+        self._is_recorded = True
+
+    def require_same_data(self, request: Request) -> None:
+        if self._is_recorded:
+            return
+        if isinstance(request, Sums) or (isinstance(request, Train) and request.round == 1):
+            self.record()
+        elif isinstance(request, Train | Validate | Test):
+            if self._file.exists():
+                if TrainedOn.read(self._file).fingerprint != self._data.fingerprint:
+                    raise _changed_data(self._site)
+            elif not self._state.exists:  # the folder is new, so only the coordinator remembers
+                if (seal := request.seals.get(self._site)) is None:
+                    raise _changed_data(self._site, "cannot be checked, as this --out is a new one")
+                if seal != self._seal:
+                    raise _changed_data(self._site)
+            self.record()
+
+
+def _changed_data(site: str, fault: str = "has changed since this run began") -> InputError:
     return InputError(
         f"The data of the site '{site}' {fault}. With other data, it could be tested on patients "
         "that it has trained on. Put the data back as it was, and give the same --out. Otherwise "

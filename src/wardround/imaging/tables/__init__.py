@@ -12,19 +12,14 @@ from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.core.files import MAX_TEXT_BYTES, reading, replacing
-from wardround.imaging.label_names import plain_name
+from wardround.imaging.tables.headers import MAX_TITLE_ROWS, NumberedCells, column_name, is_header
 
 MAX_ROWS = 2_000_000
 #: As many as a spreadsheet has.
 MAX_COLUMNS = 16_384
-MAX_TITLE_ROWS = 20
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".xlsx")
 
-#: The number of a line, and its cells.
-Line = tuple[int, list[str]]
-
 _SEPARATORS = ",;\t|"
-_DICOM_KEYWORDS = {"patientid": "patient_id"}
 _SHORT_CELL = 8
 
 
@@ -64,16 +59,8 @@ class NoHeaderError(InputError):
     """The file is not the kind of table that was asked for."""
 
 
-def column_name(heading: str) -> str:
-    return plain_name(_DICOM_KEYWORDS.get(heading.casefold(), heading))
-
-
 def places_of(columns: Iterable[str]) -> dict[str, int]:
     return {column: place for place, column in enumerate(columns)}
-
-
-def is_header(cells: Iterable[str], key_columns: Collection[str]) -> bool:
-    return any(column_name(cell.strip().strip('"')) in key_columns for cell in cells)
 
 
 def read_table(
@@ -109,7 +96,7 @@ def open_table(
 
 
 def _rows(
-    path: Path, columns: list[str], lines: Iterable[Line], problems: list[str] | None
+    path: Path, columns: list[str], lines: Iterable[NumberedCells], problems: list[str] | None
 ) -> Iterator[Row]:
     places = places_of(columns)
     for line, written in lines:
@@ -131,7 +118,7 @@ def _rows(
             yield Row(path, line, places, tuple(cells[: len(columns)]))
 
 
-def _csv_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
+def _csv_lines(path: Path, key_columns: Collection[str]) -> Iterator[NumberedCells]:
     """From the header on. Nothing, if there is no header."""
     lines = _text_lines(path)
     for titles, first in enumerate(islice(lines, MAX_TITLE_ROWS)):
@@ -141,7 +128,9 @@ def _csv_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
                 return
 
 
-def _parsed(path: Path, lines: Iterable[str], separator: str, titles: int) -> Iterator[Line]:
+def _parsed(
+    path: Path, lines: Iterable[str], separator: str, titles: int
+) -> Iterator[NumberedCells]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:

@@ -88,3 +88,17 @@ def rows_by_image(
                 f"{row.where}: '{written}' is also on line {rows[found[0]].line}. Keep one."
             )
     return rows, problems
+
+
+def row_of_each(
+    files: Mapping[str, Path], names: Collection[str], needed: Iterable[str], problems: list[str]
+) -> dict[str, Row]:
+    """Match the site's table, if it has one, to its images or cases. It must list all `needed`."""
+    if (table := read_cases_table(files, problems)) is None:
+        return {}
+    rows, faults = rows_by_image(table, names)
+    problems += faults
+    if unlisted := [name for name in needed if name not in rows]:
+        kind = next(name for name in IMAGE_COLUMNS if name in table.columns)
+        problems.append(f"{table.path} has no row for {some_of(unlisted)}. List every {kind}.")
+    return rows

@@ -11,7 +11,7 @@ import openpyxl
 
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import MAX_TEXT_BYTES, reading
-from wardround.imaging.tables import MAX_TITLE_ROWS, Line, is_header
+from wardround.imaging.tables.headers import MAX_TITLE_ROWS, NumberedCells, is_header
 
 # A spreadsheet keeps 15 digits of a number, and writes longer ones with an exponent.
 _EXACT_BELOW = 10**15
@@ -19,7 +19,7 @@ _EXACT_BELOW = 10**15
 _SPARE_COLUMNS = 20
 
 
-def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
+def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[NumberedCells]:
     """From the header on, of the one sheet that has it. Nothing, if none has."""
     with reading(path):
         try:
@@ -42,7 +42,7 @@ def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[Line]:
 
 def _sheets_with_header(
     book: Any, path: Path, key_columns: Collection[str]
-) -> list[tuple[Any, Line]]:
+) -> list[tuple[Any, NumberedCells]]:
     sheets = []
     for sheet in book.worksheets:
         top = islice(_lines(sheet), MAX_TITLE_ROWS)
@@ -54,7 +54,7 @@ def _sheets_with_header(
     return sheets
 
 
-def _lines(sheet: Any, first: int = 1, width: int | None = None) -> Iterator[Line]:
+def _lines(sheet: Any, first: int = 1, width: int | None = None) -> Iterator[NumberedCells]:
     """Without the empty cells at each row's end."""
     sheet.reset_dimensions()  # some programs state a wrong size, which would cut off rows
     for number, cells in enumerate(sheet.iter_rows(min_row=first, max_col=width), first):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from wardround.core.privacy.min_patients import reportable
+from wardround.core.privacy.min_patients import SubgroupFigure, reportable
 from wardround.core.task import Json, Metrics
 from wardround.tasks.classify.conformal import (
     ABSENT,
@@ -28,7 +28,7 @@ from wardround.tasks.classify.metrics import Array
 Group = tuple[tuple[Array, Array], Array]
 
 
-class Truth:
+class TrueLabels:
     """A split's labels. Arrays have a row for each case and a column for each label."""
 
     def __init__(
@@ -84,4 +84,7 @@ class Truth:
 
 
 def _share(true: Array, group: Group | None) -> float | None:
-    return group and float(np.average(true[group[0]], weights=group[1]))
+    if group is None:
+        return None
+    cells, weights = group
+    return SubgroupFigure(np.average(true[cells], weights=weights), round(weights.sum()))

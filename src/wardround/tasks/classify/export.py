@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wardround.core.familiarity import DISTANCE, LIMIT, Familiarity
+from wardround.core.familiarity import DISTANCE, Familiarity, is_unfamiliar
 from wardround.core.portable import Graph, Portable, example_beside
 from wardround.core.task import Json
 from wardround.tasks.classify.conformal import ANSWERS, Limits
@@ -77,7 +77,7 @@ def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
         reading = network(given)
         distances = familiarity.distances(descriptors_of(features, options))
         answers = rule.answers(
-            reading.logits, has_report, learner.stances_in(given), distances > LIMIT
+            reading.logits, has_report, learner.stances_in(given), is_unfamiliar(distances)
         )
         uncertainty = uncertainty_of(reading.logits, reading.strangeness)
         return reading.logits.sigmoid(), answers, uncertainty, distances

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import torch
 from torch import Tensor, nn
 
-from wardround.core.cache import Cache, method_key
+from wardround.core.cache import Cache, Cached, method_key
 from wardround.core.progress import Progress, Silent
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import digest
@@ -75,45 +76,48 @@ class Encoders:
             with self._runtime.autocast():
                 return [bytes([verdict]) for verdict in self.text.state_findings(some)]
 
-        keys = {
-            report: f"{self._text_method}{digest(report)}/states" for report in reports if report
-        }
-        keyed = ((key, report) for report, key in keys.items())
-        cache.fill(keyed, verdicts, REPORTS_AT_ONCE, Silent(), "Reading reports")
-        return {report for report, key in keys.items() if any(cache[key])}
+        texts = list(dict.fromkeys(filter(None, reports)))
+        judged = Cached(
+            cache, lambda text: f"{self._text_key(text)}/states", verdicts, REPORTS_AT_ONCE
+        )
+        judged.fill(texts, Silent(), "Reading reports")
+        return set(compress(texts, map(any, judged.read(texts))))
 
     def features_of(self, cases: Sequence[ReportedCase], cache: Cache) -> Features:
-        reports = [case.report for case in cases]
+        reports, images = [case.report for case in cases], self._images(cache).read(cases)
         if self._options.train_encoders:
             side = self._options.image_size
-            pixels = _stacked([cache[self._pixels_key(case)] for case in cases], torch.uint8)
-            return self.encode(list(pixels.view(-1, side, side)), reports)
-        image = _stacked([cache[self._image_key(case)] for case in cases])
-        texts = [cache[self._text_key(case)] for case in cases if case.report]
-        return self._assembled(image, _stacked(texts) if texts else None, reports)
+            return self.encode(list(_stacked(images, torch.uint8).view(-1, side, side)), reports)
+        texts = self._texts(cache).read([report for report in reports if report])
+        return self._assembled(_stacked(images), _stacked(texts) if texts else None, reports)
 
     @torch.no_grad()
     def fill(self, cache: Cache, cases: Sequence[ReportedCase], progress: Progress) -> None:
-        def pixels(some: list[ReportedCase]) -> list[bytes]:
-            return [image.numpy().tobytes() for image in self._pixels(some)]
-
-        def images(some: list[ReportedCase]) -> list[bytes]:
-            return _stored(self.image(self._pixels(some)))
-
-        def reports(some: list[ReportedCase]) -> list[bytes]:
-            return _stored(self.text([case.report for case in some]))
-
-        if self._options.train_encoders:
-            # Batches come in any order, in which a clip would be decoded again for each frame.
-            keyed = ((self._pixels_key(case), case) for case in cases)
-            cache.fill(keyed, pixels, IMAGES_AT_ONCE, progress, "Preparing images")
-            return
         with self._runtime.autocast():
-            keyed = ((self._image_key(case), case) for case in cases)
-            cache.fill(keyed, images, IMAGES_AT_ONCE, progress, "Encoding images")
-            keyed = ((self._text_key(case), case) for case in cases if case.report)
-            cache.fill(keyed, reports, REPORTS_AT_ONCE, progress, "Encoding reports")
-        self.warn_of_cuts(progress)
+            self._images(cache).fill(cases, progress, "Preparing images")
+            if not self._options.train_encoders:
+                reports = (case.report for case in cases if case.report)
+                self._texts(cache).fill(reports, progress, "Encoding reports")
+                self.warn_of_cuts(progress)
+
+    def _images(self, cache: Cache) -> Cached[ReportedCase]:
+        """A frozen encoder's features, or else pixels, so that no clip is decoded in each round."""
+        frozen = not self._options.train_encoders
+
+        def compute(cases: list[ReportedCase]) -> list[bytes]:
+            images = (self._reader.read(case.scan.path, case.frame) for case in cases)
+            pixels = [to_pixels(image, self._options.image_size) for image in images]
+            return _stored(self.image(pixels)) if frozen else [p.numpy().tobytes() for p in pixels]
+
+        kind = "" if frozen else "/pixels"
+        return Cached(
+            cache, lambda c: self._image_method + c.content + kind, compute, IMAGES_AT_ONCE
+        )
+
+    def _texts(self, cache: Cache) -> Cached[str]:
+        return Cached(
+            cache, self._text_key, lambda texts: _stored(self.text(texts)), REPORTS_AT_ONCE
+        )
 
     def warn_of_cuts(self, progress: Progress) -> None:
         if "text" in vars(self) and self.text.cuts:
@@ -130,23 +134,13 @@ class Encoders:
             text[has_report] = written.to(text)
         return Features(image.to(text), text, has_report)
 
-    def _pixels(self, cases: Sequence[ReportedCase]) -> list[Tensor]:
-        images = (self._reader.read(case.scan.path, case.frame) for case in cases)
-        return [to_pixels(image, self._options.image_size) for image in images]
-
     def _placed[EncoderT: nn.Module](self, encoder: EncoderT) -> EncoderT:
         if not self._options.train_encoders:
             freeze(encoder, self._runtime.dtype)
         return encoder.eval().to(self._runtime.device)
 
-    def _pixels_key(self, case: ReportedCase) -> str:
-        return f"{self._image_key(case)}/pixels"
-
-    def _image_key(self, case: ReportedCase) -> str:
-        return self._image_method + case.content
-
-    def _text_key(self, case: ReportedCase) -> str:
-        return self._text_method + digest(case.report)
+    def _text_key(self, report: str) -> str:
+        return self._text_method + digest(report)
 
 
 def _stored(vectors: Tensor) -> list[bytes]:

@@ -10,7 +10,7 @@ from torch.optim import Adam, Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.errors import Remarks
-from wardround.core.familiarity import LIMIT, Familiarity
+from wardround.core.familiarity import Familiarity, is_unfamiliar
 from wardround.core.privacy.dp_sgd import NoisySum, PrivateWork, by_patient
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
@@ -18,7 +18,7 @@ from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.imaging.label_names import compare_names
 from wardround.tasks.classify.conformal import Limits
-from wardround.tasks.classify.coverage import Truth
+from wardround.tasks.classify.coverage import TrueLabels
 from wardround.tasks.classify.data import ClassifyData, ReportedCase
 from wardround.tasks.classify.features import NO_REPORT, Encoders, Features
 from wardround.tasks.classify.image_encoder import descriptors_of
@@ -44,13 +44,13 @@ _SCALINGS = ("image_scaling", "text_scaling")
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedCases:
     data: ClassifyData
     values: Tensor
     cache: Cache
 
 
-class ClassifyLearner(Learner):
+class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
     def __init__(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> None:
         self.labels: list[str] = plan["labels"]
         self.options, self.encoders = options, Encoders(options, plan, runtime)
@@ -79,14 +79,14 @@ class ClassifyLearner(Learner):
             optimisers["encoders"] = Adam(weights, _ENCODER_RATE, fused=True)
         return optimisers
 
-    def prepare(self, data: ClassifyData, cache: Cache, progress: Progress) -> Prepared:
+    def prepare(self, data: ClassifyData, cache: Cache, progress: Progress) -> PreparedCases:
         compare_names(self.labels, data.labels, progress)
         data = self._without_empty_reports(data, cache, progress)
         self.encoders.fill(cache, data.cases, progress)
-        return Prepared(data, torch.from_numpy(data.values_of(self.labels)), cache)
+        return PreparedCases(data, torch.from_numpy(data.values_of(self.labels)), cache)
 
     @torch.no_grad()
-    def sums(self, prepared: Prepared, min_patients: int) -> dict[str, Tensor]:
+    def sums(self, prepared: PreparedCases, min_patients: int) -> dict[str, Tensor]:
         cases = self._training_cases(prepared, min_patients)
         enough = cases if _patients(cases) >= min_patients else []
         images = (features.image for features in self._batches(enough, prepared))
@@ -98,7 +98,7 @@ class ClassifyLearner(Learner):
 
     @torch.no_grad()
     def private_sums(
-        self, prepared: Prepared, min_patients: int, noisy_sum: NoisySum
+        self, prepared: PreparedCases, min_patients: int, noisy_sum: NoisySum
     ) -> dict[str, Tensor]:
         def each_patient(cases: Sequence[ReportedCase]) -> Iterator[list[Features]]:
             for own in by_patient(case.patient for case in cases):
@@ -122,16 +122,16 @@ class ClassifyLearner(Learner):
             if name in totals:
                 scaling.fit(totals[name])
 
-    def untrained_parts(self, prepared: Prepared, min_patients: int) -> list[str]:
+    def untrained_parts(self, prepared: PreparedCases, min_patients: int) -> list[str]:
         reports = any(case.report for case in self._training_cases(prepared, min_patients))
         return [*_SCALINGS, *([] if reports else self._text_parts)]
 
-    def trained_outputs(self, prepared: Prepared) -> list[str]:
+    def trained_outputs(self, prepared: PreparedCases) -> list[str]:
         known = (prepared.values[prepared.data.indices("train")] != UNKNOWN).any(0)
         return list(compress(self.labels, known.tolist()))
 
     def train(
-        self, prepared: Prepared, optimisers: Mapping[str, Optimizer], work: LocalWork
+        self, prepared: PreparedCases, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
         cases = self._training_cases(prepared, work.min_patients)
         values = prepared.values[prepared.data.indices("train")]
@@ -160,7 +160,7 @@ class ClassifyLearner(Learner):
         return Trained(examples, uncertainty)
 
     def score(
-        self, prepared: Prepared, split: Split, calibration: Json, min_patients: int
+        self, prepared: PreparedCases, split: Split, calibration: Json, min_patients: int
     ) -> Scores:
         indices = prepared.data.indices(split)
         cases = [prepared.data.cases[index] for index in indices]
@@ -173,7 +173,7 @@ class ClassifyLearner(Learner):
             said.append(self.stances_in(features).cpu())
         descriptors, stances = torch.cat(described), torch.cat(said)
         scores, ways = tally.scores(min_patients), tally.logits(min_patients)
-        truth = Truth(self.labels, patients, values.numpy(), min_patients)
+        truth = TrueLabels(self.labels, patients, values.numpy(), min_patients)
         reported = torch.tensor([bool(case.report) and self.knows_reports for case in cases])
         typical = self.typical_logits()
         if split == "val":
@@ -184,7 +184,7 @@ class ClassifyLearner(Learner):
         limits = Limits(calibration, self.labels, self.options.error_rate)
         if scores.metrics and limits.exist:
             rule = limits.rule(typical)
-            unfamiliar = Familiarity(calibration).distances(descriptors) > LIMIT
+            unfamiliar = is_unfamiliar(Familiarity(calibration).distances(descriptors))
             for ending, logits in ways.items():
                 answers = rule.answers(logits, reported & (not ending), stances, unfamiliar)
                 scores.metrics.update(truth.coverage(answers.numpy(), ending))
@@ -229,11 +229,13 @@ class ClassifyLearner(Learner):
         stances = features.text[:, -len(self.labels) :]
         return stances if self._has_stances else stances.new_zeros(len(stances), len(self.labels))
 
-    def _batches(self, cases: Sequence[ReportedCase], prepared: Prepared) -> Iterator[Features]:
+    def _batches(
+        self, cases: Sequence[ReportedCase], prepared: PreparedCases
+    ) -> Iterator[Features]:
         for start in range(0, len(cases), _SCORING_BATCH):
             yield self.encoders.features_of(cases[start : start + _SCORING_BATCH], prepared.cache)
 
-    def _training_cases(self, prepared: Prepared, min_patients: int) -> list[ReportedCase]:
+    def _training_cases(self, prepared: PreparedCases, min_patients: int) -> list[ReportedCase]:
         """An update of the text parts from a handful of reports would give those reports away."""
         cases = [case for case in prepared.data.cases if case.split == "train"]
         if 0 < _patients([case for case in cases if case.report]) < min_patients:

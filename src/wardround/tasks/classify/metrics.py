@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wardround.core.figures import Measure
-from wardround.core.privacy.min_patients import reportable
+from wardround.core.privacy.min_patients import SubgroupFigure, reportable
 from wardround.core.task import Metrics, Scores
 from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.networks.common import Reading, masked_bce
@@ -158,8 +158,10 @@ class Tally:
         metrics: Metrics = {}
         for name, measure in measures.items():
             figures = {
-                c: float(measure(values[known[:, c], c], probabilities[known[:, c], c]))
-                for c in rarer
+                c: SubgroupFigure(
+                    measure(values[known[:, c], c], probabilities[known[:, c], c]), len(own)
+                )
+                for c, own in rarer.items()
             }
             metrics[name + suffix] = fmean(figures.values()) if figures else None
             for column, label in enumerate(self._labels):
@@ -176,11 +178,12 @@ class Tally:
         halves = dict(
             zip(("surer", "less_sure"), np.array_split(order[known[order].any(1)], 2), strict=True)
         )
-        shown = reportable(
-            {half: set(self._patients[rows]) for half, rows in halves.items()}, min_patients
-        )
+        patients = {half: set(self._patients[rows]) for half, rows in halves.items()}
+        shown = reportable(patients, min_patients)
         return {
-            f"brier{suffix}/{half}_half": float(squared[rows].sum() / known[rows].sum())
+            f"brier{suffix}/{half}_half": SubgroupFigure(
+                squared[rows].sum() / known[rows].sum(), len(patients[half])
+            )
             if half in shown
             else None
             for half, rows in halves.items()
@@ -200,6 +203,10 @@ class Tally:
             owned = {n: set(patients[np.unique(owners[places])]) for n, places in deciles.items()}
             shown = reportable(owned, min_patients)
             for number, places in deciles.items():
-                figure = float(errors[places].mean()) if number in shown else None
+                figure = (
+                    SubgroupFigure(errors[places].mean(), len(owned[number]))
+                    if number in shown
+                    else None
+                )
                 metrics[f"imputation_{name}/decile_{number}"] = figure
         return metrics

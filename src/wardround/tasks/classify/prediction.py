@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wardround.core.cache import Cache
 from wardround.core.errors import Remarks
-from wardround.core.familiarity import LIMIT, Familiarity
+from wardround.core.familiarity import Familiarity, is_unfamiliar
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint
 from wardround.core.task import Json, Predictions
@@ -135,7 +135,7 @@ def _classify(
     features = learner.encoders.encode(pixels, reports)
     reading = learner.read(features)
     distances = familiarity.distances(descriptors_of(features.image, learner.options))
-    unfamiliar = distances > LIMIT
+    unfamiliar = is_unfamiliar(distances)
     has_report, stances = features.has_report.cpu(), learner.stances_in(features).cpu()
     answers = rule.answers(reading.logits.cpu(), has_report, stances, unfamiliar).tolist()
     uncertainty = uncertainty_of(reading.logits, reading.strangeness).tolist()

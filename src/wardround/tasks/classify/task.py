@@ -33,7 +33,7 @@ _DEMO_PATIENTS = 60
 _DEMO_REPORTS = {"north": True, "south": False, "west": False, "unseen": True}
 
 
-class ClassifyTask(Task):
+class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     options = ClassifyOptions
     site_options = ClassifySite
     predict_options = PredictOptions

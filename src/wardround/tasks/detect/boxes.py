@@ -26,7 +26,7 @@ class Targets:
 
 
 @dataclass(frozen=True)
-class Found:
+class Detections:
     """The boxes of one image, as fractions of it, the highest score first."""
 
     label: NDArray[np.int64]
@@ -67,7 +67,7 @@ def cell_centres(rows: int, columns: int, stride: int, device: torch.device) -> 
 
 def suppress(
     scores: Tensor, boxes: Tensor, max_iou: float, *, vote: bool, min_score: float = MIN_SCORE
-) -> Found:
+) -> Detections:
     """Non-maximum suppression by class, of scores (class, cell) and boxes (class, cell, 4).
 
     With `vote`, a kept box becomes the mean of those it suppresses, weighted by squared score.
@@ -96,4 +96,6 @@ def suppress(
         kept.append(best)
         weights = score[group] ** 2
         merged.append(weights @ box[group] / weights.sum() if vote else box[best])
-    return Found(label[kept], np.array(merged, np.float32).reshape(-1, 4).clip(0, 1), score[kept])
+    return Detections(
+        label[kept], np.array(merged, np.float32).reshape(-1, 4).clip(0, 1), score[kept]
+    )

@@ -28,8 +28,7 @@ from wardround.imaging.scans import (
     describe_scans,
     without_copies,
 )
-from wardround.imaging.tables import Row
-from wardround.imaging.tables.cases_table import read_cases_table, rows_by_image
+from wardround.imaging.tables.cases_table import row_of_each
 from wardround.tasks.detect.boxes import iou
 from wardround.tasks.detect.labels.annotations import (
     ENOUGH_TO_EXPECT_A_BOX,
@@ -122,7 +121,9 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
             classes = _wanted_classes(options.classes, found, site.data) if found.classes else []
         if classes:  # without any, the faults in patients and splits are still wanted
             scans = _labelled(scans, found, remarks)
-        rows = _rows(files, images, scans, remarks)
+        rows = {}
+        with remarks.problems.gathered():
+            rows = row_of_each(files, images, [scan.name for scan in scans], remarks.problems)
         patients, splits = place_scans(scans, thumbnails, site, rows, found.splits, remarks)
     labelled = _looked_for(classes, found, site.data, remarks)
     found.keep_only(classes)
@@ -203,19 +204,6 @@ def _labelled(scans: Sequence[Scan], found: Annotations, remarks: Remarks) -> li
             partly.append(f"{scan.name} ({count} of {scan.shape.frames} labelled)")
     remarks.count(partly, "Clips whose frames without labels are left out")
     return labelled
-
-
-def _rows(files: Files, images: Files, scans: Sequence[Scan], remarks: Remarks) -> dict[str, Row]:
-    rows: dict[str, Row] = {}
-    with remarks.problems.gathered():
-        if table := read_cases_table(files, remarks.problems):
-            rows, problems = rows_by_image(table, images)
-            remarks.problems += problems
-            if unlisted := [scan.name for scan in scans if scan.name not in rows]:
-                raise InputError(
-                    f"{table.path} has no row for {some_of(unlisted)}. List every image."
-                )
-    return rows
 
 
 def _wanted_classes(wanted: Sequence[str] | None, found: Annotations, folder: Path) -> list[str]:

@@ -20,7 +20,7 @@ from wardround.imaging.label_names import compare_names, lacking, plain_name
 from wardround.tasks.detect.augmentation import Array, Change, common_canvas
 from wardround.tasks.detect.boxes import Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData
-from wardround.tasks.detect.metrics import Truth, score_detections
+from wardround.tasks.detect.metrics import TrueBoxes, score_detections
 from wardround.tasks.detect.model import IMAGES_AT_ONCE, Detector, View
 from wardround.tasks.detect.options import DetectOptions
 from wardround.tasks.detect.review import DetectReview
@@ -35,7 +35,7 @@ _SIDED_WORDS = re.compile(
 )
 
 
-class DetectLearner(Learner):
+class DetectLearner(Learner[DetectData, SiteViews]):
     model: Detector
 
     def __init__(self, options: DetectOptions, plan: Json, runtime: Runtime) -> None:
@@ -69,7 +69,10 @@ class DetectLearner(Learner):
     def prepare(self, data: DetectData, cache: Cache, progress: Progress) -> SiteViews:
         compare_names(self.classes, data.classes, progress)
         views = SiteViews(data, self.model, self._encoder.sha256, cache)
-        views.fill_cache(progress)
+        # Test cases are read only once, so they are not worth preparing ahead.
+        views.cached.fill(
+            (c for c in data.cases if c.split != "test"), progress, "Preparing images"
+        )
         return views
 
     def trained_outputs(self, prepared: SiteViews) -> list[str]:
@@ -101,7 +104,7 @@ class DetectLearner(Learner):
             for start in range(0, len(cases), IMAGES_AT_ONCE)
         ]
         found = [image for own, _ in batches for image in own]
-        truths = [Truth(case.patient, *self._boxes(case)) for case in cases]
+        truths = [TrueBoxes(case.patient, *self._boxes(case)) for case in cases]
         at_site = self._labelled(prepared.data.labelled)
         labelled = {n: name for n, name in enumerate(self.classes) if at_site[n]}
         judged = (found, truths, labelled, calibration["min_score"])

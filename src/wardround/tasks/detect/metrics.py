@@ -9,9 +9,9 @@ from faster_coco_eval import COCO, COCOeval_faster
 from numpy.typing import NDArray
 
 from wardround.core.figures import Measure
-from wardround.core.privacy.min_patients import reportable
+from wardround.core.privacy.min_patients import SubgroupFigure, reportable
 from wardround.core.task import Json, Metrics, Scores
-from wardround.tasks.detect.boxes import Found, iou
+from wardround.tasks.detect.boxes import Detections, iou
 
 MEASURES = {
     "map50": Measure("mAP50", at_most=1, judged=True),
@@ -27,15 +27,15 @@ _MATCH_IOU = 0.5
 
 
 @dataclass(frozen=True)
-class Truth:
+class TrueBoxes:
     patient: str
     label: NDArray[np.int64]
     box: NDArray[np.float64]
 
 
 def score_detections(
-    found: Sequence[Found],
-    truths: Sequence[Truth],
+    found: Sequence[Detections],
+    truths: Sequence[TrueBoxes],
     classes: Mapping[int, str],
     min_score: float,
     min_patients: int,
@@ -63,7 +63,9 @@ def score_detections(
     patients = {n: {truth.patient for truth in truths if n in truth.label} for n in precision}
     shown = reportable(patients, min_patients)
     for number, name in classes.items():
-        metrics[f"ap50/{name}"] = float(precision[number][0]) if number in shown else None
+        metrics[f"ap50/{name}"] = (
+            SubgroupFigure(precision[number][0], len(patients[number])) if number in shown else None
+        )
     f1 = [2 * hits[scores >= t].sum() / ((scores >= t).sum() + boxes) for t in THRESHOLDS]
     evidence = {"boxes": boxes, "f1": np.round(f1, 3).tolist()}
     # mAP50 alone saturates on easy structures, and then cannot tell rounds apart.
@@ -81,7 +83,7 @@ def choose_threshold(evidence: Sequence[Json]) -> Json:
     return {"min_score": float(near_best[len(near_best) // 2]), "validated": True}
 
 
-def hits_of(found: Found, truth: Truth) -> NDArray[np.bool_]:
+def hits_of(found: Detections, truth: TrueBoxes) -> NDArray[np.bool_]:
     """COCO's matching: by falling score, each detection takes the best true box still free."""
     overlaps = iou(torch.from_numpy(found.box)[:, None], torch.from_numpy(truth.box)[None]).numpy()
     overlaps *= found.label[:, None] == truth.label[None]
@@ -95,14 +97,16 @@ def hits_of(found: Found, truth: Truth) -> NDArray[np.bool_]:
 
 
 def _average_precision(
-    found: Sequence[Found], truths: Sequence[Truth], classes: Mapping[int, str]
+    found: Sequence[Detections], truths: Sequence[TrueBoxes], classes: Mapping[int, str]
 ) -> dict[int, NDArray[np.float64]]:
     """For each class that has a true box, its AP at IoU 0.5, 0.55, ... 0.95."""
 
-    def dataset(images: Sequence[Found | Truth]) -> COCO:
+    def dataset(images: Sequence[Detections | TrueBoxes]) -> COCO:
         rows: list[Json] = []
         for image_id, image in enumerate(images):
-            scores = image.score.tolist() if isinstance(image, Found) else [1.0] * len(image.label)
+            scores = (
+                image.score.tolist() if isinstance(image, Detections) else [1.0] * len(image.label)
+            )
             for label, box, score in zip(
                 image.label.tolist(), image.box.tolist(), scores, strict=True
             ):

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from wardround.core.runtime import Runtime
 from wardround.encoders.vit import Adapter, VisionTransformer
-from wardround.tasks.detect.boxes import MIN_SCORE, Found, suppress
+from wardround.tasks.detect.boxes import MIN_SCORE, Detections, suppress
 from wardround.tasks.detect.fine_head import FineHead
 from wardround.tasks.detect.options import DetectOptions
 from wardround.tasks.detect.yolo_head import YoloHead
@@ -104,7 +104,7 @@ class Detector(nn.Module):
 
     def find(
         self, views: Sequence[View], min_score: float = MIN_SCORE
-    ) -> tuple[list[Found], Tensor]:
+    ) -> tuple[list[Detections], Tensor]:
         """Each view's boxes and descriptor."""
         found, descriptors = {}, torch.empty(len(views), self.encoder.shape.width)
         for members, pixels in self.batches(views):

@@ -11,7 +11,7 @@ from wardround.core.results_folder import Footprint
 from wardround.core.task import Json, Predictions
 from wardround.imaging.images import Files, find_scans, list_files
 from wardround.imaging.predicting import RUN_WRITES, Frame, PredictionRun
-from wardround.tasks.detect.boxes import Found
+from wardround.tasks.detect.boxes import Detections
 from wardround.tasks.detect.learning import DetectLearner
 from wardround.tasks.detect.model import IMAGES_AT_ONCE
 
@@ -59,7 +59,7 @@ def predict_files(
     return run.predictions(file, results)
 
 
-def detections(frame: Frame, found: Found, classes: Sequence[str]) -> list[Json]:
+def detections(frame: Frame, found: Detections, classes: Sequence[str]) -> list[Json]:
     """From fractions of what the model saw to pixels of the image as displayed."""
     left, top, right, bottom = frame.recording.region or (0, 0, *frame.image.size)
     boxes = found.box.astype(float) * ((right - left, bottom - top) * 2) + (left, top) * 2

@@ -13,8 +13,8 @@ from wardround.core.statistics.intervals import Array, mean_of_defined
 from wardround.core.task import Box, Tile
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
-from wardround.tasks.detect.boxes import Found
-from wardround.tasks.detect.metrics import Truth, hits_of
+from wardround.tasks.detect.boxes import Detections
+from wardround.tasks.detect.metrics import TrueBoxes, hits_of
 
 _COCO_RECALLS = np.linspace(0, 1, 101)
 _PLOTTED_RECALLS = np.linspace(0, 1, 21)
@@ -46,8 +46,8 @@ class _Ranking:
 @dataclass(frozen=True)
 class DetectReview:
     cases: Sequence[Case]
-    found: Sequence[Found]
-    truths: Sequence[Truth]
+    found: Sequence[Detections]
+    truths: Sequence[TrueBoxes]
     #: The classes that the site labels, by number.
     classes: Mapping[int, str]
     min_score: float
@@ -93,7 +93,7 @@ class DetectReview:
         shown = self._shown(self.found[index])
         return int(self._hits[index][shown].sum()), int(shown.sum()), len(self.truths[index].label)
 
-    def _shown(self, found: Found) -> NDArray[np.bool_]:
+    def _shown(self, found: Detections) -> NDArray[np.bool_]:
         return np.isin(found.label, list(self.classes)) & (found.score >= self.min_score)
 
     @cached_property

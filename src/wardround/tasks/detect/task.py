@@ -29,7 +29,7 @@ from wardround.tasks.detect.prediction import footprint_of, predict_files
 _DEMO_PATIENTS = 60
 
 
-class DetectTask(Task):
+class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
     options = DetectOptions
     site_options = DetectSite
     predict_options = PredictOptions

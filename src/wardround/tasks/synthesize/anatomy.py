@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from wardround.imaging.volumes.hounsfield import AIR, tissue_level
-from wardround.tasks.synthesize.scans import Scan
+from wardround.tasks.synthesize.scans import ConeBeamScan
 
 #: Bodies differ by about a fifth in each number, however alike a few validation patients are.
 LEAST_SPREAD = 0.2
@@ -14,7 +14,7 @@ _SOLID, _BONE = 0.5, 1.5
 _LEAST_BONE_SHARE = 0.005
 
 
-def descriptor_of(scan: Scan) -> Tensor:
+def descriptor_of(scan: ConeBeamScan) -> Tensor:
     """Logarithms of the narrow and the usual cross-section, of their range, and of the bone."""
     tissue = tissue_level(scan.hu) - AIR
     solid, bone = (

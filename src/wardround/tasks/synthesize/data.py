@@ -30,15 +30,15 @@ from wardround.imaging.images import list_files
 from wardround.imaging.patients import stated_patient, stated_split
 from wardround.imaging.split_folders import split_in_path
 from wardround.imaging.tables import Row
-from wardround.imaging.tables.cases_table import read_cases_table, rows_by_image
+from wardround.imaging.tables.cases_table import row_of_each
 from wardround.imaging.volumes.body import is_cut_off
 from wardround.imaging.volumes.geometry import Voxels, upright, voxels_of
 from wardround.tasks.synthesize.layout import EXPECTED, CaseFiles, centre_of, find_cases
 from wardround.tasks.synthesize.options import SynthesizeSite
 from wardround.tasks.synthesize.pictures import chequered
 from wardround.tasks.synthesize.scans import (
+    ConeBeamScan,
     Reference,
-    Scan,
     likeness_of,
     read_reference,
     read_scan,
@@ -52,7 +52,7 @@ _POOR = "The CT fits poorly, so may be misaligned or another patient's. See the 
 
 
 @dataclass(frozen=True)
-class Case:
+class PairedCase:
     """What is kept of a pair that has been read: no voxel."""
 
     files: CaseFiles
@@ -82,14 +82,14 @@ class Case:
     def key(self) -> str:
         return digest(self.cbct_sha256, self.aligned_sha256, self.spacing)
 
-    def read(self, *, deformable: bool = False) -> tuple[Scan, Reference]:
+    def read(self, *, deformable: bool = False) -> tuple[ConeBeamScan, Reference]:
         assert self.files.ct is not None
         scan = read_scan(self.files)
         return scan, read_reference(self.files.ct, scan, self.rigid, deformable=deformable)
 
 
 @dataclass(frozen=True)
-class SynthesizeData(SplitCases[Case]):
+class SynthesizeData(SplitCases[PairedCase]):
     deformable: bool
     notes_on_copies: Sequence[str] = ()
 
@@ -133,7 +133,7 @@ class SynthesizeData(SplitCases[Case]):
             tiles=self._tiles(),
         )
 
-    def _fitting_poorly(self) -> list[Case]:
+    def _fitting_poorly(self) -> list[PairedCase]:
         usual = median([case.likeness for case in self.cases] or [0])
         enough = max(_POOR_LIKENESS, _POOR_SHARE_OF_USUAL * usual)
         return [case for case in self.cases if case.likeness < enough]
@@ -167,8 +167,9 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
         )
     rows: Mapping[str, Row] = {}
     with problems.gathered():
-        rows = _rows_by_case(site, found.cases, wanted)
-    cases: list[Case] = []
+        places, needed = ([files.place for files in own] for own in (found.cases, wanted))
+        rows = row_of_each(list_files(site.data), places, needed, problems)
+    cases: list[PairedCase] = []
     given: list[Split | None] = []
     with progress.bar("Reading volumes", len(wanted)) as advance:
         for files in wanted:
@@ -184,21 +185,7 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
     return data
 
 
-def _rows_by_case(
-    site: SynthesizeSite, cases: Sequence[CaseFiles], wanted: Sequence[CaseFiles]
-) -> Mapping[str, Row]:
-    problems: list[str] = []
-    if (table := read_cases_table(list_files(site.data), problems)) is None:
-        return {}
-    rows, faults = rows_by_image(table, [files.place for files in cases])
-    problems += faults
-    if unlisted := [files.name for files in wanted if files.place not in rows]:
-        problems.append(f"{table.path} has no row for {some_of(unlisted)}. List every case.")
-    raise_problems(problems)
-    return rows
-
-
-def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> Case:
+def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> PairedCase:
     if files.ct is None:
         raise InputError(f"{files.cbct.parent} has no CT. Expected ct.mha, or a series in ct/.")
     scan = read_scan(files)
@@ -211,7 +198,7 @@ def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> Case:
         "The field of view cuts off the body": is_cut_off(scan.hu, scan.spacing),
     }
     in_header = real_id(scan.stored.tag("PatientID"))
-    return Case(
+    return PairedCase(
         files,
         _sha256(scan.hu),
         _sha256(voxels_of(upright(reference.stored.image))),
@@ -230,7 +217,9 @@ def _sha256(voxels: Voxels) -> str:
     return hashlib.sha256(np.ascontiguousarray(voxels).data).hexdigest()
 
 
-def _placed(cases: Sequence[Case], given: Sequence[Split | None], remarks: Remarks) -> list[Case]:
+def _placed(
+    cases: Sequence[PairedCase], given: Sequence[Split | None], remarks: Remarks
+) -> list[PairedCase]:
     """With their patients and splits, and each cone-beam scan once."""
     names, hashes = [case.name for case in cases], [case.sha256 for case in cases]
     patients, given = place_copies(names, hashes, _patients(cases, remarks), given, remarks)
@@ -245,7 +234,7 @@ def _placed(cases: Sequence[Case], given: Sequence[Split | None], remarks: Remar
     )
 
 
-def _patients(cases: Sequence[Case], remarks: Remarks) -> list[str]:
+def _patients(cases: Sequence[PairedCase], remarks: Remarks) -> list[str]:
     """Without an id, a case is a patient, but the fractions that share one planning CT are one."""
     with_ids_first = sorted(cases, key=lambda case: not case.patient)
     keys = [

@@ -32,7 +32,7 @@ class CaseFiles:
 
 
 @dataclass(frozen=True)
-class Found:
+class CaseListing:
     cases: list[CaseFiles]
     #: Volumes and series outside any case folder, which only `predict` has a use for.
     loose: list[CaseFiles]
@@ -44,12 +44,12 @@ def centre_of(name: str) -> str | None:
     return match[1].upper() if match else None
 
 
-def find_cases(source: Path) -> Found:
+def find_cases(source: Path) -> CaseListing:
     source = Path(os.path.abspath(source))  # noqa: PTH100, as a link keeps the name it was given
     if _role(source) == "cbct" and (source.is_file() or not _holds_volumes(source)):
-        return Found([replace(_case_in(source.parent, "."), cbct=source)], [], Problems())
+        return CaseListing([replace(_case_in(source.parent, "."), cbct=source)], [], Problems())
     if source.is_file():
-        return Found([], [CaseFiles(volume_stem(source.name) or "", ".", source)], Problems())
+        return CaseListing([], [CaseFiles(volume_stem(source.name) or "", ".", source)], Problems())
     cases, loose, problems = [], [], Problems()
     files: dict[Path, list[Path]] = {}
     for path in list_files(source).values():
@@ -75,7 +75,7 @@ def find_cases(source: Path) -> Found:
         [c if names[c.name.casefold()] == 1 else replace(c, name=_long_name(c)) for c in group]
         for group in (cases, loose)
     )
-    return Found(cases, loose, problems)
+    return CaseListing(cases, loose, problems)
 
 
 def _long_name(case: CaseFiles) -> str:

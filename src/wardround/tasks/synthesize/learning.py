@@ -17,7 +17,7 @@ from wardround.tasks.synthesize.data import SynthesizeData
 from wardround.tasks.synthesize.metrics import MEASURES, score_case
 from wardround.tasks.synthesize.pictures import overview
 from wardround.tasks.synthesize.review import SynthesizeReview
-from wardround.tasks.synthesize.scans import Reference, Scan
+from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 from wardround.tasks.synthesize.slices import Slice, SliceStore
 
 # Results are kept for the review page up to 80 MB. Those of further cases are made anew.
@@ -34,34 +34,31 @@ class Synthetic:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedSlices:
     data: SynthesizeData
     slices: SliceStore
 
 
-class SynthesisLearner(Learner):
+class SynthesisLearner(Learner[SynthesizeData, PreparedSlices]):
     #: All that the cached slices depend on, beside the case.
     preprocessing: object
 
     @abstractmethod
-    def slices(self, scan: Scan, reference: Reference) -> Iterable[tuple[Slice, int]]:
+    def slices(self, scan: ConeBeamScan, reference: Reference) -> Iterable[tuple[Slice, int]]:
         """A pair's training slices, each with its weight."""
 
     @abstractmethod
-    def synthesize(self, scan: Scan) -> Synthetic: ...
+    def synthesize(self, scan: ConeBeamScan) -> Synthetic: ...
 
-    def prepare(self, data: SynthesizeData, cache: Cache, progress: Progress) -> Prepared:
-        store = SliceStore(cache, method_key("synthesize", self.preprocessing))
-        with progress.bar("Preparing volumes", len(data.of("train"))) as advance:
-            for case in data.of("train"):
-                if not store.holds(case.key):
-                    store.write(case.key, self.slices(*case.read()))
-                store.include(case.key)
-                advance(1)
-        return Prepared(data, store)
+    def prepare(self, data: SynthesizeData, cache: Cache, progress: Progress) -> PreparedSlices:
+        method = method_key("synthesize", self.preprocessing)
+        store = SliceStore(
+            data.of("train"), lambda c: self.slices(*c.read()), method, cache, progress
+        )
+        return PreparedSlices(data, store)
 
     def score(
-        self, prepared: Prepared, split: Split, calibration: Json, min_patients: int
+        self, prepared: PreparedSlices, split: Split, calibration: Json, min_patients: int
     ) -> Scores:
         cases, rows, descriptors = prepared.data.of(split), [], []
 

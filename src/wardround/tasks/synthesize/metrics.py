@@ -9,7 +9,7 @@ from skimage.metrics import structural_similarity
 from wardround.core.figures import Measure
 from wardround.core.task import Metrics
 from wardround.imaging.volumes.geometry import Mask, Voxels, bounds
-from wardround.tasks.synthesize.scans import Reference, Scan
+from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 
 MEASURES = {
     "mae": Measure("MAE (HU)", lower_is_better=True, digits=1, judged=True),
@@ -66,7 +66,7 @@ def path_length_error(
 
 
 def score_case(
-    synthetic: Voxels, uncertainty: Voxels | None, scan: Scan, reference: Reference
+    synthetic: Voxels, uncertainty: Voxels | None, scan: ConeBeamScan, reference: Reference
 ) -> Metrics:
     ct, mask = reference.hu, reference.mask
     tissues = {name: mask & (low <= ct) & (ct < high) for name, (low, high) in TISSUES.items()}

@@ -17,7 +17,7 @@ _EXTENT_MM = (160, 256, 256)
 
 
 @dataclass(frozen=True)
-class Scanner:
+class ConeBeamScanner:
     gain: float
     cupping: float
     bone_contrast: float
@@ -25,10 +25,10 @@ class Scanner:
 
 
 SCANNERS = {
-    "north": Scanner(0.92, 0.25, 0.75, 20),
-    "south": Scanner(1.05, 0.12, 0.9, 30),
-    "west": Scanner(0.85, 0.18, 0.8, 12),
-    "unseen": Scanner(0.97, 0.30, 0.7, 25),
+    "north": ConeBeamScanner(0.92, 0.25, 0.75, 20),
+    "south": ConeBeamScanner(1.05, 0.12, 0.9, 30),
+    "west": ConeBeamScanner(0.85, 0.18, 0.8, 12),
+    "unseen": ConeBeamScanner(0.97, 0.30, 0.7, 25),
 }
 
 
@@ -59,7 +59,7 @@ def draw_ct(rng: np.random.Generator, shape: tuple[int, int, int]) -> Voxels:
     return smooth
 
 
-def as_cone_beam(ct: Voxels, scanner: Scanner, rng: np.random.Generator) -> Voxels:
+def as_cone_beam(ct: Voxels, scanner: ConeBeamScanner, rng: np.random.Generator) -> Voxels:
     density = (ct - AIR) / 1000
     around = ndimage.gaussian_filter(density, (0, *np.divide(ct.shape[1:], 8)))
     density = density.clip(max=1) + scanner.bone_contrast * (density - 1).clip(min=0)
@@ -70,7 +70,7 @@ def as_cone_beam(ct: Voxels, scanner: Scanner, rng: np.random.Generator) -> Voxe
 
 def write_site(
     folder: Path,
-    scanner: Scanner,
+    scanner: ConeBeamScanner,
     splits: list[str],
     seed: int,
     shape: tuple[int, int, int] = (32, 64, 64),

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from wardround.imaging.volumes.geometry import Voxels, bounds
-from wardround.tasks.synthesize.scans import Reference, Scan
+from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 
 _SIDE, _GAP, _LETTER = 340, 8, 15
 _BAR, _HEADER = 8, 58
@@ -40,7 +40,7 @@ class _Column:
 class _Cuts:
     """The three planes through the middle of the body."""
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: ConeBeamScan) -> None:
         self._box = bounds(scan.mask)
         body = scan.mask[self._box]
         self._at = [
@@ -62,7 +62,11 @@ class _Cuts:
 
 
 def overview(
-    scan: Scan, synthetic: Voxels, uncertainty: Voxels | None, ct: Reference | None, footer: str
+    scan: ConeBeamScan,
+    synthetic: Voxels,
+    uncertainty: Voxels | None,
+    ct: Reference | None,
+    footer: str,
 ) -> Image.Image:
     cuts = _Cuts(scan)
     columns = [
@@ -98,7 +102,7 @@ def overview(
     return picture
 
 
-def chequered(scan: Scan, reference: Reference) -> list[Image.Image]:
+def chequered(scan: ConeBeamScan, reference: Reference) -> list[Image.Image]:
     """An axial and a sagittal cut, in which a misaligned CT shows as steps between squares."""
     cuts, pictures = _Cuts(scan), []
     planes = zip(cuts.of(scan.hu), cuts.of(reference.hu), cuts.of(reference.mask), strict=True)

@@ -15,11 +15,11 @@ from wardround.core.task import Sharing, Trained
 from wardround.core.work import LocalWork
 from wardround.imaging.volumes.geometry import Voxels, bounds
 from wardround.imaging.volumes.hounsfield import AIR
-from wardround.tasks.synthesize.learning import Prepared, SynthesisLearner, Synthetic
+from wardround.tasks.synthesize.learning import PreparedSlices, SynthesisLearner, Synthetic
 from wardround.tasks.synthesize.options import SynthesizeOptions
 from wardround.tasks.synthesize.pix2pix_network import Discriminator, Generator
 from wardround.tasks.synthesize.resizing import resized
-from wardround.tasks.synthesize.scans import Reference, Scan
+from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 from wardround.tasks.synthesize.slices import Slice
 
 CBCT_LOW, CBCT_HIGH = -800, 2000
@@ -56,7 +56,7 @@ class Pix2PixLearner(SynthesisLearner):
             for name, part in self.model.named_children()
         }
 
-    def slices(self, scan: Scan, reference: Reference) -> Iterator[tuple[Slice, int]]:
+    def slices(self, scan: ConeBeamScan, reference: Reference) -> Iterator[tuple[Slice, int]]:
         """Without their padding, and without those that miss the body."""
         box, shape = self._crop_and_shape(scan)
         ct = np.where(reference.mask, reference.hu.clip(AIR, CT_HIGH), AIR) - AIR
@@ -66,7 +66,7 @@ class Pix2PixLearner(SynthesisLearner):
             yield from ((plane, 1) for plane in np.moveaxis(cube, axis, 0) if plane[2].any())
 
     def train(
-        self, prepared: Prepared, optimisers: Mapping[str, Optimizer], work: LocalWork
+        self, prepared: PreparedSlices, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
         for examples in work.batches(len(prepared.slices), self._options.batch_size):
             planes = [torch.from_numpy(prepared.slices.read(n)[:, 0]) for n in examples]
@@ -93,7 +93,7 @@ class Pix2PixLearner(SynthesisLearner):
         on_real = _cross_entropy(self._discriminator(batch.cbct, batch.ct), real=True)
         return (on_real + _cross_entropy(batch.verdict, real=False)) / 2
 
-    def synthesize(self, scan: Scan) -> Synthetic:
+    def synthesize(self, scan: ConeBeamScan) -> Synthetic:
         box, shape = self._crop_and_shape(scan)
         cube = torch.from_numpy(resized(self._input(scan)[box], shape)) / (CBCT_HIGH - CBCT_LOW)
         by_plane = [self._generated(cube.movedim(axis, 0)).movedim(0, axis) for axis in range(3)]
@@ -111,10 +111,10 @@ class Pix2PixLearner(SynthesisLearner):
             results.append(made[:, 0, top:, left:][:, : batch.shape[1], : batch.shape[2]].cpu())
         return torch.cat(results)
 
-    def _input(self, scan: Scan) -> Voxels:
+    def _input(self, scan: ConeBeamScan) -> Voxels:
         return np.where(scan.mask, scan.hu.clip(CBCT_LOW, CBCT_HIGH) - CBCT_LOW, 0)
 
-    def _crop_and_shape(self, scan: Scan) -> tuple[tuple[slice, ...], list[int]]:
+    def _crop_and_shape(self, scan: ConeBeamScan) -> tuple[tuple[slice, ...], list[int]]:
         """The box around the body, and its shape once its longest side fills the cube."""
         box = bounds(scan.mask)
         extent = np.multiply(scan.mask[box].shape, scan.spacing)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from wardround.core.errors import InputError, Problems
-from wardround.core.familiarity import LIMIT, UNFAMILIAR, Familiarity
+from wardround.core.familiarity import UNFAMILIAR, Familiarity, is_unfamiliar
 from wardround.core.files import failing_alone, make_folder, write_json
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint, predicting_model
@@ -21,8 +21,8 @@ from wardround.tasks.synthesize.layout import SYNTHETIC, UNCERTAINTY, CaseFiles,
 from wardround.tasks.synthesize.learning import SynthesisLearner
 from wardround.tasks.synthesize.pictures import overview
 from wardround.tasks.synthesize.scans import (
+    ConeBeamScan,
     Reference,
-    Scan,
     likeness_of,
     read_reference,
     read_scan,
@@ -62,7 +62,7 @@ def predict_cases(
             with failing_alone(problems):
                 scan = read_scan(files)
                 distance = float(familiarity.distances(descriptor_of(scan)))
-                unfamiliar = distance > LIMIT if familiarity.known else None
+                unfamiliar = is_unfamiliar(distance) if familiarity.known else None
                 told = progress.about(files.name)
                 results.append(_predict(learner, files, scan, unfamiliar, out, told))
                 distances[files.name] = distance
@@ -84,7 +84,7 @@ def _inputs(source: Path) -> tuple[list[CaseFiles], Problems]:
 def _predict(
     learner: SynthesisLearner,
     files: CaseFiles,
-    scan: Scan,
+    scan: ConeBeamScan,
     unfamiliar: bool | None,
     out: Path,
     progress: Progress,
@@ -121,7 +121,7 @@ def _predict(
     }
 
 
-def _ct_for_picture(files: CaseFiles, scan: Scan, progress: Progress) -> Reference | None:
+def _ct_for_picture(files: CaseFiles, scan: ConeBeamScan, progress: Progress) -> Reference | None:
     if files.ct is None:
         return None
     try:

@@ -15,12 +15,12 @@ from wardround.core.work import LocalWork
 from wardround.imaging.volumes.geometry import Voxels, bounds
 from wardround.imaging.volumes.hounsfield import AIR, DENSEST, tissue_level
 from wardround.tasks.synthesize.augmentation import as_another_scanner
-from wardround.tasks.synthesize.learning import Prepared, SynthesisLearner, Synthetic
+from wardround.tasks.synthesize.learning import PreparedSlices, SynthesisLearner, Synthetic
 from wardround.tasks.synthesize.muon import Muon
 from wardround.tasks.synthesize.options import SynthesizeOptions
 from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector
 from wardround.tasks.synthesize.resizing import resized
-from wardround.tasks.synthesize.scans import Reference, Scan
+from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 from wardround.tasks.synthesize.slices import Slice
 
 _HU_PER_DENSITY = 1000
@@ -55,7 +55,7 @@ class ResidualLearner(SynthesisLearner):
             "others": AdamW([group], betas=(0.9, 0.99), weight_decay=0, fused=True),
         }
 
-    def slices(self, scan: Scan, reference: Reference) -> Iterator[tuple[Slice, int]]:
+    def slices(self, scan: ConeBeamScan, reference: Reference) -> Iterator[tuple[Slice, int]]:
         """Weighted by their area of body, so that an epoch sees each voxel about twice."""
         box, shape = self._crop_and_shape(scan)
         ct = reference.hu[box].clip(AIR, DENSEST) - AIR
@@ -65,7 +65,7 @@ class ResidualLearner(SynthesisLearner):
             yield plane, math.ceil(2 * plane[2].sum() / self._patch**2)
 
     def train(
-        self, prepared: Prepared, optimisers: Mapping[str, Optimizer], work: LocalWork
+        self, prepared: PreparedSlices, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
         for examples in work.batches(len(prepared.slices), self._options.batch_size):
             slabs = (prepared.slices.read(example, NEIGHBOURS) for example in examples)
@@ -86,7 +86,7 @@ class ResidualLearner(SynthesisLearner):
         losses: Tensor = (error + _UNCERTAINTY_WEIGHT * surprise) * mask
         return losses.sum() / mask.sum().clamp(min=1)
 
-    def synthesize(self, scan: Scan) -> Synthetic:
+    def synthesize(self, scan: ConeBeamScan) -> Synthetic:
         box, shape = self._crop_and_shape(scan)
         own = _calibrated(scan, box)
         correction, expected = self._corrected(resized(own, shape))
@@ -117,7 +117,7 @@ class ResidualLearner(SynthesisLearner):
             mirrored = torch.stack(self._corrector(slabs.flip(-1))).flip(-1)
         return (plain + mirrored) / 2
 
-    def _crop_and_shape(self, scan: Scan) -> tuple[tuple[slice, ...], Sequence[int]]:
+    def _crop_and_shape(self, scan: ConeBeamScan) -> tuple[tuple[slice, ...], Sequence[int]]:
         """The box around the body, and its shape at the spacing that the network works in."""
         margins = [0, *(math.ceil(MARGIN_MM / step) for step in scan.spacing[1:])]
         box = tuple(
@@ -133,7 +133,7 @@ class ResidualLearner(SynthesisLearner):
         return box, [max(1, round(n)) for n in extent / (slice_mm, pixel_mm, pixel_mm)]
 
 
-def _calibrated(scan: Scan, box: tuple[slice, ...]) -> Voxels:
+def _calibrated(scan: ConeBeamScan, box: tuple[slice, ...]) -> Voxels:
     """0 for air and 1000 for the scan's own soft tissue, however its scanner is calibrated."""
     gain = _HU_PER_DENSITY / (tissue_level(scan.hu) - AIR)
     calibrated: Voxels = (scan.hu[box].clip(AIR, 3 * DENSEST) - AIR) * gain

@@ -30,7 +30,7 @@ _AIR_BELOW = -800
 
 
 @dataclass(frozen=True)
-class Scan:
+class ConeBeamScan:
     stored: Volume
     #: Upright, like the arrays.
     image: sitk.Image
@@ -55,7 +55,7 @@ class Reference:
     stored: Volume
 
 
-def read_scan(files: CaseFiles) -> Scan:
+def read_scan(files: CaseFiles) -> ConeBeamScan:
     stored = read_volume(files.cbct)
     turned = upright(stored.image)
     hu, was_raw = to_hounsfield(voxels_of(turned), files.cbct, may_be_raw=True)
@@ -63,7 +63,7 @@ def read_scan(files: CaseFiles) -> Scan:
     mask = _read_mask(files.mask, image, hu) if files.mask else body_mask(hu, spacing_zyx(image))
     if not mask.any():
         raise InputError(f"{files.mask or files.cbct} shows no body.")
-    return Scan(stored, image, hu, mask, was_raw)
+    return ConeBeamScan(stored, image, hu, mask, was_raw)
 
 
 def _read_mask(path: Path, scan: sitk.Image, hu: Voxels) -> Mask:
@@ -85,7 +85,7 @@ def _read_mask(path: Path, scan: sitk.Image, hu: Voxels) -> Mask:
 
 
 def read_reference(
-    path: Path, scan: Scan, rigid: sitk.Transform | None = None, *, deformable: bool = False
+    path: Path, scan: ConeBeamScan, rigid: sitk.Transform | None = None, *, deformable: bool = False
 ) -> Reference:
     """`rigid` is that of an earlier reading, which saves finding it again."""
     stored = read_volume(path)
@@ -116,7 +116,7 @@ def read_reference(
     return Reference(hu, mask & ~(lacking & (scan.hu > _AIR_BELOW)), rigid, stored)
 
 
-def with_whole_body(scan: Scan) -> Scan:
+def with_whole_body(scan: ConeBeamScan) -> ConeBeamScan:
     """A mask may leave out tissue from training and scoring, but that tissue is no air."""
     tissue = scan.hu > -500
     if (tissue & ~scan.mask).sum() > _MAX_UNMASKED_SHARE * tissue.sum():
@@ -126,7 +126,7 @@ def with_whole_body(scan: Scan) -> Scan:
     return scan
 
 
-def likeness_of(scan: Scan, reference: Reference) -> float:
+def likeness_of(scan: ConeBeamScan, reference: Reference) -> float:
     """Raises for a CT that lies beside the scan or shows something else."""
     likeness = registration.likeness(scan.image, reference.mask, reference.hu)
     if likeness < _MIN_LIKENESS or reference.mask.sum() < _MIN_COVERED_SHARE * scan.mask.sum():
@@ -134,7 +134,7 @@ def likeness_of(scan: Scan, reference: Reference) -> float:
     return likeness
 
 
-def _unlike(path: Path, scan: Scan) -> InputError:
+def _unlike(path: Path, scan: ConeBeamScan) -> InputError:
     return InputError(
         f"{path} and {scan.stored.path} do not show the same anatomy in the same place. Check that "
         "they are of one patient. If they are, register them in your planning system."

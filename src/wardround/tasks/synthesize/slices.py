@@ -1,12 +1,15 @@
 """A site's training slices, preprocessed once and kept on disk so that memory stays flat."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wardround.core.cache import Cache
+from wardround.core.cache import Cache, Cached
+from wardround.core.progress import Progress
+from wardround.tasks.synthesize.data import PairedCase
 
 #: Three channels: the network's input, the CT and the mask.
 Slice = NDArray[np.int16]
@@ -15,30 +18,33 @@ Slice = NDArray[np.int16]
 class SliceStore:
     """A slice has a weight: how many of the store's numbered examples it stands for."""
 
-    def __init__(self, cache: Cache, method: str) -> None:
-        self._cache = cache
-        self._method = method
-        self._keys: list[str] = []
-        self._slice_ends: list[NDArray[np.int64]] = []
-        self._case_ends: list[int] = [0]
+    def __init__(
+        self,
+        cases: Sequence[PairedCase],
+        slices_of: Callable[[PairedCase], Iterable[tuple[Slice, int]]],
+        method: str,
+        cache: Cache,
+        progress: Progress,
+    ) -> None:
+        def store_slices(case: PairedCase) -> bytes:
+            """Return the running total of their weights, which is the case's own entry."""
+            entries, weights = {}, []
+            for number, (channels, weight) in enumerate(slices_of(case)):
+                entries[f"{method}{case.key}/{number}"] = _packed(channels)
+                weights.append(weight)
+            cache.store(entries)
+            return _packed(np.cumsum(weights))
 
-    def holds(self, case: str) -> bool:
-        return self._method + case in self._cache
-
-    def write(self, case: str, weighted: Iterable[tuple[Slice, int]]) -> None:
-        key, entries, weights = self._method + case, {}, []
-        for number, (channels, weight) in enumerate(weighted):
-            entries[f"{key}/{number}"] = _packed(channels)
-            weights.append(weight)
-        self._cache.store(entries | {key: _packed(np.cumsum(weights))})
-
-    def include(self, case: str) -> None:
-        self._keys.append(self._method + case)
-        self._slice_ends.append(np.load(io.BytesIO(self._cache[self._keys[-1]])))
-        self._case_ends.append(self._case_ends[-1] + int(self._slice_ends[-1][-1]))
+        totals = Cached[PairedCase](
+            cache, lambda case: method + case.key, partial(map, store_slices)
+        )
+        totals.fill(cases, progress, "Preparing volumes")
+        self._cache, self._keys = cache, [totals.key_of(case) for case in cases]
+        self._slice_ends = [_unpacked(total) for total in totals.read(cases)]
+        self._case_ends = np.cumsum([0, *(ends[-1] for ends in self._slice_ends)])
 
     def __len__(self) -> int:
-        return self._case_ends[-1]
+        return int(self._case_ends[-1])
 
     def read(self, example: int, neighbours: int = 0) -> Slice:
         """As channel, slice, row, column. At a scan's ends, its last slice is repeated."""

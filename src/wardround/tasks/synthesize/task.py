@@ -27,7 +27,7 @@ _UNPLANNED_MM = [2.0, 2.0, 3.0]
 _FINEST_PIXEL_MM, _FINEST_SLICE_MM = 1.0, 2.0
 
 
-class SynthesizeTask(Task):
+class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData]):
     options = SynthesizeOptions
     site_options = SynthesizeSite
     recipes = RECIPES

@@ -8,13 +8,13 @@ from typing import Any
 
 from wardround.core.cache import Cache
 from wardround.core.files import make_folder
-from wardround.core.progress import Progress
+from wardround.core.progress import Progress, Silent
 from wardround.core.registry import find_task
 from wardround.core.study import Privacy, Study
 from wardround.core.task import Json, SiteData
-from wardround.federation.coordinator import Plan, State
-from wardround.federation.link import GlobalModel
 from wardround.federation.messages import Message
+from wardround.federation.site.state import STATE_FILE
+from wardround.federation.study_state import GlobalModel, Plan, State
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.run_folder import Run, open_run
 from wardround.workflows.train import train_sites
@@ -90,15 +90,17 @@ class Arms:
         return self._train(arm, study, folder, site_pages=False, plan=own_plan, **course)
 
     def _train(self, title: str, study: Study, folder: Path, **course: Any) -> Run:
-        with open_run(folder, study) as writer:
+        with open_run(folder, study, Silent()) as writer:
             if not writer.run.finished:
                 where = next(iter(study.sites)) if len(study.sites) == 1 else "all sites"
                 self.progress.say(f"Training {title}: {where.strip('()')}, seed {study.seed}")
                 data = {name: self.data[name] for name in study.sites}
-                train_sites(study, data, lambda site: self.cache, writer, self.progress, **course)
+                train_sites(
+                    writer.study, data, lambda site: self.cache, writer, self.progress, **course
+                )
             writer.tidy()
         for site in study.sites:  # optimisers' state, which dozens of runs would add up
-            (writer.run.site(site) / "state.safetensors").unlink(missing_ok=True)
+            (writer.run.site(site) / STATE_FILE).unlink(missing_ok=True)
         return writer.run
 
     def _named(self, arm: str) -> str:

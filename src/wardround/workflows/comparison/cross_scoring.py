@@ -9,6 +9,7 @@ import torch
 from wardround.core.cache import Cache
 from wardround.core.cases.patient_ids import count_patients
 from wardround.core.files import make_folder, read_json, write_json
+from wardround.core.privacy.min_patients import without_small_groups
 from wardround.core.progress import Silent
 from wardround.core.seeds import digest, seeded
 from wardround.core.statistics.intervals import bootstrap
@@ -42,6 +43,6 @@ def _score(model: LoadedModel, site: str, data: SiteData, cache: Cache, study: S
     review = scores.review
     draws = bootstrap(review.resample, patients, review.decisive_patients()) if review else {}
     return {
-        "metrics": scores.metrics,
+        "metrics": without_small_groups(scores.metrics, minimum),
         "draws": {m: [None if math.isnan(v) else v for v in d.tolist()] for m, d in draws.items()},
     }

@@ -10,7 +10,8 @@ from wardround.core.errors import InputError, raise_problems, suggest
 from wardround.core.progress import Progress, Silent
 from wardround.core.study import Study
 from wardround.core.study.outputs import unlisted_key
-from wardround.core.task import SPLITS, SiteData, Survey, Surveyed, Task
+from wardround.core.task import SPLITS, SiteData, Survey, Task
+from wardround.core.task_abilities import SurveyedData
 from wardround.workflows.data_checks.across_sites import (
     SharedCases,
     compare_classes,
@@ -113,7 +114,7 @@ def _check_site(
         data = cast(SiteData, error.usable)
     if isinstance(data, SplitCases):
         data = _unseen_by_ancestors(check, data.only("test") if trained_earlier else data, lineage)
-    survey = data.survey() if isinstance(data, Surveyed) else Survey()
+    survey = data.survey() if isinstance(data, SurveyedData) else Survey()
     check.labels, check.lacking, check.facts = survey.labels, survey.lacking, survey.facts
     check.notes += data.notes
     _count(check, data, study.privacy.min_patients)

@@ -34,7 +34,7 @@ def choose_cases(
 ) -> Chosen:
     def read(role: str) -> SiteData:
         own = site.model_copy(update={"role": role})
-        return loaded.task.read_site(loaded.options, own, progress)
+        return cast(SiteData, loaded.task.read_site(loaded.options, own, progress))
 
     try:
         whole = read("train")

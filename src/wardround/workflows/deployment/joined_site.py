@@ -3,44 +3,35 @@
 import datetime
 import hashlib
 import json
-from functools import partial
 from pathlib import Path
 
 from wardround.core.cache import Cache
-from wardround.core.errors import InputError, WardroundError
+from wardround.core.errors import WardroundError
 from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.progress import Progress
 from wardround.core.study import differences
-from wardround.core.task import Json, SiteData
-from wardround.federation.aggregation.masking.masker import STEPS
-from wardround.federation.coordinator import Plan
+from wardround.core.task import SiteData
 from wardround.federation.learners import Learners
-from wardround.federation.link import GlobalModel
-from wardround.federation.messages import Message, header_of
-from wardround.federation.output_names import NAME_STEPS
+from wardround.federation.messages import header_of
+from wardround.federation.requests import (
+    AnyRequest,
+    Finish,
+    RequestWithModel,
+    RequestWithPlan,
+    Sums,
+    Train,
+    refusal,
+)
 from wardround.federation.site.handler import SiteHandler
-from wardround.report.site_page import write_site_page
+from wardround.federation.site.state import STATE_FILE
+from wardround.federation.study_state import GlobalModel, Plan
 from wardround.workflows.models.model_folder import save_model
-from wardround.workflows.runs.outcome import Outcome
+from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import RunWriter
-
-_ASKS_OF_ROLE = {
-    "train": {
-        *NAME_STEPS,
-        *STEPS,
-        "describe",
-        "prepare",
-        "sums",
-        "train",
-        "validate",
-        "test",
-        "finish",
-    },
-    "external": {"prepare", "test", "finish"},
-}
+from wardround.workflows.runs.site_host import HostWithPage
 
 
-class JoinedSite(SiteHandler):
+class JoinedSite(HostWithPage):
     def __init__(
         self,
         name: str,
@@ -50,80 +41,61 @@ class JoinedSite(SiteHandler):
         writer: RunWriter,
         progress: Progress,
     ) -> None:
-        folder = writer.run.site(name)
-        super().__init__(
-            name, learners.study, data, folder, cache, writer.saver, learners, progress
-        )
-        self.on_test = partial(write_site_page, folder, name, learners.task)
-        self._writer = writer
+        super().__init__(writer.run.site(name), writer.saver, task=learners.task)
+        self.name, self._learners, self._writer, self._progress = name, learners, writer, progress
+        self._handler = SiteHandler(name, data, cache, learners, self, progress)
         self._begun = False
         #: What the site's operator must be told, once the last reply has been delivered.
         self.bad_news: WardroundError | None = None
 
     def handle(self, content: bytes) -> bytes:
-        """A failure is raised and not answered: the request then waits for the next `join`."""
-        reply = super().handle(content)
-        if isinstance(self.error, WardroundError):
-            raise self.error
-        if self.error:
+        """A failure is raised and not answered, so the request waits for the next `join`."""
+        handler = self._handler
+        reply = handler.handle(content)
+        if isinstance(handler.error, WardroundError):
+            raise handler.error
+        if handler.error:
             raise WardroundError(
-                f"{type(self.error).__name__}: {self.error}\nSee {self.log_file}. The coordinator "
-                "is not told why. The same command continues."
-            ) from self.error
-        self._writer.saver.wait()
-        if self._names and self._names.disagreement:
-            self.bad_news = self._names.disagreement
+                f"{type(handler.error).__name__}: {handler.error}\nSee {handler.log_file}. The "
+                "coordinator is not told why. The same command continues."
+            ) from handler.error
+        self.saver.wait()
+        if handler.names and handler.names.disagreement:
+            self.bad_news = handler.names.disagreement
         return reply
 
-    def _do(self, body: Json) -> Message:
-        self._refuse_outside_study(body)
-        self._require_same_data(body)  # before a new folder is bound to the run
-        # The coordinator's run is begun when it sends a model. From then on, this folder is bound.
-        if "model" in body and not self._begun:
-            self._writer.begin(Plan(body["plan"], {}), self._learners.runtime, self._progress)
-            self._begun = True
-        if body["ask"] == "finish":
-            self._keep_model(body)
-            return Message({})
-        if reason := body.get("rejected", {}).get(self.name):
-            self._log(text := f"The last round went on without this site: {reason}.")
-            self._progress.warn(text)
-        if body["ask"] == "train":
-            self._announce(body["round"])
-        if own := {p: sites for p, sites in body.get("unhidden", {}).items() if self.name in sites}:
-            self._progress.warn(unhidden_parts(own))
-        return super()._do(body)
-
-    def _refuse_outside_study(self, body: Json) -> None:
-        role, rounds = self._study.sites[self.name].role, self._study.federation.rounds
-        if body["ask"] not in _ASKS_OF_ROLE[role]:
-            raise InputError(
-                f"The coordinator is refused: it asks for {body['ask']!r}, which is no work of a "
-                f"site with the role '{role}'."
-            )
-        if body["ask"] == "train" and body["round"] not in range(1, rounds + 1):
-            raise InputError(
-                f"The coordinator is refused: it asks for round {body['round']!r}, and this "
-                f"site's study has {rounds}."
-            )
-        if (agreed := self._writer.plan) and "plan" in body:
-            for key, was, now in differences(agreed.content, body["plan"]):
-                raise InputError(
-                    f"The coordinator is refused: it changes the plan's {key} from {was!r} to "
-                    f"{now!r} in the middle of the run."
+    def before(self, request: AnyRequest) -> None:
+        if isinstance(request, RequestWithPlan) and (agreed := self._writer.plan):
+            for key, was, now in differences(agreed.content, request.plan):
+                raise refusal(
+                    f"it changes the plan's {key} from {was!r} to {now!r} in the middle of the run"
                 )
+        if isinstance(request, RequestWithModel):
+            # A model is sent only once the run has begun, so the folder now belongs to that run.
+            if not self._begun:
+                self._writer.begin(Plan(request.plan, {}), self._learners.runtime, self._progress)
+                self._begun = True
+            if reason := request.rejected.get(self.name):
+                self._handler.log(text := f"The last round went on without this site: {reason}.")
+                self._progress.warn(text)
+        if isinstance(request, Train):
+            self._announce(request.round)
+        if isinstance(request, Sums) and (
+            own := {p: s for p, s in request.unhidden.items() if self.name in s}
+        ):
+            self._progress.warn(unhidden_parts(own))
 
     def _announce(self, number: int) -> None:
-        self._progress.say(f"Round {number} of {self._study.federation.rounds}")
-        if number > 1 and not self._state.exists:
+        self._progress.say(f"Round {number} of {self._learners.study.federation.rounds}")
+        if number > 1 and not (self.folder / STATE_FILE).exists():
             self._progress.warn(
                 f"{self._writer.run.folder} holds no earlier round, so this site's optimiser and "
                 "local parts start afresh. Its data is the same as when the run began."
             )
 
-    def _keep_model(self, body: Json) -> None:
-        outcome, run = Outcome.received(body, GlobalModel(self._held_model)), self._writer.run
-        save_model(run.model, self._study, self._learners.task, outcome)
+    def keep_model(self, request: Finish, model: GlobalModel) -> None:
+        outcome, run = StudyOutcome.received(request.plan, request.outcome, model), self._writer.run
+        save_model(run.model, self._learners.study, self.task, outcome)
         self._writer.finish(outcome.metrics)
         if (own := outcome.participation.get(self.name)) and not own["rounds"]:
             self.bad_news = WardroundError(

@@ -19,7 +19,7 @@ def terms_of(study: Study, site: str) -> Json:
     roles = {name: {"role": other.role} for name, other in study.sites.items()}
     return {
         "wardround": version("wardround"),
-        "study": settings | {"sites": roles | {site: own}, "start_from": bool(study.start_from)},
+        "study": settings | {"sites": roles | {site: own}, "start_from": bool(study.earlier_model)},
         "encoders": {
             Path(name).name: find_pretrained(name).sha256 for name in study.options.encoders()
         },

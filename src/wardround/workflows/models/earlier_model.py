@@ -12,10 +12,10 @@ from wardround.workflows.models.model_folder import read_model, require_intact
 
 def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -> None:
     """Copy each tensor that still fits. Other classes, say, leave only the last layer untrained."""
-    assert study.start_from is not None
-    record, earlier = read_model(study.start_from)
-    require_intact(study.start_from, record, earlier)
-    cannot = f"The study cannot start from {study.start_from}"
+    assert study.earlier_model is not None
+    record, earlier = read_model(study.earlier_model)
+    require_intact(study.earlier_model, record, earlier)
+    cannot = f"The study cannot start from {study.earlier_model}"
     if record.task != study.task:
         raise InputError(f"{cannot}, which is a `{record.task}` model.")
     changed = [key for key, _, _ in differences(record.plan, plan)]

@@ -55,7 +55,7 @@ class Lineage:
     @classmethod
     def before(cls, study: Study) -> Self:
         """Of the model that the study starts from, which a site that joins need not have."""
-        model = study.start_from
+        model = study.earlier_model
         return cls.of(model) if model and (model / "model.json").is_file() else cls()
 
     def keep_in(self, run: Path) -> None:

@@ -9,7 +9,7 @@ from wardround.core.markdown import as_text, table
 from wardround.core.privacy.statements import privacy_statement
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
-from wardround.federation.coordinator import Candidate
+from wardround.federation.study_state import Candidate
 from wardround.report.run_page import (
     on_earlier_models,
     on_missing_ids,
@@ -17,10 +17,10 @@ from wardround.report.run_page import (
     trained_earlier,
 )
 from wardround.report.run_record import RunRecord, sites_in_order
-from wardround.workflows.runs.outcome import Outcome
+from wardround.workflows.runs.outcome import StudyOutcome
 
 
-def model_card(study: Study, task: Task, outcome: Outcome) -> str:
+def model_card(study: Study, task: Task, outcome: StudyOutcome) -> str:
     described = task.describe(study.options, outcome.plan.content, outcome.chosen.calibration)
     sections = {
         "Purpose": [described.purpose],
@@ -39,7 +39,7 @@ def model_card(study: Study, task: Task, outcome: Outcome) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _sites(study: Study, outcome: Outcome) -> list[str]:
+def _sites(study: Study, outcome: StudyOutcome) -> list[str]:
     rows = []
     for site, external in sites_in_order(study.settings()).items():
         counts = outcome.plan.cases.get(site), outcome.details.get(site, {}).get("patients")
@@ -51,20 +51,20 @@ def _sites(study: Study, outcome: Outcome) -> list[str]:
     return [table(["Site", "Role", "Training cases", "Test patients"], rows), *earlier]
 
 
-def _external_role(site: str, study: Study, outcome: Outcome) -> str:
+def _external_role(site: str, study: Study, outcome: StudyOutcome) -> str:
     if site in trained_earlier(study.settings(), outcome.earlier_trainers, outcome.details):
         return "trained an earlier model; tested here on its other patients"
     return "external: only tested on"
 
 
-def _training_role(site: str, outcome: Outcome) -> str:
+def _training_role(site: str, outcome: StudyOutcome) -> str:
     rounds, of = outcome.participation[site]["rounds"], outcome.chosen.round
     if not rounds:
         return "none of its updates was used"
     return "trained" if rounds == of else f"trained in {rounds} of {of} rounds"
 
 
-def _scores(study: Study, task: Task, outcome: Outcome) -> list[str]:
+def _scores(study: Study, task: Task, outcome: StudyOutcome) -> list[str]:
     """The report's own table."""
     run = RunRecord({"study": study.settings()}, {}, [], outcome.metrics, outcome.details)
     (scores,) = scores_section(run, task.metrics).tables
@@ -91,7 +91,7 @@ def _familiarity(calibration: Json) -> str:
     )
 
 
-def _limits(study: Study, outcome: Outcome) -> list[str]:
+def _limits(study: Study, outcome: StudyOutcome) -> list[str]:
     limits = [
         "No score is broken down by age, sex or ethnicity. Score the model on your own patients "
         "with `wardround evaluate` before you use it."
@@ -102,7 +102,7 @@ def _limits(study: Study, outcome: Outcome) -> list[str]:
     return [*limits, *map(as_text, on_missing_ids(outcome.details))]
 
 
-def _privacy(study: Study, outcome: Outcome) -> list[str]:
+def _privacy(study: Study, outcome: StudyOutcome) -> list[str]:
     statement = privacy_statement(study.settings(), outcome.plan.unhidden, outcome.spent)
     return [*map(as_text, statement), "This card holds nothing of a single patient."]
 
@@ -111,7 +111,7 @@ def _training(study: Study, chosen: Candidate) -> list[str]:
     why = (
         "did best on validation data" if chosen.merits else "is the last, as no site could validate"
     )
-    start = " It started from an earlier model." if study.start_from else ""
+    start = " It started from an earlier model." if study.earlier_model else ""
     settings = study.settings()
     rows = [
         [f"{name}.{key}", json.dumps(value, ensure_ascii=False)]

@@ -19,7 +19,7 @@ from wardround.core.seeds import seeded
 from wardround.core.study import Section, Study
 from wardround.core.task import Json, Learner, Task
 from wardround.workflows.models.model_card import model_card
-from wardround.workflows.runs.outcome import Outcome
+from wardround.workflows.runs.outcome import StudyOutcome
 
 MODEL_FORMAT = 2
 
@@ -58,7 +58,7 @@ class LoadedModel:
     record: ModelRecord
 
 
-def save_model(folder: Path, study: Study, task: Task, outcome: Outcome) -> None:
+def save_model(folder: Path, study: Study, task: Task, outcome: StudyOutcome) -> None:
     chosen = outcome.chosen
     record = ModelRecord(
         format=MODEL_FORMAT,

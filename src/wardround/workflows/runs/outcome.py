@@ -7,13 +7,12 @@ from typing import Self
 
 from wardround.core.privacy.statements import budgets_spent
 from wardround.core.task import Json
-from wardround.federation.coordinator import Candidate, Plan
-from wardround.federation.link import GlobalModel
+from wardround.federation.study_state import Candidate, GlobalModel, Plan
 from wardround.report.run_record import participation, read_rounds
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StudyOutcome:
     plan: Plan
     chosen: Candidate
     #: As in metrics.json and details.json.
@@ -41,7 +40,6 @@ class Outcome:
 
     def for_sites(self) -> Json:
         return {
-            "plan": self.plan.content,
             "cases": self.plan.cases,
             "unhidden": self.plan.unhidden,
             "round": self.chosen.round,
@@ -55,10 +53,10 @@ class Outcome:
         }
 
     @classmethod
-    def received(cls, body: Json, model: GlobalModel) -> Self:
+    def received(cls, plan: Json, body: Json, model: GlobalModel) -> Self:
         """The inverse of `for_sites`."""
         return cls(
-            Plan(body["plan"], body["cases"], body["unhidden"]),
+            Plan(plan, body["cases"], body["unhidden"]),
             Candidate(body["round"], model, body["merits"], body["calibration"]),
             body["metrics"],
             body["details"],

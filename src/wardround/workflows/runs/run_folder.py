@@ -20,12 +20,19 @@ from wardround.core.files import (
 )
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
-from wardround.core.study import Study, differences
+from wardround.core.study import Study
+from wardround.core.study.stored import (
+    as_begun,
+    changes,
+    defaults_of,
+    require_same,
+    require_same_study,
+)
 from wardround.core.task import Json
 from wardround.federation.checkpoint import Checkpoints
-from wardround.federation.coordinator import Plan
 from wardround.federation.differential_privacy.ledger import SECRET_FILE
 from wardround.federation.saver import Saver
+from wardround.federation.study_state import Plan
 
 RUN_FORMAT = 1
 _LOCK = ".wardround-lock"
@@ -62,11 +69,12 @@ class Run:
 class RunWriter:
     """Held by the one process that may change a run."""
 
-    def __init__(self, run: Run, study: Study, saver: Saver) -> None:
+    def __init__(self, run: Run, study: Study, saver: Saver, progress: Progress) -> None:
         self.run = run
         self.saver = saver
         self.checkpoints = Checkpoints(run.folder / "checkpoint", run.folder / "rounds.jsonl")
-        self._study = study
+        #: The study as this run trains it: with the defaults that it began with.
+        self.study = study
         self._file = run.folder / "run.json"
         self._begun: Json | None = None
         if self._file.exists():
@@ -74,7 +82,10 @@ class RunWriter:
         if self._begun:
             if not set(self._begun) >= _KEYS_OF_A_RUN:
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
-            require_same(self.run.folder, self._begun["study"], study.settings(), "another study")
+            self.study = as_begun(
+                study, self._begun["study"], self._begun.get("defaults"), progress
+            )
+            require_same_study(self.run.folder, self._begun["study"], self.study)
         #: Tells this run from another of the same study. A site's folder takes the coordinator's.
         self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
 
@@ -91,7 +102,8 @@ class RunWriter:
                 "format": RUN_FORMAT,
                 "wardround": version("wardround"),
                 "id": self.id,
-                "study": self._study.settings(),
+                "study": self.study.settings(),
+                "defaults": defaults_of(self.study),
                 "plan": plan.content,
                 "cases": plan.cases,
                 "unhidden": plan.unhidden,
@@ -102,35 +114,27 @@ class RunWriter:
             self._begun = record
             return
         require_same(self.run.folder, self._begun["plan"], plan.content, "another plan")
-        if changes := _changes(self._begun["runtime"], runtime.describe()):
-            progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changes)}.")
+        if changed := changes(self._begun["runtime"], runtime.describe()):
+            progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changed)}.")
 
     def finish(self, metrics: Json) -> None:
         write_json(self.run.folder / "metrics.json", metrics)
 
     def tidy(self) -> None:
         """Delete what only resuming needed. The caches hold copies of patients' images."""
-        for name in self._study.sites:
+        for name in self.study.sites:
             shutil.rmtree(self.run.site(name) / "cache", ignore_errors=True)
             (self.run.site(name) / SECRET_FILE).unlink(missing_ok=True)
         shutil.rmtree(self.run.folder / "checkpoint", ignore_errors=True)
 
 
-def require_same(folder: Path, then: Json, now: Json, what: str) -> None:
-    if changes := _changes(then, now):
-        raise InputError(
-            f"{folder} holds a run of {what}: {'; '.join(changes[:5])}. "
-            "Choose another folder for --out."
-        )
-
-
 @contextmanager
-def open_run(folder: Path, study: Study) -> Iterator[RunWriter]:
+def open_run(folder: Path, study: Study, progress: Progress) -> Iterator[RunWriter]:
     if holds_files(make_folder(folder)) and not is_run(folder):
         raise InputError(f"{folder} is not empty, and is not a run. Choose a new folder for --out.")
     with locked(folder / _LOCK), Saver() as saver:
         make_folder(folder / "sites")
-        yield RunWriter(Run(folder), study, saver)
+        yield RunWriter(Run(folder), study, saver, progress)
 
 
 def is_run(folder: Path) -> bool:
@@ -146,7 +150,3 @@ def refuse_inside(data: Iterable[Path], *written: str | os.PathLike[str] | None)
                 raise InputError(
                     f"{out} is inside the data folder {folder}, which is never written to."
                 )
-
-
-def _changes(then: Json, now: Json) -> list[str]:
-    return [f"{key} was {old!r} and is now {new!r}" for key, old, new in differences(then, now)]

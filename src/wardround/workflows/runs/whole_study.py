@@ -10,14 +10,15 @@ from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.progress import Progress, Silent
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
+from wardround.core.task_abilities import LearnerUsingTotals
 from wardround.federation.aggregation.updates import UpdateFormat
-from wardround.federation.coordinator import Coordinator, State
+from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
-from wardround.federation.link import GlobalModel
+from wardround.federation.study_state import GlobalModel, State
 from wardround.workflows.models.earlier_model import carry_over
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.models.model_folder import save_model
-from wardround.workflows.runs.outcome import Outcome
+from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import RunWriter
 
 
@@ -34,9 +35,10 @@ def conduct(
 ) -> None:
     """Go on from the run's checkpoint, or else from `start`, or else from an untrained model."""
     if writer.plan is None:
-        learner = learners.for_plan(coordinator.plan.content).learner  # a fault here is no site's
-        if study.start_from:
-            carry_over(study, coordinator.plan.content, learner, Silent())  # the same
+        # Build the model first, so that a wrong setting is not blamed on a site.
+        learner = learners.for_plan(coordinator.plan.content).learner
+        if study.earlier_model:
+            carry_over(study, coordinator.plan.content, learner, Silent())
         coordinator.prepare()
     plan = coordinator.plan.content
     learner = learners.for_plan(plan).learner
@@ -45,11 +47,13 @@ def conduct(
     if state := writer.checkpoints.load() or start:
         progress.say(f"Continuing after round {state.round}.")
     else:
-        if study.start_from:
+        if study.earlier_model:
             carry_over(study, plan, learner, progress)
         if coordinator.plan.unhidden:
             progress.warn(unhidden_parts(coordinator.plan.unhidden))
-        learner.start_from(coordinator.totals())
+        totals = coordinator.totals()
+        if isinstance(learner, LearnerUsingTotals):
+            learner.start_from(totals)
         state = State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
     with progress.bar("Training", study.federation.rounds - state.round) as advance:
         while state.round < study.federation.rounds:
@@ -61,7 +65,7 @@ def conduct(
     writer.saver.wait()
     assert state.best is not None, "the last round is always validated"
     metrics, details = coordinator.test(state.best)
-    outcome = Outcome.of_run(
+    outcome = StudyOutcome.of_run(
         writer.run.folder, coordinator.plan, state.best, (metrics, details), lineage.trainers
     )
     for site, own in outcome.participation.items():

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wardround.core.parts import Tensors, part_of
-from wardround.federation.messages import LOWEST_RANGE
+from wardround.federation.replies import LOWEST_RANGE
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The coordinator's side: it carries keys and sealed shares, adds uploads, and takes masks off."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 
 import torch
 
@@ -10,21 +10,12 @@ from wardround.core.parts import Tensors, find_mismatch
 from wardround.core.privacy.keys import derive
 from wardround.core.seeds import digest
 from wardround.core.study import Study
-from wardround.core.task import Json
 from wardround.federation.aggregation.masking.cryptography import KeyPair, add_mask, combine
 from wardround.federation.aggregation.masking.fixed_point import Layout, range_of_sum
 from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError
-from wardround.federation.messages import (
-    WHOLE,
-    Offer,
-    Offering,
-    Ready,
-    Reply,
-    SealedShares,
-    Shares,
-    Weights,
-    among,
-)
+from wardround.federation.messages import WHOLE, Weights, among
+from wardround.federation.replies import Offer, Offering, Ready, Reply, SealedShares, Shares
+from wardround.federation.requests import Mask, Share, Unmask
 
 _ATTEMPTS = 10
 
@@ -39,12 +30,15 @@ class MaskedSum[OfferingT: Offering]:
 
     link: Link
     study: Study
-    stage: str
+    #: The question whose replies hold the sites' offers. It is asked again after a restart.
+    question: Question[OfferingT]
     round: int
     layout: Layout
-    #: Puts the question whose replies hold the sites' offers. If told to, it waits for them all.
-    gather: Callable[[Iterable[str], bool], Answers[OfferingT]]
     weigh: Callable[[Mapping[str, OfferingT]], Weights]
+
+    @property
+    def stage(self) -> str:
+        return self.question.stage
 
     def add_up(self, answers: Answers[OfferingT], *, mean: bool) -> tuple[Tensors, Weights]:
         """The sum in float64, and the weights in it. `answers` are left with only its sites.
@@ -57,7 +51,7 @@ class MaskedSum[OfferingT: Offering]:
                 return self._attempt(mean=mean)
             except _BeginAgain:
                 lost = [site for site, reason in answers.rejected.items() if reason == RESTARTED]
-                self._gather_again([*answers.replies, *lost], patient=False)
+                self._gather_again([*answers.replies, *lost], wait_for_all=False)
         raise WardroundError(f"In {self.stage}, sites lost their keys {_ATTEMPTS} times over.")
 
     def _attempt(self, *, mean: bool) -> tuple[Tensors, Weights]:
@@ -107,31 +101,35 @@ class MaskedSum[OfferingT: Offering]:
             possible = parts <= weights.keys() and sites <= set(self.study.training_sites)
             if possible and all(held.get(site, weights) == weights for site in sites):
                 if sites - self._answers.replies.keys():
-                    self._gather_again(sites, patient=True)
+                    self._gather_again(sites, wait_for_all=True)
                 for site in self._answers.replies.keys() - sites:
                     self._answers.reject(site, "it was not in this round before the restart")
                 self._require(len(sites))
                 return weights
         return None
 
-    def _exchange_shares(self, offers: Mapping[str, Offer], needed: int) -> dict[str, Json]:
+    def _exchange_shares(
+        self, offers: Mapping[str, Offer], needed: int
+    ) -> dict[str, dict[str, str]]:
         """For each site that goes on, what the others have sealed for it."""
 
-        def inspect(site: str, reply: SealedShares, tensors: Tensors) -> str | None:
+        def judge(site: str, reply: SealedShares, tensors: Tensors) -> str | None:
             return None if reply.sealed.keys() == offers.keys() - {site} else "it left out a share"
 
         keys = {site: [offer.sealing_key, offer.pairing_key] for site, offer in offers.items()}
-        question = Question(self.stage, {"ask": "share", "keys": keys}, SealedShares, None, inspect)
-        replies = self._step(question, needed).replies
+        asked = {site: Share(key=offer.pairing_key, keys=keys) for site, offer in offers.items()}
+        replies = self._step(Question(self.stage, asked, SealedShares, None, judge), needed).replies
         return {
-            site: {
-                "sealed": {by: reply.sealed[site] for by, reply in replies.items() if by != site}
-            }
+            site: {by: reply.sealed[site] for by, reply in replies.items() if by != site}
             for site in replies
         }
 
     def _add_uploads(
-        self, sealed: Mapping[str, Json], weights: Weights, ranges: Mapping[str, int], needed: int
+        self,
+        sealed: Mapping[str, dict[str, str]],
+        weights: Weights,
+        ranges: dict[str, int],
+        needed: int,
     ) -> Tensors:
         totals = {n: torch.zeros_like(self.layout[n].template, device="cpu") for n in ranges}
 
@@ -144,8 +142,11 @@ class MaskedSum[OfferingT: Offering]:
                 totals[name].numpy()[...] += vector.numpy()
             return None
 
-        body = {"ask": "mask", "weights": weights, "ranges": ranges}
-        self._step(Question(self.stage, body, Ready, None, add, sealed), needed)
+        asked = {
+            site: Mask(key=offer.pairing_key, weights=weights, ranges=ranges, sealed=sealed[site])
+            for site, offer in self._offers().items()
+        }
+        self._step(Question(self.stage, asked, Ready, None, add), needed)
         return totals
 
     def _unmask(
@@ -153,14 +154,12 @@ class MaskedSum[OfferingT: Offering]:
     ) -> None:
         arrived, needed = list(self._answers.replies), self.study.sites_needed
 
-        def inspect(site: str, reply: Shares, tensors: Tensors) -> str | None:
+        def judge(site: str, reply: Shares, tensors: Tensors) -> str | None:
             return None if reply.shares.keys() == weights[WHOLE].keys() else "it left out a share"
 
-        question = Question(
-            self.stage, {"ask": "unmask", "arrived": arrived}, Shares, None, inspect
-        )
+        asked = {site: Unmask(key=offers[site].pairing_key, arrived=arrived) for site in arrived}
         # A site that goes now is in the sum all the same, if enough others hold its shares.
-        given = self._ask(question, needed)
+        given = self.link.ask(asked, Question(self.stage, asked, Shares, None, judge), needed)
         if len(given.replies) < needed:
             if RESTARTED in given.rejected.values():
                 raise _BeginAgain
@@ -182,7 +181,7 @@ class MaskedSum[OfferingT: Offering]:
                 add_mask(vectors(site, other), key, subtract=other < site)
 
     def _step[ReplyT: Reply](self, question: Question[ReplyT], needed: int) -> Answers[ReplyT]:
-        given = self._ask(question, needed)
+        given = self.link.ask(self._offers(), question, needed)
         for site, reason in given.rejected.items():
             self._answers.reject(site, reason)
         self._answers.missing += given.missing
@@ -191,15 +190,11 @@ class MaskedSum[OfferingT: Offering]:
         self._require(needed)
         return given
 
-    def _ask[ReplyT: Reply](self, question: Question[ReplyT], needed: int) -> Answers[ReplyT]:
-        personal = {
-            site: {"key": offer.pairing_key, **question.personal.get(site, {})}
-            for site, offer in self._offers().items()
-        }
-        return self.link.ask(personal, replace(question, personal=personal), needed)
-
-    def _gather_again(self, sites: Collection[str], *, patient: bool) -> None:
-        answers, new = self._answers, self.gather(sites, patient)
+    def _gather_again(self, sites: Collection[str], *, wait_for_all: bool) -> None:
+        answers = self._answers
+        new = self.link.ask_enough(
+            sites, self.question, wait_for_all=wait_for_all or self.round == 0
+        )
         answers.replies = new.replies
         answers.rejected = {s: r for s, r in answers.rejected.items() if s not in sites}
         answers.rejected |= new.rejected

@@ -4,14 +4,13 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import cast
 
-from wardround.core.errors import InputError
 from wardround.core.files import read_json, write_json
 from wardround.core.parts import Tensors
 from wardround.core.privacy.keys import SECRET_BYTES, derive, new_secret
 from wardround.core.seeds import digest
 from wardround.core.study import Study
-from wardround.core.task import Json
 from wardround.federation.aggregation.masking.cryptography import (
     KeyPair,
     add_mask,
@@ -20,10 +19,10 @@ from wardround.federation.aggregation.masking.cryptography import (
     unseal,
 )
 from wardround.federation.aggregation.masking.fixed_point import Layout
-from wardround.federation.messages import WHOLE, Message, Offer, Weights, among
+from wardround.federation.messages import WHOLE, Message, Weights, among
+from wardround.federation.replies import Offer
+from wardround.federation.requests import Mask, MaskingStep, Share, Unmask, refusal
 from wardround.federation.saver import Saver
-
-STEPS = ("share", "mask", "unmask")
 
 
 @dataclass
@@ -40,7 +39,7 @@ class _Attempt:
     pairing: KeyPair
     #: It protects the shares on their way through the coordinator, and is itself never shared.
     sealing: KeyPair
-    steps_left: list[str] = field(default_factory=lambda: list(STEPS))
+    next_step: type[MaskingStep] = Share
     #: For each site, its two public keys.
     keys: dict[str, list[str]] = field(default_factory=dict)
     #: For each other site, the key that seals the shares between the two.
@@ -75,25 +74,32 @@ class Masker:
             unmasked=self._unmasked.get(str(number)),
         )
 
-    def answer(self, body: Json) -> Message:
+    def answer(self, request: MaskingStep) -> Message:
         """Each step is taken once: two uploads under one mask would give away their difference."""
-        attempt, step = self._attempt, body["ask"]
-        if not attempt or body["key"] != attempt.pairing.public or attempt.steps_left[:1] != [step]:
+        attempt = self._attempt
+        if not (
+            attempt
+            and request.key == attempt.pairing.public
+            and isinstance(request, attempt.next_step)
+        ):
             return Message({"lacks_keys": True})
-        del attempt.steps_left[0]
-        self._attempt = None  # a refusal ends it
-        steps = {"share": self._share, "mask": self._mask, "unmask": self._unmask}
-        reply = steps[step](attempt, body)
-        self._attempt = attempt if attempt.steps_left else None
+        self._attempt = None  # if the step is refused, the attempt is over
+        if isinstance(request, Share):
+            reply, attempt.next_step = self._share(attempt, request), Mask
+        elif isinstance(request, Mask):
+            reply, attempt.next_step = self._mask(attempt, request), Unmask
+        else:
+            return self._unmask(attempt, cast(Unmask, request))
+        self._attempt = attempt
         return reply
 
-    def _share(self, attempt: _Attempt, body: Json) -> Message:
-        attempt.keys = dict(sorted(body["keys"].items()))
+    def _share(self, attempt: _Attempt, request: Share) -> Message:
+        attempt.keys = dict(sorted(request.keys.items()))
         self._require_enough(attempt.keys.keys(), set(self._study.training_sites))
         distinct = {key for pair in attempt.keys.values() for key in pair}
         own_keys = [attempt.sealing.public, attempt.pairing.public]
         if attempt.keys[self._name] != own_keys or len(distinct) != 2 * len(attempt.keys):
-            raise _refusal("it hands round keys that the sites did not offer")
+            raise refusal("it hands round keys that the sites did not offer")
         shared = partial(split, holders=len(attempt.keys), needed=self._study.sites_needed)
         both = zip(shared(attempt.own_secret), shared(attempt.pair_secret), strict=True)
         shares = dict(zip(attempt.keys, map(b"".join, both), strict=True))
@@ -105,29 +111,29 @@ class Masker:
         }
         return Message({"sealed": sealed})
 
-    def _mask(self, attempt: _Attempt, body: Json) -> Message:
-        weights, ranges = body["weights"], body["ranges"]
+    def _mask(self, attempt: _Attempt, request: Mask) -> Message:
+        weights, ranges = request.weights, request.ranges
         self._require_enough(weights[WHOLE].keys(), attempt.keys.keys())
         self._require_first_or_same(attempt.round, weights)
         attempt.weights, layout, tensors, upload = weights, attempt.layout, attempt.recall(), {}
         for name in layout.sent_by(weights, self._name):
             weight = weights[layout[name].part][self._name]
             if not 0 < weight * 2.0 ** attempt.ranges[name] <= 2.0 ** ranges[name]:
-                raise _refusal("its range would clip this site's numbers")
+                raise refusal("its range would clip this site's numbers")
             upload[name] = layout[name].encode(layout[name].join(tensors), weight, ranges[name])
         # Sites that were told different things get masks that do not cancel.
         terms = digest(attempt.round, weights, ranges)
         add_mask(upload.values(), derive(attempt.own_secret, terms))
         for site in weights[WHOLE].keys() - {self._name}:
-            sealed, address = body["sealed"][site], _address(attempt, site, self._name)
+            sealed, address = request.sealed[site], _address(attempt, site, self._name)
             attempt.shares[site] = unseal(attempt.seals[site], sealed, address)
             common = (upload[name] for name in layout.sent_by(weights, self._name, site))
             key = attempt.pairing.agree(attempt.keys[site][1], terms)
             add_mask(common, key, subtract=site < self._name)
         return Message({}, upload)
 
-    def _unmask(self, attempt: _Attempt, body: Json) -> Message:
-        arrived = set(body["arrived"])
+    def _unmask(self, attempt: _Attempt, request: Unmask) -> Message:
+        arrived = set(request.arrived)
         self._require_enough(arrived, attempt.shares.keys())
         weights = among(attempt.weights, arrived)
         self._require_first_or_same(attempt.round, weights)
@@ -146,18 +152,14 @@ class Masker:
     def _require_enough(self, sites: Set[str], possible: Set[str]) -> None:
         needed = self._study.sites_needed
         if self._name not in sites or not sites <= possible or len(sites) < needed:
-            raise _refusal(f"it asks for a sum that is not of this site and {needed - 1} others")
+            raise refusal(f"it asks for a sum that is not of this site and {needed - 1} others")
 
     def _require_first_or_same(self, number: int, weights: Weights) -> None:
         """Two sums of one round that differ by a site, or by its weight, would give it away."""
         if self._unmasked.get(str(number), weights) != weights:
-            raise _refusal(f"it asks for round {number} again, with other sites or weights")
+            raise refusal(f"it asks for round {number} again, with other sites or weights")
 
 
 def _address(attempt: _Attempt, sender: str, receiver: str) -> str:
     """It ties a sealed share to its direction and its attempt."""
     return attempt.keys[sender][1] + attempt.keys[receiver][1]
-
-
-def _refusal(reason: str) -> InputError:
-    return InputError(f"The coordinator is refused: {reason}.")

@@ -13,8 +13,9 @@ from wardround.core.files import read_start, read_text, reading
 from wardround.imaging.images import Files
 from wardround.imaging.label_names import plain_name
 from wardround.imaging.split_folders import split_in_path
-from wardround.imaging.tables import TABLE_SUFFIXES, Row, Table, column_name, open_table, places_of
+from wardround.imaging.tables import TABLE_SUFFIXES, Row, Table, open_table, places_of
 from wardround.imaging.tables.cases_table import IMAGE_COLUMNS, rounded_ids
+from wardround.imaging.tables.headers import column_name
 from wardround.tasks.classify.labels import vocabularies
 from wardround.tasks.classify.labels.vocabularies import CHEXPERT_FINDINGS, NIH_FINDINGS, Vocabulary
 

@@ -1,0 +1,96 @@
+"""Let a stored run keep the settings that it began with, when a release adds or changes a default.
+
+A key that a run does not have yet takes its field's default. So give a new key the default that
+keeps the earlier behaviour, and put a better value into the recipes.
+"""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from wardround.core.errors import InputError
+from wardround.core.progress import Progress
+from wardround.core.study import Section, Study, differences
+from wardround.core.task import Json
+
+
+def defaults_of(study: Study) -> Json:
+    """By table, the values that the user did not state. A run stores them beside its settings."""
+    return {
+        name: table.model_dump(mode="json", exclude={"data", *study.stated.get(name, ())})
+        for name, table in study.tables.items()
+    }
+
+
+def as_begun(study: Study, settings: Json, defaults: Json | None, progress: Progress) -> Study:
+    """Give the study a stored run's `defaults`. Format 1 did not store them, and passes None."""
+    if (settings["task"], settings["recipe"]) != (study.task, study.recipe):
+        return study
+    tables = study.tables
+    for name, stored in _stored_tables(study, settings).items():
+        table = tables[name]
+        earlier = (
+            _format_1_defaults(name, table, stored) if defaults is None else defaults.get(name, {})
+        )
+        earlier = _added_keys(table, stored) | earlier
+        for key, now in defaults_of(study)[name].items():
+            if (then := earlier.get(key, now)) != now:
+                progress.warn(
+                    f"The run keeps its {name}.{key} of {then!r}. The default is {now!r}."
+                )
+                kind: Any = type(table).model_fields[key].annotation
+                value = TypeAdapter(kind).validate_python(then)
+                tables[name] = tables[name].model_copy(update={key: value})
+    changed: dict[str, Any] = {"federation": tables["federation"], "privacy": tables["privacy"]}
+    changed |= {
+        "options": tables[study.task],
+        "sites": {s: tables[f"sites.{s}"] for s in study.sites},
+    }
+    return replace(study, **changed)
+
+
+def require_same_study(folder: Path, settings: Json, study: Study) -> None:
+    """Raise InputError if a run with these `settings` is not a run of this study."""
+    then = copy.deepcopy(settings)
+    for name, stored in _stored_tables(study, then).items():
+        stored |= _added_keys(study.tables[name], stored)
+    require_same(folder, then, study.settings(), "another study")
+
+
+def require_same(folder: Path, then: Json, now: Json, what: str) -> None:
+    if found := changes(then, now):
+        raise InputError(
+            f"{folder} holds a run of {what}: {'; '.join(found[:5])}. "
+            "Choose another folder for --out."
+        )
+
+
+def changes(then: Json, now: Json) -> list[str]:
+    return [f"{key} was {old!r} and is now {new!r}" for key, old, new in differences(then, now)]
+
+
+def _stored_tables(study: Study, settings: Json) -> dict[str, Json]:
+    tables = settings | {f"sites.{name}": site for name, site in settings["sites"].items()}
+    return {name: tables[name] for name in study.tables if name in tables}
+
+
+def _added_keys(table: Section, stored: Json) -> Json:
+    """The table's keys that did not exist when it was stored, with their fields' defaults."""
+    return (
+        type(table).model_construct().model_dump(mode="json", exclude={*stored, *table.idle_keys})
+    )
+
+
+def _format_1_defaults(name: str, table: Section, stored: Json) -> Json:
+    """Any value may have been a default. But privacy is never inherited on such a guess.
+
+    Nor is an encoder, whose name was stored without its folder or its owner on the hub.
+    """
+    return (
+        {}
+        if name == "privacy"
+        else {k: v for k, v in stored.items() if k not in table.encoder_keys()}
+    )

@@ -1,0 +1,88 @@
+"""What only some tasks can do. To have an ability, define its method: no subclassing is needed."""
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from torch import Tensor
+
+from wardround.core.portable import Portable
+from wardround.core.privacy.dp_sgd import NoisySum
+from wardround.core.progress import Progress
+from wardround.core.results_folder import Footprint
+from wardround.core.task import Json, Learner, Predictions, Survey
+
+
+@runtime_checkable
+class PredictingTask[LearnerT: Learner = Any, OptionsT = Any](Protocol):
+    def predict(
+        self,
+        learner: LearnerT,
+        calibration: Json,
+        source: Path,
+        out: Path,
+        options: OptionsT,
+        progress: Progress,
+    ) -> Predictions:
+        """Run the model on the file or folder `source`, and write the results into `out`."""
+
+
+@runtime_checkable
+class TaskWithFootprint(Protocol):
+    def footprint(self, source: Path) -> Footprint:
+        """The files that `predict` will read and write, so that it can share `out` with others."""
+
+
+@runtime_checkable
+class ExportingTask[LearnerT: Learner = Any](Protocol):
+    def export(self, learner: LearnerT, calibration: Json) -> Portable:
+        """Describe the model for ONNX. The learner is on the CPU, in fp32."""
+
+
+@runtime_checkable
+class TaskWithPhantoms(Protocol):
+    def write_phantoms(self, folder: Path) -> Path:
+        """Generate the demo's data in `folder`, and return an input for `predict`."""
+
+
+@runtime_checkable
+class TaskWithPrivacyRules[OptionsT = Any](Protocol):
+    def privacy_faults(self, options: OptionsT) -> Iterable[str]:
+        """Say why these options cannot be combined with privacy.epsilon."""
+
+
+@runtime_checkable
+class SurveyedData(Protocol):
+    def survey(self) -> Survey: ...
+
+
+@runtime_checkable
+class SummingLearner[PreparedT = Any](Protocol):
+    def sums(self, prepared: PreparedT, min_patients: int) -> dict[str, Tensor]:
+        """Sum something over the training cases, such as features. Too few patients give zeros."""
+
+
+@runtime_checkable
+class PrivatelySummingLearner[PreparedT = Any](Protocol):
+    def private_sums(
+        self, prepared: PreparedT, min_patients: int, noisy_sum: NoisySum
+    ) -> dict[str, Tensor]:
+        """Replaces `sums` with privacy.epsilon, and may use the data only through `noisy_sum`."""
+
+
+@runtime_checkable
+class LearnerUsingTotals(Protocol):
+    def start_from(self, totals: Mapping[str, Tensor]) -> None:
+        """Set the model up for round 1, from the totals of all training sites' `sums`."""
+
+
+@runtime_checkable
+class LearnerSkippingParts[PreparedT = Any](Protocol):
+    def untrained_parts(self, prepared: PreparedT, min_patients: int) -> Collection[str]:
+        """The parts that this site's data never changes, such as a text part without reports."""
+
+
+@runtime_checkable
+class LearnerSkippingOutputs[PreparedT = Any](Protocol):
+    def trained_outputs(self, prepared: PreparedT) -> Collection[str]:
+        """The labels or classes that this site trains, where sites may differ in them."""

@@ -1,0 +1,93 @@
+"""All that a site may answer. The coordinator trusts no reply until it has passed these checks."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
+
+from wardround.core.figures import Plot
+from wardround.federation.messages import Weights
+
+# Larger than any hospital's archive, and small enough for exact sums.
+MAX_CASES = 10**8
+# Powers of two, between which the size of a site's masked numbers may lie.
+LOWEST_RANGE, HIGHEST_RANGE = -64, 256
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Ready(Reply):
+    pass
+
+
+class Readiness(Reply):
+    #: Only with secure aggregation, which cannot hide a part that few sites train.
+    trained_parts: list[str] = Field(default_factory=list)
+    trained_outputs: list[str] = Field(default_factory=list)
+
+
+class BlindedNames(Reply):
+    #: Under the site whose names they are.
+    names: dict[str, list[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]]
+
+
+class Offer(Reply):
+    """What a site sends in place of numbers that are to be masked."""
+
+    sealing_key: str = Field(pattern="^[0-9a-f]{64}$")
+    pairing_key: str = Field(pattern="^[0-9a-f]{64}$")
+    ranges: dict[str, Annotated[int, Field(ge=LOWEST_RANGE, le=HIGHEST_RANGE)]]
+    #: The sum that it has already helped to unmask in this round.
+    unmasked: Weights | None
+
+
+class Offering(Reply):
+    offer: Offer | None = None
+
+
+class SealedShares(Reply):
+    sealed: dict[str, str]
+
+
+class Shares(Reply):
+    shares: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{32}$")]]
+
+
+class SiteSummary(Reply):
+    cases: int = Field(ge=0, le=MAX_CASES)
+    summary: dict[str, Any]
+    #: A hash of all of the site's data together, by which it knows that data again.
+    seal: str | None = Field(None, pattern="^[0-9a-f]{16}$")
+
+
+class TrainingReport(Offering):
+    round: int
+    cases: int = Field(ge=1, le=MAX_CASES)
+    examples: int = Field(ge=1, le=MAX_CASES * 10**4)
+    examples_by_part: dict[str, int]
+    loss: float | None
+    uncertainty: float | None = Field(None, ge=0)
+    #: Spent so far, by the site's own ledger.
+    epsilon: float | None = Field(None, ge=0)
+    delta: float | None = Field(None, gt=0, lt=1)
+
+
+class TestDetails(Reply):
+    """What a report shows of a site's test, beside its scores."""
+
+    patients: int = Field(ge=1, le=MAX_CASES)
+    #: Whether some of them are only cases without an id.
+    cases_as_patients: bool
+    #: Whether an ancestor of the model learnt from other cases of this site.
+    trained_earlier: bool = False
+    #: Of each judged metric, from resampling the patients.
+    variances: dict[str, NonNegativeFloat | None]
+    plots: list[Plot]
+
+
+class ScoreReport(Reply):
+    metrics: dict[str, float | None]
+    merit: float | None
+    evidence: dict[str, Any]
+    details: TestDetails | None = None

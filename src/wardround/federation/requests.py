@@ -1,0 +1,128 @@
+"""All that the coordinator may ask of a site. The replies are in `replies.py`."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from wardround.core.errors import InputError
+from wardround.core.task import Json
+from wardround.federation.messages import Weights
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    ask: str
+    #: Whether a site with the role "external" answers it too.
+    for_external_sites: ClassVar[bool] = False
+
+
+class RequestWithPlan(Request):
+    """It repeats the plan, so that a site that was restarted can answer it."""
+
+    plan: Json
+
+
+class RequestWithModel(RequestWithPlan):
+    #: The model's hash. Its tensors come along only if the site may not have them.
+    model: str = ""
+    #: The hash of each site's data when the run began, so that a site can tell if its own changed.
+    seals: dict[str, str] = {}
+    #: Why sites were left out of the last round.
+    rejected: dict[str, str] = {}
+
+
+class BlindNames(Request):
+    ask: Literal["blind names"] = "blind names"
+
+
+class CompareNames(Request):
+    ask: Literal["compare names"] = "compare names"
+    names: dict[str, list[str]]
+
+
+class StrayNames(Request):
+    ask: Literal["stray names"] = "stray names"
+    #: How many stray names each site has, and this site's own, blinded.
+    sites: dict[str, int]
+    stray: list[str]
+
+
+class Describe(Request):
+    ask: Literal["describe"] = "describe"
+
+
+class Prepare(RequestWithPlan):
+    ask: Literal["prepare"] = "prepare"
+    for_external_sites = True
+
+
+class Sums(RequestWithPlan):
+    ask: Literal["sums"] = "sums"
+    unhidden: dict[str, list[str]]
+
+
+class Train(RequestWithModel):
+    ask: Literal["train"] = "train"
+    round: int
+
+
+class MaskingStep(Request):
+    #: The pairing key that the site offered, which says which attempt this step belongs to.
+    key: str
+
+
+class Share(MaskingStep):
+    ask: Literal["share"] = "share"
+    keys: dict[str, list[str]]
+
+
+class Mask(MaskingStep):
+    ask: Literal["mask"] = "mask"
+    weights: Weights
+    ranges: dict[str, int]
+    sealed: dict[str, str]
+
+
+class Unmask(MaskingStep):
+    ask: Literal["unmask"] = "unmask"
+    arrived: list[str]
+
+
+class Validate(RequestWithModel):
+    ask: Literal["validate"] = "validate"
+    calibration: Json
+
+
+class Test(RequestWithModel):
+    ask: Literal["test"] = "test"
+    calibration: Json
+    for_external_sites = True
+
+
+class Finish(RequestWithModel):
+    """It hands over the final model, with what the site needs to write the model's card."""
+
+    ask: Literal["finish"] = "finish"
+    outcome: Json
+    for_external_sites = True
+
+
+type AnyRequest = (BlindNames | CompareNames | StrayNames | Describe | Prepare | Sums) | (
+    Train | Share | Mask | Unmask | Validate | Test | Finish
+)
+_ANY_REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(
+    Annotated[AnyRequest, Field(discriminator="ask")]
+)
+
+
+def parse_request(body: Json) -> AnyRequest:
+    try:
+        return _ANY_REQUEST.validate_python(body)
+    except ValidationError as error:
+        raise refusal(f"it asks for {body.get('ask')!r} in a form that is not known") from error
+
+
+def refusal(reason: str) -> InputError:
+    """The error with which a site refuses a request."""
+    return InputError(f"The coordinator is refused: {reason}.")

@@ -1,0 +1,80 @@
+"""Which of a site's figures may leave it. All of them pass through here, whatever the task."""
+
+import math
+from collections.abc import Mapping
+
+from wardround.core.cases.patient_ids import count_patients, is_guessed
+from wardround.core.privacy.min_patients import without_small_groups
+from wardround.core.seeds import digest
+from wardround.core.statistics.intervals import bootstrap, variance_of
+from wardround.core.study import Privacy
+from wardround.core.task import SPLITS, Json, Scores, SiteData, Split
+from wardround.core.work import LocalWork
+from wardround.federation.replies import ScoreReport, SiteSummary, TestDetails, TrainingReport
+
+
+class Disclosure:
+    def __init__(self, data: SiteData, privacy: Privacy) -> None:
+        self._data, self._privacy, self._minimum = data, privacy, privacy.min_patients
+        self._patients = {split: count_patients(data.patients(split)) for split in SPLITS}
+        self._cases = self._count(len(data.patients("train")))
+        #: A hash of all of the data. None for too few patients, and with privacy.epsilon.
+        self.seal = (
+            digest("seal", data.fingerprint)[:16]
+            if self.allows("train") and not privacy.epsilon
+            else None
+        )
+
+    def allows(self, split: Split) -> bool:
+        if split == "val" and self._privacy.epsilon:
+            return False  # validation chooses the round and the thresholds, so it shapes the model
+        return self._patients[split] >= self._minimum
+
+    def summary(self) -> SiteSummary:
+        return SiteSummary(
+            cases=self._cases, summary=self._data.summary(self._minimum), seal=self.seal
+        )
+
+    def training_report(
+        self, work: LocalWork, by_part: Mapping[str, int], figures: Json
+    ) -> TrainingReport:
+        for name in ("loss", "uncertainty"):
+            if not (self.allows("train") and math.isfinite(figures.get(name, math.nan))):
+                figures[name] = None
+        return TrainingReport(
+            round=work.round,
+            cases=self._cases,
+            examples=self._count(work.examples),
+            examples_by_part={part: self._count(count) for part, count in by_part.items()},
+            **figures,
+        )
+
+    def score_report(self, split: Split, scores: Scores, trained_earlier: bool) -> ScoreReport:
+        if not self.allows(split):
+            return ScoreReport(metrics={}, merit=None, evidence={})
+        return ScoreReport(
+            metrics=without_small_groups(scores.metrics, self._minimum),
+            merit=scores.merit,
+            evidence=scores.evidence if split == "val" else {},
+            details=self._details(scores, trained_earlier) if split == "test" else None,
+        )
+
+    def _details(self, scores: Scores, trained_earlier: bool) -> TestDetails | None:
+        if scores.review is None or all(value is None for value in scores.metrics.values()):
+            return None
+        patients = self._data.patients("test")
+        count = len(set(patients))
+        draws = bootstrap(scores.review.resample, patients, scores.review.decisive_patients())
+        shown = without_small_groups(scores.metrics, self._minimum)
+        return TestDetails(
+            patients=count,
+            cases_as_patients=any(map(is_guessed, patients)),
+            trained_earlier=trained_earlier,
+            variances={m: variance_of(draws[m], count) for m in draws if shown.get(m) is not None},
+            plots=list(scores.review.plots()),
+        )
+
+    def _count(self, exact: int) -> int:
+        """A site of too few patients still needs a weight, so its counts are rounded up."""
+        step = 1 if self.allows("train") else self._minimum
+        return math.ceil(exact / step) * step

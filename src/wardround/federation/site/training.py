@@ -1,0 +1,98 @@
+"""A site's round: load the global model, train it, save the state, and reply with the change."""
+
+from dataclasses import dataclass
+
+import torch
+
+from wardround.core.errors import InputError
+from wardround.core.parts import Tensors, all_finite, group, snapshot, tensors_of, under
+from wardround.core.progress import Progress
+from wardround.core.seeds import seeded
+from wardround.core.task import Learner
+from wardround.core.work import LocalWork
+from wardround.federation.aggregation.plain import PlainUpload
+from wardround.federation.aggregation.updates import UpdateFormat
+from wardround.federation.differential_privacy.private_site import NoiselessSite
+from wardround.federation.messages import DIVERGED, Message
+from wardround.federation.requests import Train
+from wardround.federation.site.disclosure import Disclosure
+from wardround.federation.site.prepared import PreparedSite
+from wardround.federation.site.state import SiteState, optimisers_state, restore_optimisers
+from wardround.federation.study_state import GlobalModel
+
+
+@dataclass(frozen=True)
+class SiteTrainer:
+    name: str
+    state: SiteState
+    privacy: NoiselessSite
+    upload: PlainUpload
+    disclosure: Disclosure
+    progress: Progress
+
+    def train(self, site: PreparedSite, model: GlobalModel, request: Train) -> Message:
+        """A repeated request gets the stored reply, so no round is ever trained twice."""
+        before = self.state.read(("optimiser/", "local/", "residual/"))
+        asked = {"round": request.round, "model": request.model, "data": site.fingerprint}
+        update_format = UpdateFormat.of(site.learner, site.learners.study.federation.compression)
+        if before.body == asked:
+            reply = self.state.last_reply()
+        elif request.round <= before.body.get("round", 0):
+            raise InputError(
+                f"The coordinator asks for round {request.round} anew, but this site has trained "
+                f"round {before.body['round']}. Was its run folder put back from an older copy?"
+            )
+        else:
+            reply, after = self._train(site, model, request.round, before.tensors, update_format)
+            # A diverged round is not kept: the coordinator rejects it, and a retry starts clean.
+            if all(map(all_finite, reply.tensors.values())):
+                self.state.write(Message(asked, after), reply.encode())
+            # A mask would hide the NaN, and where it lies would reveal more than noise allows.
+            elif self.privacy.adds_noise or not self.upload.is_readable:
+                return DIVERGED
+        return self.upload.update(
+            reply, update_format.parameters, lambda: self.state.last_reply().tensors
+        )
+
+    def _train(
+        self,
+        site: PreparedSite,
+        model: GlobalModel,
+        number: int,
+        before: Tensors,
+        update_format: UpdateFormat,
+    ) -> tuple[Message, Tensors]:
+        """Return the report with the update, and the state for the next round."""
+        learner, study = site.learner, site.learners.study
+        site.load_model(model, before)
+        optimisers = learner.optimisers()
+        restore_optimisers(optimisers, group("optimiser", before))
+        site.learners.loaded = None
+        learner.model.train()
+        anchors = _anchors(learner, model) if study.federation.algorithm == "fedprox" else {}
+        with (
+            seeded(study.seed, self.name, number) as rng,
+            self.progress.bar(f"Round {number}", 1) as advance,
+        ):
+            runtime = site.learners.runtime
+            work = LocalWork(
+                study.federation, number, runtime, rng, anchors, advance, site.min_patients
+            )
+            work = self.privacy.work(work, site, model.tensors | before)
+            trained = learner.train(site.data, optimisers, work)
+
+        shared = tensors_of(learner, "shared")
+        if self.privacy.adds_noise:  # a buffer would hold statistics that no noise covers
+            shared |= {
+                name: model.tensors[name] for name in shared.keys() - update_format.parameters
+            }
+        update, residual = update_format.pack(model.tensors, shared, group("residual", before))
+        report = self.disclosure.training_report(work, *self.privacy.figures(work, trained, site))
+        after = under("optimiser", optimisers_state(optimisers)) | under("residual", residual)
+        after |= under("local", snapshot(tensors_of(learner, "local")))
+        return Message(report.model_dump(), update), after
+
+
+def _anchors(learner: Learner, model: GlobalModel) -> dict[torch.Tensor, torch.Tensor]:
+    shared = (p for name, p in learner.model.named_parameters() if name in model.tensors)
+    return {parameter: parameter.detach().clone() for parameter in shared}

@@ -1,0 +1,52 @@
+"""What the coordinator knows of a study: its plan, and where it stands after a round."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from wardround.core.parts import Tensors, sha256_of
+from wardround.core.task import Json
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is fixed before round 1: the task's plan, and each training site's count of cases."""
+
+    content: Json
+    cases: dict[str, int]
+    #: Each part or output that too few sites train for secure aggregation to hide, with its sites.
+    unhidden: dict[str, list[str]] = field(default_factory=dict)
+    #: The hash of each site's data, for the sites that gave one.
+    seals: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GlobalModel:
+    tensors: Tensors
+
+    @cached_property
+    def sha256(self) -> str:
+        return sha256_of(self.tensors)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A validated round's model, which may become the final one."""
+
+    round: int
+    model: GlobalModel
+    merits: dict[str, float]
+    calibration: Json
+
+    def beats(self, earlier: Candidate) -> bool:
+        """Compare on the sites that scored both. With none, or in a tie, the later round wins."""
+        common = sorted(self.merits.keys() & earlier.merits.keys())
+        if not common:
+            return bool(self.merits) or not earlier.merits
+        return sum(self.merits[site] - earlier.merits[site] for site in common) >= 0
+
+
+@dataclass(frozen=True)
+class State:
+    round: int
+    model: GlobalModel
+    best: Candidate | None = None

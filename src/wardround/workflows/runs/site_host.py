@@ -1,0 +1,16 @@
+"""What `train` and `join` both add to a site: a page on which its operator reviews the test."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wardround.core.task import Scores, Task
+from wardround.federation.site.handler import SiteHost
+from wardround.report.site_page import write_site_page
+
+
+@dataclass(kw_only=True)
+class HostWithPage(SiteHost):
+    task: Task
+
+    def show_test(self, scores: Scores, patients: Sequence[str]) -> None:
+        write_site_page(self.folder, self.folder.name, self.task, scores, patients)
