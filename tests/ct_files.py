@@ -33,7 +33,7 @@ def save(folder, suffix=".mha", **images):
     return folder
 
 
-def apply_update(image, angles, shift):
+def moved(image, angles, shift):
     """The same voxels, placed elsewhere, and the transform that took them there."""
     transform, copy = sitk.Euler3DTransform((0, 0, 0), *angles, shift), sitk.Image(image)
     turn = np.reshape(transform.GetMatrix(), (3, 3))
