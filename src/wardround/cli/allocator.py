@@ -1,11 +1,11 @@
-"""Tune the memory allocator. Only the command does so: a library must not change its host's."""
+"""Tune glibc's allocator. This affects the whole process, so only the command line does it."""
 
 import ctypes
 import platform
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from handing each large tensor back to the kernel, to fault it in again later."""
+    """Make glibc reuse the memory of freed tensors, which avoids page faults on each new one."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         mallopt = ctypes.CDLL(None).mallopt

@@ -67,5 +67,5 @@ def _show(site: SiteCheck) -> None:
 
 def _commonest(counts: Mapping[str, int]) -> str:
     values = sorted(counts, key=lambda value: -counts[value])
-    shown = ", ".join(f"{value} ({counts[value]})" for value in values[:_SHOWN_VALUES])
-    return shown + (f" and {len(values) - _SHOWN_VALUES} more" if values[_SHOWN_VALUES:] else "")
+    text = ", ".join(f"{value} ({counts[value]})" for value in values[:_SHOWN_VALUES])
+    return text + (f" and {len(values) - _SHOWN_VALUES} more" if values[_SHOWN_VALUES:] else "")

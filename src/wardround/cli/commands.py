@@ -76,12 +76,7 @@ def init(
     )
 
 
-def train(
-    study: Study,
-    out: RunFolder,
-    settings: Settings = None,
-    cache: Features = None,
-) -> None:
+def train(study: Study, out: RunFolder, settings: Settings = None, cache: Features = None) -> None:
     """Train a study with all sites on this machine, or continue an unfinished run."""
     run = wardround.train(
         study, out, overrides=settings or (), cache=cache, progress=TerminalProgress()

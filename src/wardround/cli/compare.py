@@ -6,12 +6,7 @@ from typing import Annotated
 import typer
 
 import wardround
-from wardround.cli.arguments import (
-    Features,
-    Results,
-    Settings,
-    Study,
-)
+from wardround.cli.arguments import Features, Results, Settings, Study
 from wardround.cli.display import TerminalProgress, console, show_arms
 
 

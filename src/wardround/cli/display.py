@@ -56,17 +56,17 @@ class TerminalProgress(Progress):
                 self._bars.stop()
 
     def _log_lines(self, title: str, total: float) -> Advance:
-        """A log file gets a line now and then in place of a bar."""
-        started = shown = time.monotonic()
+        """Print a line now and then instead of a bar, for output that is not a terminal."""
+        started = last_printed = time.monotonic()
         done = 0.0
 
         def advance(amount: float) -> None:
-            nonlocal done, shown
+            nonlocal done, last_printed
             done, now = done + amount, time.monotonic()
-            if now - shown > _SECONDS_BETWEEN_LOG_LINES and 0 < done < total:
+            if now - last_printed > _SECONDS_BETWEEN_LOG_LINES and 0 < done < total:
                 left = datetime.timedelta(seconds=round((now - started) * (total / done - 1)))
                 self.say(f"{title}, {done / total:.0%}, {left} left")
-                shown = now
+                last_printed = now
 
         return advance
 
@@ -85,10 +85,10 @@ def show_run(run: Run) -> None:
 
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
-    """A row for each site. Details, named `metric/detail`, and what does not fit are left out."""
+    """Print a row for each site. Omit subgroup metrics, and columns that do not fit."""
     names = [name for name in metrics["mean"] if "/" not in name]
-    room = console().width - max(map(len, [_MEAN, *metrics["sites"]])) - 4
-    while len(names) > 1 and sum(max(len(name), 5) + 3 for name in names) > room:
+    free_width = console().width - max(map(len, [_MEAN, *metrics["sites"]])) - 4
+    while len(names) > 1 and sum(max(len(name), 5) + 3 for name in names) > free_width:
         names.pop()
     table = Table("site", *names, box=box.SIMPLE_HEAD)
     for site, figures in metrics["sites"].items():
@@ -105,8 +105,8 @@ def show_arms(arms: Mapping[str, Any], metrics: Sequence[str], sites: Mapping[st
     for metric in metrics:
         table = Table(metric, _MEAN, *external, box=box.SIMPLE_HEAD)
         for arm, scores in arms.items():
-            places = [scores["mean"], *(scores["sites"][site] for site in external)]
-            table.add_row(arm, *(_cells(place, [metric])[0] for place in places))
+            columns = [scores["mean"], *(scores["sites"][site] for site in external)]
+            table.add_row(arm, *(_cells(column, [metric])[0] for column in columns))
         console().print(table)
 
 

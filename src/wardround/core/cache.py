@@ -1,4 +1,4 @@
-"""What a site computes once from its files, kept on disk so that memory stays flat."""
+"""A disk cache for what a site computes from its files, so that memory use does not grow."""
 
 import sqlite3
 import threading
@@ -17,30 +17,29 @@ from wardround.core.seeds import digest
 
 
 def method_key(*settings: object) -> str:
-    """The start of a key. It changes with the settings, and with each release's preprocessing."""
+    """Return a key prefix. It changes with the settings, and with the version of wardround."""
     return digest(version("wardround"), *settings)[:24]
 
 
 class Cache:
-    """Bytes by key, for any thread. A key names all that its value depends on: none goes stale."""
+    """A thread-safe store of bytes. Values never expire, so a key must cover all their inputs."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        """Without a folder, SQLite keeps a nameless file that goes when the cache is closed."""
+        """Without a folder, the cache is a temporary file that is deleted when it is closed."""
         self._file = make_folder(folder, private=True) / "cache.sqlite" if folder else None
         if self._file:
             self._file.touch(mode=0o600)
         self._database = sqlite3.connect(self._file or "", timeout=600, check_same_thread=False)
         self._lock = threading.Lock()
         try:
-            # The system caches the file anyway, and one process may hold fifty of them.
+            # Keep SQLite's page cache small: the OS caches the file, and a process may open fifty.
             self._database.execute("PRAGMA cache_size = -256")
             self._database.execute(
                 "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB)"
             )
         except sqlite3.DatabaseError as error:
-            raise WardroundError(
-                f"{self._file}: {error}. It is only a cache: delete it."
-            ) from error
+            message = f"{self._file}: {error}. It is only a cache: delete it."
+            raise WardroundError(message) from error
 
     @property
     def lasts(self) -> bool:
@@ -82,7 +81,7 @@ class Cached[ItemT]:
     batch_size: int = 1
 
     def fill(self, items: Iterable[ItemT], progress: Progress, title: str) -> None:
-        """A batch is stored whole, so a resumed run forms the same batches, bit for bit."""
+        """Compute what is missing. Batches are stored whole, so resuming gives the same bits."""
         missing = self._missing(items)
         with progress.bar(title, len(missing)) as advance:
             for batch in batched(missing.items(), self.batch_size, strict=False):
@@ -90,7 +89,7 @@ class Cached[ItemT]:
                 advance(len(batch))
 
     def read(self, items: Sequence[ItemT]) -> list[bytes]:
-        """Items that `fill` was not given are computed now, and kept only if the cache lasts."""
+        """Return the values. Missing ones are computed, and stored only if the cache persists."""
         with suppress(KeyError):
             return [self.cache[self.key_of(item)] for item in items]
         fresh = self._computed(self._missing(items))

@@ -1,4 +1,4 @@
-"""Scores that are means of a figure for each case. Intervals and a review page come with them."""
+"""Scores for a task that measures each case separately, with intervals and a review page."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,9 +20,10 @@ def scores_of_cases(
     min_patients: int,
     picture_of: Callable[[int], Image.Image] = lambda index: Image.new("L", (320, 200)),
 ) -> Scores:
-    """A row has a "case", a "patient" and figures, of which None is undefined.
+    """Average each metric over the cases of a patient, and then over patients.
 
-    Each patient counts once, however many cases they have. The first measure is the merit.
+    Each row has a "case", a "patient" and a value for each metric, or None where it is undefined.
+    The first of `measures` decides which round's model is kept.
     """
     metrics: Metrics = {}
     for name in (name for name in rows[0] if name not in ("case", "patient")):
@@ -30,7 +31,7 @@ def scores_of_cases(
         for row in rows:
             if row[name] is not None:
                 by_patient.setdefault(row["patient"], []).append(row[name])
-        means = [fmean(own) for own in by_patient.values()]
+        means = [fmean(values) for values in by_patient.values()]
         enough = len(means) >= min_patients
         metrics[name] = SubgroupFigure(fmean(means), len(means)) if enough else None
     main, measure = next(iter(measures.items()))

@@ -26,9 +26,9 @@ class InputError(WardroundError):
 
     def __init__(self, *problems: str, usable: object = None) -> None:
         super().__init__(*problems)
-        #: Every fault. The message shows only the first ones.
+        #: All problems. The message shows only the first SHOWN_PROBLEMS.
         self.problems = problems
-        #: What could be read in spite of them, for `check` to show.
+        #: The data that could be read despite the problems, for `check` to show.
         self.usable = usable
 
     def __str__(self) -> str:
@@ -41,11 +41,11 @@ class InputError(WardroundError):
 
 
 class Problems(list[str]):
-    """Faults, gathered while reading goes on."""
+    """A list of problems in the user's input, collected so that reading can continue."""
 
     @contextmanager
     def gathered(self) -> Iterator[None]:
-        """Leave the block at an InputError, and keep its faults."""
+        """Catch an InputError from the block, and add its problems to this list."""
         try:
             yield
         except InputError as error:
@@ -60,13 +60,13 @@ class Remarks:
     notes: list[str] = field(default_factory=list)
 
     def count(self, names: Sequence[str], remark: str) -> None:
-        """Note the files that `remark` is true of, if there are any."""
+        """Add a note with the remark, the number of files and a few names, if there are any."""
         if names:
             self.notes.append(f"{remark} ({len(names)}): {some_of(names)}.")
 
 
 def raise_problems(problems: Sequence[str], usable: object = None) -> None:
-    """Report many faults at once, so that users do not mend them one run at a time."""
+    """Raise one InputError for all problems, if any, so that users can fix them in one go."""
     if problems:
         raise InputError(*problems, usable=usable)
 
@@ -84,7 +84,7 @@ def some_of(names: Sequence[str]) -> str:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else all of them."""
+    """Return a sentence that suggests the closest known word, or lists them all."""
     choices = sorted(known)
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), folded, n=1)

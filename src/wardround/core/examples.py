@@ -1,4 +1,4 @@
-"""A site's data for a task that is content to hold its cases in memory, as tensors."""
+"""Ready-made site data for a task whose cases fit in memory as tensors."""
 
 import hashlib
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ class Example:
     name: str
     patient: str
     split: Split
-    #: All that is learnt from or scored, such as an image and its mask.
+    #: Everything that training and scoring use, such as an image and its mask.
     tensors: tuple[Tensor, ...]
 
     @property

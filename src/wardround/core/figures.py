@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 @dataclass(frozen=True)
 class Measure:
-    """A headline metric. None is ever negative."""
+    """How to show a headline metric. Its values must never be negative."""
 
     title: str
     lower_is_better: bool = False
@@ -19,9 +19,9 @@ class Measure:
 
 
 class Plot(BaseModel):
-    """One site's line, or its bars if `x` has names. It leaves the site; None is withheld.
+    """One site's curve for the coordinator's report, or a bar chart if `x` holds names.
 
-    Plots with the same title share their axes.
+    A None in `y` is a withheld value. Plots with the same title share their axes.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

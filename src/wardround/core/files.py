@@ -1,4 +1,4 @@
-"""Read users' text files, and write ours so that a crash never leaves half of one."""
+"""Read users' files with clear errors, and write files atomically."""
 
 import errno
 import functools
@@ -18,12 +18,12 @@ from wardround.core.errors import DiskFullError, InputError, Problems
 MAX_TEXT_BYTES = 512 * 2**20
 #: The longest name of a file that common file systems allow.
 MAX_NAME_BYTES = 255
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def reading(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> Iterator[None]:
-    """Refuse a file past the limit, and name the file if the block cannot read it."""
+    """Refuse a file over `max_bytes`, and turn the block's read errors into InputError."""
     require_not_pipe(path)
     try:
         if path.stat().st_size > max_bytes:
@@ -36,7 +36,7 @@ def reading(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> Iterator[None]:
 
 
 def require_not_pipe(path: Path) -> None:
-    """Reading a pipe or a device may never end. A missing file is left for its reader to name."""
+    """Refuse a pipe or device, since reading one may never end. A missing file passes."""
     with suppress(OSError):
         if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
             raise InputError(f"{path} is a pipe or a device, and not a file. Remove it.")
@@ -48,14 +48,11 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_start(path: Path, count: int) -> bytes:
-    """Enough to tell what kind of file it is. Empty if it cannot be read."""
-    try:
-        if not path.is_file():  # opening a pipe would wait for ever
-            return b""
-        with path.open("rb") as file:
+    """Return the file's first `count` bytes, or b"" if it cannot be read."""
+    if path.is_file():  # opening a pipe would wait for ever
+        with suppress(OSError), path.open("rb") as file:
             return file.read(count)
-    except OSError:
-        return b""
+    return b""
 
 
 def read_json(path: Path) -> Any:
@@ -68,7 +65,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_versioned(path: Path, latest_format: int) -> Any:
-    """A record of ours. Whether it is whole is for the caller to check."""
+    """Read a JSON record, and refuse a newer format. The caller must validate the content."""
     content = read_json(path)
     stored_format = content.get("format") if isinstance(content, dict) else None
     if isinstance(stored_format, int) and stored_format > latest_format:
@@ -87,17 +84,17 @@ def _hash_once(path: Path, changed_at: int) -> str:
 
 
 def name_with_ending(name: str, ending: str) -> str:
-    """A name that would be too long is cut, and gets a hash of its whole to keep it unique."""
-    folder, slash, own = name.rpartition("/")
-    written, room = os.fsencode(own), MAX_NAME_BYTES - len(os.fsencode(ending))
-    if len(written) <= room:
+    """Append `ending`. If that is too long for a file, shorten the name and add its hash."""
+    folder, slash, basename = name.rpartition("/")
+    encoded, room = os.fsencode(basename), MAX_NAME_BYTES - len(os.fsencode(ending))
+    if len(encoded) <= room:
         return name + ending
-    mark = f"~{hashlib.sha256(written).hexdigest()[:12]}"
-    return f"{folder}{slash}{written[: room - len(mark)].decode(errors='ignore')}{mark}{ending}"
+    suffix = f"~{hashlib.sha256(encoded).hexdigest()[:12]}"
+    return f"{folder}{slash}{encoded[: room - len(suffix)].decode(errors='ignore')}{suffix}{ending}"
 
 
 def partial_path(path: Path) -> Path:
-    """Where `path` is written until it is whole."""
+    """Return the temporary file that is written first, and then renamed to `path`."""
     return path.with_name(name_with_ending(f".{path.name}", ".partial"))
 
 
@@ -106,14 +103,14 @@ def naming_full_disk(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _NO_ROOM and not isinstance(error, DiskFullError):
+        if error.errno in _DISK_FULL_ERRNOS and not isinstance(error, DiskFullError):
             raise DiskFullError(error.errno, error.strerror, str(path)) from error
         raise
 
 
 @contextmanager
 def failing_alone(problems: Problems) -> Iterator[None]:
-    """A result that cannot be written, as for its name, costs no other. A full disk ends all."""
+    """Add the block's input or write error to `problems` and go on. A full disk still raises."""
     with problems.gathered():
         try:
             yield
@@ -125,9 +122,9 @@ def failing_alone(problems: Problems) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only once it is whole and on disk.
+    """Yield a temporary file, which replaces `path` once it is complete and flushed to disk.
 
-    Only its owner can read a `private` one.
+    With `private`, only the owner can read the file.
     """
     partial = partial_path(path)
     try:
@@ -156,15 +153,15 @@ def write_json(path: Path, content: Any, *, private: bool = False) -> None:
 
 
 def holds_files(folder: Path) -> bool:
-    """Hidden ones, which file managers leave, do not count."""
+    """Whether the folder has any entry, ignoring the hidden ones that file managers leave."""
     return any(not entry.name.startswith(".") for entry in folder.iterdir())
 
 
 def make_folder(path: Path, *, private: bool = False) -> Path:
-    """With `private`, each folder that has to be made on the way is its owner's alone."""
+    """Create the folder and its parents. With `private`, only the owner can open the new ones."""
     try:
         with naming_full_disk(path):
-            missing = [above for above in reversed(path.parents) if not above.exists()]
+            missing = [parent for parent in reversed(path.parents) if not parent.exists()]
             for folder in (*missing, path):
                 folder.mkdir(mode=0o700 if private else 0o777, exist_ok=True)
     except DiskFullError:

@@ -1,4 +1,4 @@
-"""Users' words in the Markdown that we write."""
+"""Write Markdown that shows users' text literally."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,6 @@ def as_text(words: str) -> str:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Each cell is taken as text."""
+    """Format a Markdown table, with every cell escaped."""
     lines = (map(as_text, row) for row in (columns, ["---"] * len(columns), *rows))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,4 +1,4 @@
-"""A learner's tensors by part. A tensor's name starts with its part's: `head.out.weight`."""
+"""Named tensors of a model's parts. The name `head.out.weight` belongs to the part `head`."""
 
 import hashlib
 import math
@@ -17,11 +17,11 @@ def part_of(name: str) -> str:
 
 
 def tensors_of(learner: Learner, sharing: Sharing) -> Tensors:
-    """The live tensors, parameters and buffers alike, of the parts that are marked so."""
+    """Return the parameters and buffers, not copies, of all parts with this kind of sharing."""
     return {
         f"{part}.{name}": tensor
-        for part, marked in learner.parts.items()
-        if marked == sharing
+        for part, part_sharing in learner.parts.items()
+        if part_sharing == sharing
         for name, tensor in learner.model.get_submodule(part).state_dict().items()
     }
 
@@ -39,12 +39,12 @@ def assign(live: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
-    """Name a group of tensors, so that several groups fit in one file."""
+    """Put `prefix/` before each name, so that several groups of tensors fit in one file."""
     return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
 
 
 def group(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
-    """The inverse of `under`."""
+    """Return the tensors that `under` gave this prefix, with their original names."""
     start = f"{prefix}/"
     return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}
 
@@ -55,9 +55,9 @@ def all_finite(tensor: Tensor) -> bool:
 
 
 def find_mismatch(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> str | None:
-    """The first way in which tensors from elsewhere cannot stand in for the expected ones."""
+    """Describe the first way in which `found` cannot replace `expected`, or return None."""
     if found.keys() - expected.keys():
-        return "it has a tensor with an unknown name"  # the name is not ours, so is not repeated
+        return "it has a tensor with an unknown name"  # never echo an untrusted name
     for name, template in expected.items():
         if name not in found:
             return f"the tensor {name} is missing"
@@ -72,9 +72,9 @@ def find_mismatch(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -
 
 
 def sha256_of(tensors: Mapping[str, Tensor]) -> str:
-    """Over each tensor's name and then its bytes, in the order of the names."""
-    running = hashlib.sha256()
+    """Hash each tensor's name and then its bytes, in the order of the names."""
+    hasher = hashlib.sha256()
     for name in sorted(tensors):
-        running.update(name.encode())
-        running.update(tensors[name].reshape(-1).numpy().data)
-    return running.hexdigest()
+        hasher.update(name.encode())
+        hasher.update(tensors[name].reshape(-1).numpy().data)
+    return hasher.hexdigest()

@@ -15,27 +15,27 @@ class Graph:
     #: All the weights that `run` uses.
     weights: nn.Module
     run: Callable[..., Tensor | tuple[Tensor, ...]]
-    #: In the order of `run`, the name of each and what it means.
+    #: The name and description of each input and output, in the order that `run` uses.
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
-    #: Made-up inputs. The first is traced, so none of its free axes may be 1. All are checked.
+    #: Sample inputs to check the file on. The first is traced, so its free axes must not be 1.
     examples: Sequence[tuple[Tensor, ...]]
-    #: For each input, the names of the leading axes that may have any size. None is fixed.
+    #: For each input, a name for each leading axis of variable size, or None for a fixed axis.
     free_axes: Sequence[Sequence[str | None]]
 
 
 @dataclass(frozen=True)
 class Portable:
-    #: By the name of the file, without its suffix. The main one is "model".
+    #: The graphs by file name, without the suffix. The main one is "model".
     graphs: Mapping[str, Graph]
     #: What to do before and after the graphs, in Markdown.
     steps: Sequence[str]
     #: The names and numbers that those steps need.
     constants: Mapping[str, Any] = field(default_factory=dict)
-    #: To copy, under these names: a script that takes the steps, or a vocabulary.
+    #: Further files to write, by name, such as an example script or a vocabulary.
     files: Mapping[str, bytes] = field(default_factory=dict)
 
 
 def example_beside(module_file: str) -> dict[str, bytes]:
-    """A task's `standalone.py`, which needs no wardround."""
+    """Return the task's `standalone.py`, which runs without wardround, as `example.py`."""
     return {"example.py": Path(module_file).with_name("standalone.py").read_bytes()}

@@ -1,4 +1,4 @@
-"""How long work tells whoever is watching, without knowing who that is."""
+"""Progress bars and messages, independent of where they are shown."""
 
 import copy
 import logging
@@ -17,7 +17,7 @@ class Progress:
     prefix = ""
 
     def about(self, site: str) -> Self:
-        """The same watcher, with a site's name before all that it is told."""
+        """Return a copy that puts the site's name before each message."""
         named = copy.copy(self)
         named.prefix = f"{site}: "
         return named
@@ -34,7 +34,7 @@ class Progress:
 
 
 class Silent(Progress):
-    """For work that is repeated, of which all has been said."""
+    """Drops all messages. Use it for repeated work whose messages were already shown."""
 
     def say(self, text: str) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Find a task by its name. Ours and plug-ins have the same entry point."""
+"""Find a task by name. Built-in tasks and plug-ins register in the same entry point group."""
 
 import inspect
 from importlib.metadata import entry_points
@@ -17,13 +17,15 @@ def task_names() -> list[str]:
 
 def find_task(name: str) -> Task:
     for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
-        kind = entry.load()
-        if not (isinstance(kind, type) and issubclass(kind, Task)):
+        task_class = entry.load()
+        if not (isinstance(task_class, type) and issubclass(task_class, Task)):
             raise InputError(f"The task '{name}', {entry.value}, is no subclass of `Task`.")
-        absent = sorted(kind.__abstractmethods__) + ["metrics"] * (not hasattr(kind, "metrics"))
-        if absent:
-            raise InputError(f"The task '{name}', {entry.value}, lacks {' and '.join(absent)}.")
-        task = kind()
+        missing = sorted(task_class.__abstractmethods__) + ["metrics"] * (
+            not hasattr(task_class, "metrics")
+        )
+        if missing:
+            raise InputError(f"The task '{name}', {entry.value}, lacks {' and '.join(missing)}.")
+        task = task_class()
         task.name = name
         return task
     raise InputError(f"there is no task '{name}'. {suggest(name, task_names())}")

@@ -1,7 +1,7 @@
-"""The --out of `predict` and `evaluate`. It is its owner's alone, and loses no earlier result.
+"""Keep the --out folder of `predict` and `evaluate` private, and protect earlier results in it.
 
-A hidden record says which model and inputs the results are of, and which files are results. Only
-the same model on the same inputs, with or without more of them, may replace those files.
+A hidden record lists the result files, and the model and inputs that they came from. They may be
+replaced only by the same model, run on the same inputs or on those and more.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from wardround.core.seeds import digest
 class Footprint:
     """What a command is about to read and write."""
 
-    #: For each input by its name, the files, folders and texts that its results rest on.
+    #: For each input's name, the files, folders and strings that its results depend on.
     reads: Mapping[str, Sequence[Path | str]]
     #: Files and folders within --out. "." stands for any.
     writes: Sequence[str] = (".",)
@@ -32,7 +32,7 @@ class Footprint:
 class _Record(BaseModel):
     #: The hash of the model's tensors.
     model: str
-    #: These hold a hash under each name. The files are None while they are being written.
+    #: The hash of each input and result file, by name. `files` is None until writing has finished.
     inputs: dict[str, str]
     files: dict[str, str] | None = None
 
@@ -45,18 +45,19 @@ def claim_results(
     footprint: Footprint,
     on_moved: Callable[[Path], None] | None = None,
 ) -> Iterator[set[str]]:
-    """Refuse `out` before a byte is written, unless nothing in it would be lost.
+    """Lock `out` while the block writes results, and record them afterwards.
 
-    Given `on_moved`, files that would be lost go to a new folder instead, which it is told. The
-    block writes the results. To the set that it is given, it adds the inputs that got none.
+    If existing files would be lost, raise InputError before anything is written. With `on_moved`,
+    move them to a new folder instead, and call it with that folder. The block must add the inputs
+    that got no result to the yielded set.
     """
     file = _record_file(out, verb)
-    now = _Record(model=model, inputs={n: _hash_all(own) for n, own in footprint.reads.items()})
+    now = _Record(model=model, inputs={n: _hash_all(read) for n, read in footprint.reads.items()})
     earlier, before = _read(file), _stamps(out, footprint.writes)
     loss = _what_would_be_lost(file, earlier, now, sorted(before)) if before else None
     if loss and not on_moved:
         raise InputError(f"{out} {loss}. Nothing was written. Choose a new folder for --out.")
-    # A folder that holds other things too stays as it is shared. The results in it are private.
+    # Make only an empty folder private. Any other keeps its permissions, but gets private results.
     if not holds_files(make_folder(out, private=True)):
         with suppress(PermissionError):
             out.chmod(0o700)
@@ -66,7 +67,7 @@ def claim_results(
         if loss and on_moved:
             on_moved(_move_aside(out, before))
         write_json(file, now.model_dump(), private=True)
-        # The record's time says when the writing stopped. Setting it works on a full disk too.
+        # The record's mtime marks when writing stopped. Unlike a write, utime works on a full disk.
         os.utime(file, (0, 0))
         failed: set[str] = set()
         try:
@@ -78,7 +79,7 @@ def claim_results(
         for name in written:
             (out / name).chmod(0o600)
         if earlier and failed.isdisjoint(earlier.inputs):
-            # Such as the picture of a frame that, with another threshold, is no longer the best.
+            # Delete stale results, such as the picture of a frame that is no longer the best.
             for name in (after.keys() & (earlier.files or {}).keys()).difference(written):
                 (out / name).unlink()
         now.inputs = {name: sha256 for name, sha256 in now.inputs.items() if name not in failed}
@@ -87,28 +88,28 @@ def claim_results(
 
 
 def predicting_model(out: Path) -> str:
-    """The hash of the model whose predictions go into `out`, for results that must name it."""
+    """Return the hash of the model that is predicting into `out`, or "" if none is recorded."""
     record = _read(_record_file(out, "predict"))
     return record.model if record else ""
 
 
 def _what_would_be_lost(
-    record: Path, earlier: _Record | None, now: _Record, there: Sequence[str]
+    record: Path, earlier: _Record | None, now: _Record, existing: Sequence[str]
 ) -> str | None:
     if earlier is None:
-        return f"already holds {some_of(there)}, which could be overwritten"
+        return f"already holds {some_of(existing)}, which could be overwritten"
     if earlier.model != now.model:
         return "holds the results of another model"
-    if others := [name for name, own in earlier.inputs.items() if now.inputs.get(name) != own]:
-        return f"holds the results of input that is now missing or different: {some_of(others)}"
-    out, ours = record.parent, earlier.files or {}
-    foreign = [name for name in there if name in ours and _hash(out / name) != ours[name]]
-    # After an interruption no list says which files were written, but a later one is not ours.
+    if changed := [name for name, old in earlier.inputs.items() if now.inputs.get(name) != old]:
+        return f"holds the results of input that is now missing or different: {some_of(changed)}"
+    out, recorded = record.parent, earlier.files or {}
+    foreign = [n for n in existing if n in recorded and _hash(out / n) != recorded[n]]
+    # An interrupted run left no list of its files, but any file changed since then is the user's.
     if earlier.files is None and (stopped := record.stat().st_mtime_ns):
-        foreign = [name for name in there if (out / name).lstat().st_ctime_ns > stopped]
-    # The same inputs lead to the same names, so only a new one can meet a file of the user's own.
+        foreign = [name for name in existing if (out / name).lstat().st_ctime_ns > stopped]
+    # The same inputs give the same file names, so only new inputs can overwrite a user's file.
     if earlier.inputs != now.inputs:
-        foreign += [name for name in there if name not in ours]
+        foreign += [name for name in existing if name not in recorded]
     return f"holds files that were changed or added since: {some_of(foreign)}" if foreign else None
 
 
@@ -132,7 +133,7 @@ def _read(file: Path) -> _Record | None:
 
 
 def _stamps(out: Path, places: Iterable[str]) -> dict[str, tuple[int, int]]:
-    """Each file at or under these places, with what changes when it is written again."""
+    """Map each file at or under `places` to its inode and mtime, which a rewrite changes."""
     stamps = {}
     for path in (path for place in places for path in _files_at(out / place)):
         status = path.lstat()
@@ -141,8 +142,8 @@ def _stamps(out: Path, places: Iterable[str]) -> dict[str, tuple[int, int]]:
 
 
 def _files_at(place: Path) -> list[Path]:
-    """Without the hidden ones in a folder, which file managers leave."""
-    if not os.path.isdir(place):  # noqa: PTH112, as Path.is_dir raises for too long a name
+    """Return the file itself, or all files under a folder except the hidden ones."""
+    if not place.is_dir():
         return [place] if os.path.lexists(place) else []
     found = (path for path in place.rglob("*") if not path.is_dir())
     return sorted(path for path in found if "/." not in f"/{path.relative_to(place).as_posix()}")
@@ -153,9 +154,8 @@ def _hash_all(sources: Sequence[Path | str]) -> str:
 
 
 def _hash(path: Path) -> str:
-    """Empty for a file that cannot be read, which its reader will name."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+    """Hash a file. An unreadable one gives "", and is reported later by the code that reads it."""
+    if path.is_file():
+        with suppress(OSError), path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
     return ""

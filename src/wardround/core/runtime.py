@@ -20,7 +20,7 @@ class Runtime:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != torch.float32)
 
     def describe(self) -> dict[str, str | int]:
-        """All that two machines must share to give the same model, bit for bit."""
+        """List what must be equal on two machines for them to train the same model, bit for bit."""
         on_gpu = self.device.type == "cuda"
         return {
             "device": torch.cuda.get_device_name() if on_gpu else "cpu",
@@ -35,11 +35,11 @@ def choose_runtime(device: DeviceChoice = "auto", precision: PrecisionChoice = "
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("The device 'cuda' was asked for, but PyTorch finds none here.")
     on_gpu = device != "cpu" and torch.cuda.is_available()
-    half = _has_fast_bf16(on_gpu) if precision == "auto" else precision == "bf16"
-    if on_gpu:  # its convolutions would otherwise round fp32 to ten bits
-        torch.backends.cudnn.allow_tf32 = half
+    bf16 = _has_fast_bf16(on_gpu) if precision == "auto" else precision == "bf16"
+    if on_gpu:  # by default, cuDNN rounds fp32 convolutions to TF32's ten bits
+        torch.backends.cudnn.allow_tf32 = bf16
     return Runtime(
-        torch.device("cuda" if on_gpu else "cpu"), torch.bfloat16 if half else torch.float32
+        torch.device("cuda" if on_gpu else "cpu"), torch.bfloat16 if bf16 else torch.float32
     )
 
 

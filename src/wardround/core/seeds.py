@@ -1,4 +1,4 @@
-"""Stable numbers from names, so that nothing depends on the order of earlier random draws."""
+"""Hashes and seeds derived from names, so that no result depends on earlier random draws."""
 
 import hashlib
 import json
@@ -15,13 +15,13 @@ def digest(*parts: object) -> str:
 
 @contextmanager
 def seeded(*parts: object) -> Iterator[np.random.Generator]:
-    """Seed torch for the block, give NumPy's twin, and leave the caller's own state as it was."""
+    """Seed torch for the block and yield a NumPy generator, then restore torch's state."""
     seed = int(digest(*parts)[:15], 16)
-    # A card whose driver is too old is counted, but cannot be used.
-    cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    with torch.random.fork_rng(devices=range(cards)):
-        # Not torch.manual_seed, which records a stack trace for each kind of absent device.
+    # device_count() includes a GPU whose driver is too old to use.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    with torch.random.fork_rng(devices=range(gpus)):
+        # torch.manual_seed is slow: it records a stack trace for each kind of absent device.
         torch.default_generator.manual_seed(seed)
-        if cards:
+        if gpus:
             torch.cuda.manual_seed_all(seed)
         yield np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""What every task gives the federation core. What only some give is in `task_abilities.py`."""
+"""The interface that every task implements. Optional methods are in `task_abilities.py`."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -32,22 +32,22 @@ SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
 class Review(Protocol):
-    """A closer look at test scores. Cases are in the order of `SiteData.patients`."""
+    """Intervals, plots and pictures for test scores. Cases are in `SiteData.patients` order."""
 
     def resample(self, counts: Array) -> Mapping[str, Array]:
-        """Each judged metric in each bootstrap draw. `counts[draw, case]` is a case's weight."""
+        """Compute each judged metric in each bootstrap draw. `counts[draw, case]` is a weight."""
 
     def decisive_patients(self) -> int | None:
-        """How many patients the judged metrics really rest on, or None if they rest on all."""
+        """How many patients decide the judged metrics, as with a rare finding. None means all."""
 
     def plots(self) -> Sequence[Plot]:
-        """The curves for the coordinator's report. They are withheld when the scores are."""
+        """Return the curves for the coordinator's report. They are withheld when the scores are."""
 
     def errors(self) -> Sequence[float]:
-        """How badly the model did on each case, or NaN."""
+        """Return each case's error, where higher is worse, or NaN if it is undefined."""
 
     def draw(self, index: int) -> Tile:
-        """A case and the model's answer, for the site's own page."""
+        """Draw a case with the model's prediction, for the review page that stays at the site."""
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,11 @@ class Predictions:
     inputs: int
     results: list[Json]
     problems: list[str]
-    #: For each clip and label: its "file", "label", and the best "frame" with its "score".
+    #: For each clip and label, a dict of "file", "label", and the best "frame" with its "score".
     best_frames: list[Json] = field(default_factory=list)
-    #: Of each input from the training data, if the task measures it. NaN if the model cannot.
+    #: Each input's distance from the training data, if the task measures it. NaN means unknown.
     distances: Mapping[str, float] = field(default_factory=dict)
-    #: The inputs that got no result. Once mended, they may be run into the same folder.
+    #: The inputs that got no result. Once fixed, they can be predicted into the same folder.
     failed: Collection[str] = ()
 
     @property
@@ -152,9 +152,9 @@ class Survey:
     lacking: Sequence[str] = ()
     #: Under a heading such as "Size in pixels", how many cases have each value.
     facts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    #: A hash of the content, the name and the split of each case, to find one at two sites.
+    #: Each case's content hash, name and split, to find scans that two sites both hold.
     contents: Iterable[tuple[str, str, Split]] = ()
-    #: Give a generator: only `check` draws them.
+    #: The pictures for the contact sheet. Use a generator, so that only `check` draws them.
     tiles: Iterable[Tile] = ()
 
 
@@ -163,24 +163,24 @@ class SiteData(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """Changes whenever a case, a label or a split does."""
+        """A hash that changes whenever a case, a label or a split changes."""
 
     @property
     def notes(self) -> Sequence[str]:
         """What the site's operator should know. It may name files."""
 
     def patients(self, split: Split) -> Sequence[str]:
-        """For each case of the split, its patient."""
+        """Return the patient of each case in the split."""
 
     def summary(self, min_patients: int) -> Json:
-        """What `Task.plan` needs: names, sums and counts, and no figure of too few patients."""
+        """Return names, sums and counts for `Task.plan`. Omit any of fewer than `min_patients`."""
 
 
 class Learner[DataT = Any, PreparedT = DataT](ABC):
     """A model, with how it is trained and scored at one site.
 
-    All sites of a process share one learner, so it must keep nothing of a site between calls. An
-    error that it raises fails the site's round, and its text stays in the site's log. Example:
+    All sites of a process share one learner, so it must keep no site's state between calls. An
+    error that it raises fails the site's round. Only the site's log shows the message. Example:
 
         class LineLearner(Learner):
             def __init__(self):
@@ -208,7 +208,7 @@ class Learner[DataT = Any, PreparedT = DataT](ABC):
         return {"all": AdamW([{"params": self.model.parameters(), "peak": 3e-3}])}
 
     def prepare(self, data: DataT, cache: Cache, progress: Progress) -> PreparedT:
-        """Do once what every round would repeat. `train` and `score` are given the result."""
+        """Precompute what all rounds need, such as features, to pass to `train` and `score`."""
         return cast(PreparedT, data)
 
     @abstractmethod
@@ -223,7 +223,7 @@ class Learner[DataT = Any, PreparedT = DataT](ABC):
     ) -> Scores:
         """Score a split with the thresholds of `Task.calibrate`.
 
-        Leave out of the evidence and the plots whatever rests on fewer than `min_patients`.
+        The evidence and plots must omit any value computed from fewer than `min_patients` patients.
         """
 
 
@@ -232,7 +232,7 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
 
     It needs `metrics`, `read_site` and `learner`, and an entry point in `wardround.tasks`. Methods
     are given the study's table under the task's name as `options`, and raise InputError for a
-    fault that the user can mend. Example:
+    problem that the user can fix. Example:
 
         class LineTask(Task):
             metrics = {"error": Measure("Error", lower_is_better=True)}
@@ -246,7 +246,7 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
 
     #: The headline metrics, the main one first.
     metrics: Mapping[str, Measure]
-    #: The keys of the task's table in a study, of each site's table, and of `predict`.
+    #: The schemas of the task's table in a study file, each site's table, and `predict`'s options.
     options: type[Section] = Section
     site_options: type[Site] = Site
     predict_options: type[Section] = Section
@@ -254,7 +254,7 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
     recipes: Mapping[str, Json] = {"default": {}}
     #: Variants for `compare`, each as the dotted keys that it changes in a study.
     ablations: Mapping[str, Json] = {}
-    #: Further defaults with privacy.epsilon. Without them, the task cannot train privately.
+    #: Extra defaults when privacy.epsilon is set. None means the task cannot train privately.
     private_defaults: Json | None = None
     #: The option that lists the model's outputs, such as "labels". While it is unset, they are
     #: what the sites' summaries list under the same key, and the sites must agree on them.
@@ -266,7 +266,7 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
     def read_site(self, options: OptionsT, site: SiteT, progress: Progress) -> DataT:
         """Read and check a site's folder. All cases of an external site are test cases.
 
-        Gather the faults in a `Problems`, and raise them together.
+        Collect all problems in a `Problems`, and raise them together.
         """
 
     @abstractmethod
@@ -274,7 +274,7 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
         """Build the untrained model for a `plan`, on the `runtime`'s device."""
 
     def plan(self, options: OptionsT, summaries: Mapping[str, Json]) -> Json:
-        """Fix what all sites must agree on, from the training sites' summaries."""
+        """Decide what all sites must agree on, from the training sites' summaries."""
         return {}
 
     def calibrate(self, evidence: Sequence[Json]) -> Json:

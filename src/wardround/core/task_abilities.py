@@ -30,7 +30,7 @@ class PredictingTask[LearnerT: Learner = Any, OptionsT = Any](Protocol):
 @runtime_checkable
 class TaskWithFootprint(Protocol):
     def footprint(self, source: Path) -> Footprint:
-        """The files that `predict` will read and write, so that it can share `out` with others."""
+        """List what `predict` will read and write, so that `out` may hold other files too."""
 
 
 @runtime_checkable
@@ -67,7 +67,7 @@ class PrivatelySummingLearner[PreparedT = Any](Protocol):
     def private_sums(
         self, prepared: PreparedT, min_patients: int, noisy_sum: NoisySum
     ) -> dict[str, Tensor]:
-        """Replaces `sums` with privacy.epsilon, and may use the data only through `noisy_sum`."""
+        """Replace `sums` when privacy.epsilon is set. Use the data only through `noisy_sum`."""
 
 
 @runtime_checkable
@@ -85,4 +85,4 @@ class LearnerSkippingParts[PreparedT = Any](Protocol):
 @runtime_checkable
 class LearnerSkippingOutputs[PreparedT = Any](Protocol):
     def trained_outputs(self, prepared: PreparedT) -> Collection[str]:
-        """The labels or classes that this site trains, where sites may differ in them."""
+        """The labels or classes that this site trains, if not all sites label the same ones."""

@@ -1,4 +1,4 @@
-"""One site's training in one round: which batches, and the step that follows each loss."""
+"""One round of local training: choosing the batches, and taking the optimiser steps."""
 
 import math
 from collections import Counter
@@ -26,8 +26,8 @@ class LocalWork:
         for loaded in pool.map(load, batches, buffersize=2):
             work.step(optimisers.values(), loss_of, loaded)
 
-    With privacy.epsilon, `step` raises WardroundError unless it gets each list of indices itself,
-    once and in order.
+    With privacy.epsilon, `step` raises WardroundError unless it is passed the very lists that
+    `batches` returned, each once and in order.
     """
 
     federation: Federation
@@ -59,7 +59,7 @@ class LocalWork:
             order = np.concatenate([self.rng.permutation(cases) for _ in range(passes)])
             batches = np.split(order[: steps * size], steps)
         else:
-            # Batches are of even size, since a last one of a single case upsets normalisation.
+            # Split evenly, because a last batch of a single case would upset normalisation layers.
             per_epoch = math.ceil(cases / batch_size)
             epochs = (self.rng.permutation(cases) for _ in range(self.federation.local_epochs or 1))
             batches = [batch for epoch in epochs for batch in np.array_split(epoch, per_epoch)]
@@ -75,7 +75,7 @@ class LocalWork:
         *,
         reported: bool = True,
     ) -> None:
-        """Lower `loss_of(batch)` by one step, in the runtime's precision and with FedProx.
+        """Take one optimiser step on `loss_of(batch)`, in the runtime's precision and with FedProx.
 
         A parameter group with a "peak" gets that learning rate, scaled by the study's schedule.
         Gradients are clipped to `max_norm`. The round's loss leaves out steps that are not
@@ -92,7 +92,7 @@ class LocalWork:
                 parameter.grad.sub_(self.anchors[parameter], alpha=self.federation.mu)
         if max_norm is not None:
             nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
-        furthest = max(self._steps_by_optimiser.values(), default=0)
+        steps_before = max(self._steps_by_optimiser.values(), default=0)
         for optimiser in optimisers:
             done = min(self._steps_by_optimiser[optimiser], self._batch_count - 1)
             for group in optimiser.param_groups:
@@ -100,7 +100,7 @@ class LocalWork:
                     group["lr"] = group["peak"] * self._lr_factor(done)
             optimiser.step()
             self._steps_by_optimiser[optimiser] = done + 1
-        self.advance((max(self._steps_by_optimiser.values()) - furthest) / self._batch_count)
+        self.advance((max(self._steps_by_optimiser.values()) - steps_before) / self._batch_count)
         if reported and loss is not None:
             self.losses.append(loss)
 

@@ -1,4 +1,4 @@
-"""Any other encoder, through transformers. It is imported late, since that takes seconds."""
+"""Load any other encoder with transformers, which is imported lazily since that takes seconds."""
 
 from typing import Any
 
@@ -35,14 +35,14 @@ def load_model(source: Pretrained) -> Any:
         )
     except Exception as error:  # each architecture fails in its own way
         raise InputError(f"The encoder {source.name} cannot be loaded: {error}") from error
-    # The library would fill these in at random, and only mention it.
+    # transformers would initialise missing weights at random, with only a warning.
     if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
         raise InputError(f"The encoder {source.name} is incomplete: it lacks {missing[0]}.")
     return model
 
 
 def freeze(encoder: nn.Module, dtype: torch.dtype) -> None:
-    """Convert the weights once, where autocast would do so for every batch."""
+    """Stop training the encoder, and cast its weights once so that autocast need not each time."""
     for layer in encoder.requires_grad_(False).modules():
         if isinstance(layer, VisionTransformer):
             layer.freeze(dtype)
@@ -54,7 +54,7 @@ def load_tokenizer(source: Pretrained) -> Any:
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
-    # Without its files, the library makes a tokenizer that knows no word.
+    # If the tokenizer's files are missing, transformers silently builds an empty one.
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise InputError(f"The encoder {source.name} has no tokenizer. Add its tokenizer.json.")
     return tokenizer

@@ -1,32 +1,31 @@
-"""A transformer's linear layer, which on a CPU goes straight to oneDNN while it is frozen.
+"""A linear layer that calls oneDNN directly when it is frozen and on a CPU, for speed.
 
-The weights are then laid out once for the processor, and the bias, the GELU and the residual are
-applied in the product's own pass. On AMD cores, oneDNN's fp32 is also faster than MKL's.
+The weights are packed once into the processor's layout, and the bias, GELU and residual are fused
+into the matrix product. On AMD cores, oneDNN's fp32 is also faster than MKL's.
 PyTorch offers this only through private operations, so each is tested before it is used.
 """
 
 import platform
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-# Only a hint for the layout: any number of tokens may follow.
+# A hint for choosing the packed layout. The layer still accepts any number of tokens.
 _USUAL_TOKENS = 1024
 
 
 class Projection(nn.Linear):
-    def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, the result is added to that."""
-        if self._goes_to_onednn(input):
-            result: Tensor = _FrozenProduct.apply(input, onto, self)
-            return result
-        return super().forward(input) if onto is None else super().forward(input) + onto
+    def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
+        """Apply the layer, and add `residual` to the result if one is given."""
+        if self._uses_onednn(input):
+            return cast(Tensor, _FrozenProduct.apply(input, residual, self))
+        return super().forward(input) if residual is None else super().forward(input) + residual
 
     def with_gelu(self, input: Tensor) -> Tensor:
-        if self._goes_to_onednn(input) and not input.requires_grad:
+        if self._uses_onednn(input) and not input.requires_grad:
             return _product(input, self.packed, self.bias, "gelu")
         return F.gelu(self(input))
 
@@ -45,7 +44,7 @@ class Projection(nn.Linear):
     def packed_transpose(self) -> Tensor:
         return _packed(self.weight.T.contiguous())
 
-    def _goes_to_onednn(self, input: Tensor) -> bool:
+    def _uses_onednn(self, input: Tensor) -> bool:
         if self.weight.requires_grad or torch.compiler.is_exporting():
             return False
         return input.is_cpu and input.dtype == self.weight.dtype and _onednn_has(input.dtype)
@@ -53,9 +52,9 @@ class Projection(nn.Linear):
 
 @cache
 def _onednn_has(dtype: torch.dtype) -> bool:
-    """Try each operation once, so that a change in PyTorch costs speed and not the run."""
+    """Test each private operation once, so that a change in PyTorch only slows a run down."""
     try:
-        # On ARM, fusing would lose the fast products. An older processor raises an error on bf16.
+        # On ARM, the fused operations are slower. On an older x86, bf16 raises an error below.
         if not torch.backends.mkldnn.is_available() or platform.machine() in ("aarch64", "arm64"):
             return False
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -65,42 +64,39 @@ def _onednn_has(dtype: torch.dtype) -> bool:
             found = [_product(tokens, packed, bias, name) for name in ("none", "gelu")]
             found.append(_product_onto(tokens, packed, bias, tokens))
             expected = torch.cat([plain, F.gelu(plain), plain + tokens])
-            return torch.allclose(
-                torch.cat(found), expected, atol=0.1 if dtype.itemsize < 4 else 1e-5
-            )
+            tolerance = 0.1 if dtype.itemsize < 4 else 1e-5
+            return torch.allclose(torch.cat(found), expected, atol=tolerance)
     except AttributeError, RuntimeError, TypeError:
         return False
 
 
 class _FrozenProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tokens: Tensor, onto: Tensor | None, layer: Projection) -> Tensor:
+    def forward(ctx: Any, tokens: Tensor, residual: Tensor | None, layer: Projection) -> Tensor:
         ctx.layer = layer
-        if onto is None:
+        if residual is None:
             return _product(tokens, layer.packed, layer.bias)
-        return _product_onto(tokens, layer.packed, layer.bias, onto.to(tokens.dtype).contiguous())
+        residual = residual.to(tokens.dtype).contiguous()
+        return _product_onto(tokens, layer.packed, layer.bias, residual)
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        (grad_output,), (of_tokens, of_onto, _) = grad_outputs, ctx.needs_input_grad
-        through = _product(grad_output, ctx.layer.packed_transpose) if of_tokens else None
-        return through, grad_output if of_onto else None, None
+        (grad,), (tokens_need_grad, residual_needs_grad, _) = grad_outputs, ctx.needs_input_grad
+        grad_tokens = _product(grad, ctx.layer.packed_transpose) if tokens_need_grad else None
+        return grad_tokens, grad if residual_needs_grad else None, None
 
 
 def _packed(weight: Tensor) -> Tensor:
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_TOKENS)
-    return packed
+    return cast(Tensor, torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_TOKENS))
 
 
 def _product(
     tokens: Tensor, packed: Tensor, bias: Tensor | None = None, activation: str = "none"
 ) -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(
-        tokens, packed, bias, activation, [], "none"
-    )
-    return result
+    linear = torch.ops.mkldnn._linear_pointwise
+    return cast(Tensor, linear(tokens, packed, bias, activation, [], "none"))
 
 
-def _product_onto(tokens: Tensor, packed: Tensor, bias: Tensor, onto: Tensor) -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise.binary(tokens, onto, packed, bias, "add")
-    return result
+def _product_onto(tokens: Tensor, packed: Tensor, bias: Tensor, residual: Tensor) -> Tensor:
+    linear = torch.ops.mkldnn._linear_pointwise
+    return cast(Tensor, linear.binary(tokens, residual, packed, bias, "add"))

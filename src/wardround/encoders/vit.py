@@ -83,21 +83,19 @@ class Block(nn.Module):
             for x in (query, self.key(normed), value)
         )
         attended = _attend(*by_head).transpose(1, 2).flatten(2)
-        tokens = _added(tokens, self.attention_out, attended, self.attention_scale)
+        tokens = _residual(tokens, self.attention_out, attended, self.attention_scale)
         hidden = self.mlp_in.with_gelu(self.mlp_norm(tokens))
-        return _added(tokens, self.mlp_out, hidden, self.mlp_scale)
+        return _residual(tokens, self.mlp_out, hidden, self.mlp_scale)
 
     def fold_scales(self) -> None:
-        for layer, scale in (
-            (self.attention_out, self.attention_scale),
-            (self.mlp_out, self.mlp_scale),
-        ):
+        scales = {self.attention_out: self.attention_scale, self.mlp_out: self.mlp_scale}
+        for layer, scale in scales.items():
             if scale is not None:
                 layer.change(layer.weight * scale[:, None], layer.bias * scale)
         self.attention_scale = self.mlp_scale = None
 
 
-def _added(tokens: Tensor, layer: Projection, input: Tensor, scale: Tensor | None) -> Tensor:
+def _residual(tokens: Tensor, layer: Projection, input: Tensor, scale: Tensor | None) -> Tensor:
     return layer(input, tokens) if scale is None else torch.addcmul(tokens, layer(input), scale)
 
 
@@ -114,7 +112,7 @@ class VisionTransformer(nn.Module):
         self.norm = nn.LayerNorm(shape.width, shape.norm_eps)
 
     def forward(self, grey: Tensor, adapters: nn.ModuleList | None = None) -> Tensor:
-        """Images (batch, 1, y, x) in [0, 1] to features (batch, channel, row, column)."""
+        """Encode images (batch, 1, y, x) in [0, 1] as features (batch, channel, row, column)."""
         return self.maps_after([self.shape.depth], grey, adapters)[0]
 
     def maps_after(
@@ -124,16 +122,16 @@ class VisionTransformer(nn.Module):
         std = grey.new_tensor(self.shape.pixel_std)[:, None, None]
         patches = self.patches(((grey - mean) / std).to(self.positions.dtype))
         batch, _, rows, columns = patches.shape
-        leading = self.class_token + self.positions[:, :1]
+        prefix = self.class_token + self.positions[:, :1]
         if self.registers is not None:
-            leading = torch.cat([leading, self.registers], 1)
-        placed = (patches + self._positions_on(rows, columns)).flatten(2).transpose(1, 2)
-        tokens = torch.cat([leading.expand(batch, -1, -1), placed], 1)
+            prefix = torch.cat([prefix, self.registers], 1)
+        patch_tokens = (patches + self._positions_on(rows, columns)).flatten(2).transpose(1, 2)
+        tokens = torch.cat([prefix.expand(batch, -1, -1), patch_tokens], 1)
         maps = []
         for index, block in enumerate(self.blocks[: max(depths)]):
             tokens = block(tokens, adapters[index] if adapters else None)
             if index + 1 in depths:
-                features = self.norm(tokens[:, leading.shape[1] :])
+                features = self.norm(tokens[:, prefix.shape[1] :])
                 maps.append(features.view(batch, rows, columns, -1).permute(0, 3, 1, 2))
         return maps
 
@@ -147,7 +145,7 @@ class VisionTransformer(nn.Module):
         return resized.to(table.dtype)
 
     def freeze(self, dtype: torch.dtype) -> None:
-        """Do once what every step would repeat: the layer scales, and autocast's conversions."""
+        """Stop training, fold the layer scales into the weights, and cast them to `dtype` once."""
         self.requires_grad_(False)
         for block in self.blocks:
             assert isinstance(block, Block)
@@ -155,7 +153,7 @@ class VisionTransformer(nn.Module):
         self.to(dtype)
 
     def absorb(self, adapters: nn.ModuleList) -> None:
-        """Add the adapters into the weights, so that prediction pays nothing for them."""
+        """Merge the LoRA adapters into the weights, so that they do not slow prediction down."""
         for name, update in adapters.named_modules():
             if isinstance(update, LowRank):
                 layer = self.blocks.get_submodule(name)

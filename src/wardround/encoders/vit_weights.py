@@ -40,18 +40,15 @@ def is_plain_vit(config: dict[str, Any]) -> bool:
 
 
 def load_vit(source: Pretrained, depth: int | None = None) -> VisionTransformer:
-    """The encoder with its first `depth` blocks, or with all that it has."""
+    """Load the encoder with its first `depth` blocks, or with all of them."""
     try:
-        config = source.config
-        shape = _vit_shape(source, config, depth)
+        kind, shape = source.config["model_type"], _vit_shape(source, depth)
         published = load_file(source.folder / "model.safetensors")
-        weights = {
-            _our_name(name, config["model_type"]): value for name, value in published.items()
-        }
+        weights = {_our_name(name, kind): value for name, value in published.items()}
         with torch.device("meta"):
             encoder = VisionTransformer(shape)
         names = list(encoder.state_dict())
-        if config["model_type"] == "vit":  # it has no layer scale
+        if kind == "vit":  # it has no layer scale
             weights |= {name: torch.ones(shape.width) for name in names if name.endswith("_scale")}
         encoder.load_state_dict({name: weights[name].float() for name in names}, assign=True)
     except (KeyError, ValueError, RuntimeError, SafetensorError) as error:
@@ -59,8 +56,8 @@ def load_vit(source: Pretrained, depth: int | None = None) -> VisionTransformer:
     return encoder
 
 
-def _vit_shape(source: Pretrained, config: dict[str, Any], depth: int | None) -> VitShape:
-    kind = config["model_type"]
+def _vit_shape(source: Pretrained, depth: int | None) -> VitShape:
+    config, kind = source.config, source.config["model_type"]
     if not is_plain_vit(config):
         raise InputError(
             f"The encoder {source.name} is a '{kind}' model that this task cannot use. It takes "
@@ -68,13 +65,12 @@ def _vit_shape(source: Pretrained, config: dict[str, Any], depth: int | None) ->
         )
     width, blocks = config["hidden_size"], config["num_hidden_layers"]
     mean, std = source.pixel_statistics
+    hidden = config["intermediate_size"] if kind == "vit" else int(width * config["mlp_ratio"])
     return VitShape(
         width=width,
         depth=min(depth or blocks, blocks),
         heads=config["num_attention_heads"],
-        hidden_width=config["intermediate_size"]
-        if kind == "vit"
-        else int(width * config["mlp_ratio"]),
+        hidden_width=hidden,
         patch=config["patch_size"],
         pretraining_grid=config["image_size"] // config["patch_size"],
         registers=config.get("num_register_tokens", 0),

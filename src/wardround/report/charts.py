@@ -1,4 +1,4 @@
-"""Charts as SVG that can stand inside a page."""
+"""Charts as inline SVG, for the HTML reports."""
 
 import io
 import re
@@ -78,41 +78,41 @@ def _short(name: str) -> str:
     return name if len(name) <= _MAX_NAME else f"{name[:15]}\N{HORIZONTAL ELLIPSIS}{name[-8:]}"
 
 
-def _legend(axes: Axes, named: Mapping[str, Any]) -> None:
-    if named:
-        names = [_short(name) for name in named]
-        axes.legend([*named.values()], names, loc="upper left", bbox_to_anchor=(1, 1))
+def _legend(axes: Axes, handles: Mapping[str, Any]) -> None:
+    if handles:
+        names = [_short(name) for name in handles]
+        axes.legend([*handles.values()], names, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 @dataclass(frozen=True)
 class SiteCharts:
-    """A site has the same colour in each."""
+    """Draws charts in which each site always has the same colour."""
 
     external: Mapping[str, bool]
 
     def by_round(self, title: str, y_label: str, lines: Mapping[str, Curve], kept: int = 0) -> str:
         with _chart(title, "Round", y_label) as chart:
-            named = self._lines(chart.axes, lines)
+            handles = self._lines(chart.axes, lines)
             if kept:
-                named["kept round"] = chart.axes.axvline(kept, color="#888", ls=":", lw=1)
+                handles["kept round"] = chart.axes.axvline(kept, color="#888", ls=":", lw=1)
             else:
                 chart.axes.set_ylim(bottom=min(0, chart.axes.get_ylim()[0]))
             chart.axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
-            _legend(chart.axes, named)
+            _legend(chart.axes, handles)
         return chart.svg
 
     def of_task(self, plots: Mapping[str, Plot]) -> str:
         first = next(iter(plots.values()))
         with _chart(first.title, first.x_label, first.y_label) as chart:
             if any(isinstance(x, str) for x in first.x):
-                named = self._bars(chart.axes, plots)
+                handles = self._bars(chart.axes, plots)
             else:
                 lines = {site: ([*map(float, p.x)], p.y) for site, p in plots.items()}
-                named = self._lines(chart.axes, lines)
+                handles = self._lines(chart.axes, lines)
                 chart.axes.update_datalim([(0, 0), (1, 1)])
             if first.diagonal:
                 chart.axes.axline((0, 0), slope=1, color="#888", ls=":", lw=1)
-            _legend(chart.axes, named)
+            _legend(chart.axes, handles)
         return chart.svg
 
     def _colours(self) -> dict[str, str]:
@@ -126,9 +126,9 @@ class SiteCharts:
         return "training sites" if many and not self.external[site] else site
 
     def _lines(self, axes: Axes, lines: Mapping[str, Curve]) -> dict[str, Any]:
-        colours, named = self._colours(), {}
+        colours, handles = self._colours(), {}
         for site, (x, y) in lines.items():
-            (named[self._label(site)],) = axes.plot(
+            (handles[self._label(site)],) = axes.plot(
                 x,
                 np.array(y, float),
                 color=colours[site],
@@ -136,18 +136,18 @@ class SiteCharts:
                 marker="o" if len(x) <= 15 else None,
                 markersize=3.5,
             )
-        return named
+        return handles
 
     def _bars(self, axes: Axes, plots: Mapping[str, Plot]) -> dict[str, Any]:
-        colours, width, named = self._colours(), 0.8 / len(plots), {}
+        colours, width, handles = self._colours(), 0.8 / len(plots), {}
         names = list(dict.fromkeys(str(name) for plot in plots.values() for name in plot.x))
         for number, (site, plot) in enumerate(plots.items()):
             places = [names.index(str(name)) - 0.4 + width * (number + 0.5) for name in plot.x]
             heights = np.array(plot.y, float)
-            named[self._label(site)] = axes.bar(places, heights, width * 0.9, color=colours[site])
+            handles[self._label(site)] = axes.bar(places, heights, width * 0.9, color=colours[site])
         axes.set_xticks(range(len(names)), names)
         axes.grid(False, axis="x")
-        return named
+        return handles
 
 
 def forest(
@@ -158,15 +158,15 @@ def forest(
     *,
     zero: bool = False,
 ) -> str:
-    """A row for each site, with a point and its interval for each arm."""
+    """Draw a forest plot: a row for each site, with a point and its interval for each arm."""
     with _chart(title, x_label, "", 1 + 0.42 * len(rows)) as chart:
-        axes, named = chart.axes, {}
+        axes, handles = chart.axes, {}
         for number, (arm, points) in enumerate(arms.items()):
             colour, marker = _ARM_STYLES[arm]
             offset = 0.18 * (number - (len(arms) - 1) / 2)
             places = {row: rows.index(row) + offset for row in points}
             values = [value for value, _ in points.values()]
-            (named[arm],) = axes.plot(values, [*places.values()], marker, color=colour, ms=4.5)
+            (handles[arm],) = axes.plot(values, [*places.values()], marker, color=colour, ms=4.5)
             for row, (_, ends) in points.items():
                 if ends:
                     axes.plot(ends, [places[row]] * 2, color=colour, lw=1.2)
@@ -178,5 +178,5 @@ def forest(
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.grid(False, axis="y")
         axes.tick_params("y", length=0)
-        _legend(axes, named)
+        _legend(axes, handles)
     return chart.svg

@@ -1,4 +1,4 @@
-"""A comparison's report.html, which opens with each site's answer."""
+"""Write a comparison's report.html, which opens with whether joining helped each site."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -81,27 +81,24 @@ def answers_of(details: Json) -> list[Answer]:
 def _answer(
     details: Json, measures: Mapping[str, Measure], site: str | None, external: bool
 ) -> Answer:
-    """No site means the training sites' mean. A metric that only repeats another is left out."""
+    """Say whether joining helped `site`, or the training sites on average if it is None."""
 
-    def own(table: Json) -> Json | None:
-        entry: Json | None = table["sites"].get(site) if site else table["mean"]
-        return entry
-
+    # Keyed by the gain, so that a metric that only repeats another is left out.
     sentences: dict[float, tuple[str, Tone]] = {}
     for name, results in details["metrics"].items():
-        lead, shared, alone = map(
-            own, (results["lead"]["local"], *map(results["figures"].get, ("federated", "local")))
-        )
-        if lead and shared and alone:
-            text = _sentence(shared, alone, lead, measures[name], external)
+        figures = results["figures"]
+        tables = results["lead"]["local"], figures.get("federated"), figures.get("local")
+        lead, federated, alone = (t["sites"].get(site) if site else t["mean"] for t in tables)
+        if lead and federated and alone:
+            text = _sentence(federated, alone, lead, measures[name], external)
             sentences.setdefault(round(lead["value"], 9), (text, _tone(lead)))
     texts, tones = zip(*sentences.values() or [(NO_SCORE, "plain")], strict=True)
     return Answer(site or MEAN, external, "\n".join(texts), tones[0])
 
 
-def _sentence(shared: Json, alone: Json, lead: Json, measure: Measure, external: bool) -> str:
+def _sentence(federated: Json, alone: Json, lead: Json, measure: Measure, external: bool) -> str:
     figures = (
-        f"{measure.title} is {number(shared['value'], measure)} federated and "
+        f"{measure.title} is {number(federated['value'], measure)} federated and "
         f"{number(alone['value'], measure)} {'on average for one site' if external else 'alone'}"
     )
     if lead["half_width"] is None:
@@ -125,10 +122,10 @@ def _gain_ends(lead: Json, measure: Measure) -> str:
 
 
 def _by_row(table: Json, external: Mapping[str, bool]) -> dict[str, Json | None]:
-    """The training sites, their mean if there are several, and the external sites."""
+    """Order a table's rows: the training sites, their mean if several, the external sites."""
     trainers, others = ([s for s in external if external[s] == flag] for flag in (False, True))
     rows = {site: table["sites"].get(site) for site in trainers}
-    # With a space before it, which no site's name has.
+    # The leading space keeps this key apart from any site's name.
     rows |= {f" {MEAN}": table["mean"]} if len(trainers) > 1 else {}
     return rows | {site: table["sites"].get(site) for site in others}
 
@@ -152,8 +149,8 @@ def _arms_section(results: Json, measure: Measure, external: Mapping[str, bool])
         {arm: _by_row(results[kind][arm], external) for arm in _ARMS if arm in results[kind]}
         for kind in ("figures", "lead")
     )
-    shared = {row: figure and figure["value"] for row, figure in figures["federated"].items()}
-    marks = site_marks({site: shared[site] for site in external}, external, measure)  # type: ignore[misc]
+    federated = {row: figure and figure["value"] for row, figure in figures["federated"].items()}
+    marks = site_marks({site: federated[site] for site in external}, external, measure)  # type: ignore[misc]
     rows = [
         PageRow(
             row.strip(),
@@ -161,29 +158,23 @@ def _arms_section(results: Json, measure: Measure, external: Mapping[str, bool])
             + [_lead_cell(by_row[row], measure) for by_row in leads.values()],
             marks.get(row, ()),
         )
-        for row in shared
+        for row in federated
     ]
     columns = ["Site", *map(capitalised, figures), *(f"Gain over {arm}" for arm in leads)]
     title, better = capitalised(measure.title), "Lower" if measure.lower_is_better else "Higher"
     points = {arm: _points(by_row, measure) for arm, by_row in figures.items()}
     gains = {arm: _points(by_row, None) for arm, by_row in leads.items()}
+    names, x_label = list(federated), f"Gain in {measure.title}"
+    charts = []
+    if points["federated"]:
+        charts.append(forest("Each arm", title, names, points))
+        charts.append(forest("The federated model's gain over", x_label, names, gains, zero=True))
     return PageSection(
         f"{title} by site",
         f"{better} is better. A gain is the federated model's, and is coloured if it is clear. "
         "Small print and lines are 95% intervals.",
         [PageTable(columns, rows)],
-        [
-            forest("Each arm", title, list(shared), points),
-            forest(
-                "The federated model's gain over",
-                f"Gain in {measure.title}",
-                list(shared),
-                gains,
-                zero=True,
-            ),
-        ]
-        if points["federated"]
-        else [],
+        charts,
     )
 
 
@@ -192,25 +183,25 @@ def _points(by_row: Mapping[str, Json | None], bounded: Measure | None) -> dict[
     for row, figure in by_row.items():
         if figure:
             value, width = figure["value"], figure["half_width"]
-            span = width and (
-                ends(value, width, bounded) if bounded else (value - width, value + width)
-            )
-            points[row] = (value, span or None)
+            span = None
+            if width:
+                span = ends(value, width, bounded) if bounded else (value - width, value + width)
+            points[row] = (value, span)
     return points
 
 
 def _ablations_section(
     results: Json, measure: Measure, external: Mapping[str, bool]
 ) -> PageSection:
-    places = list(_by_row(results["figures"]["federated"], external))
-    if len(places) > len(external):  # the mean stands for the training sites
-        places = [row for row in places if external.get(row, True)]
+    sites = list(_by_row(results["figures"]["federated"], external))
+    if len(sites) > len(external):  # the mean stands for the training sites
+        sites = [row for row in sites if external.get(row, True)]
     rows = []
     for arm in (arm for arm in results["figures"] if arm not in _ARMS):
         figures, leads = (_by_row(results[kind][arm], external) for kind in ("figures", "lead"))
-        pairs = ((_figure_cell(figures[p], measure), _lead_cell(leads[p], measure)) for p in places)
+        pairs = ((_figure_cell(figures[s], measure), _lead_cell(leads[s], measure)) for s in sites)
         rows.append(PageRow(arm, [cell for pair in pairs for cell in pair]))
-    columns = [text for place in places for text in (place.strip(), "The study's gain over it")]
+    columns = [text for site in sites for text in (site.strip(), "The study's gain over it")]
     tables = [PageTable(["Variant", *columns], rows)] if rows else []
     return PageSection(f"Ablations: {measure.title}", tables=tables)
 
@@ -220,11 +211,11 @@ def _matrix_section(results: Json, measure: Measure, external: Mapping[str, bool
     columns = {site: [m["sites"][site] for m in models] for site in external}
 
     def cell(model: Json, site: str) -> Cell:
-        value, given = model["sites"][site], [v for v in columns[site] if v is not None]
+        value, scores = model["sites"][site], [v for v in columns[site] if v is not None]
         shade = None
-        if value is not None and max(given) > min(given):
-            worst = max(given) if measure.lower_is_better else min(given)
-            shade = abs(value - worst) / (max(given) - min(given))
+        if value is not None and max(scores) > min(scores):
+            worst = max(scores) if measure.lower_is_better else min(scores)
+            shade = abs(value - worst) / (max(scores) - min(scores))
         return Cell(number(value, measure), shade=shade, outlined=model["owner"] == site)
 
     rows = [

@@ -1,4 +1,4 @@
-"""The pieces that pages are made of. Jinja escapes all text."""
+"""The building blocks of the HTML reports. Jinja escapes all text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Cell:
     text: str
     below: str = ""
     tone: Tone = "plain"
-    #: From 0 to 1, how strongly it is coloured.
+    #: The strength of the background colour, from 0 to 1.
     shade: float | None = None
     outlined: bool = False
 
@@ -64,9 +64,9 @@ class PageSection:
     title: str
     text: str = ""
     tables: Sequence[PageTable] = ()
-    #: As SVG.
+    #: Each chart is SVG markup.
     charts: Sequence[str] = ()
-    #: Otherwise it is left out if it has neither table nor chart.
+    #: Show the section even if it has no table or chart.
     stands_alone: bool = False
 
 
@@ -80,7 +80,7 @@ class Article:
 
 def write_page(path: Path, template: str, *, private: bool = False, **content: Any) -> None:
     page = _templates.get_template(template).render(version=version("wardround"), **content)
-    # A file's name may be no valid text.
+    # A file name on the page may not be valid Unicode.
     write_bytes(path, page.encode(errors="replace"), private=private)
 
 
@@ -88,9 +88,8 @@ def number(value: float | None, measure: Measure, sign: str = "") -> str:
     if value is None:
         return "\N{EN DASH}"
     # Adding 0 turns -0.0 into 0.0.
-    return f"{round(value, measure.digits) + 0.0:{sign}.{measure.digits}f}".replace(
-        "-", "\N{MINUS SIGN}"
-    )
+    text = f"{round(value, measure.digits) + 0.0:{sign}.{measure.digits}f}"
+    return text.replace("-", "\N{MINUS SIGN}")
 
 
 def ends(value: float, half_width: float, measure: Measure) -> tuple[float, float]:
@@ -101,22 +100,22 @@ def interval(value: float | None, half_width: float | None, measure: Measure) ->
     if value is None or half_width is None:
         return ""
     low, high = (number(end, measure) for end in ends(value, half_width, measure))
-    # A perfect score is the same in every draw, which says nothing of how sure it is.
+    # A perfect score is the same in every draw. An interval of zero width would be misleading.
     return "" if low == high else f"{low} to {high}"
 
 
 def capitalised(text: str) -> str:
-    """A name such as mAP50 stays as it is."""
+    """Capitalise the first letter, except in a name such as mAP50."""
     return text if text[1:2].isupper() else text[:1].upper() + text[1:]
 
 
 def site_marks(
     values: Mapping[str, float | None], external: Mapping[str, bool], measure: Measure
 ) -> dict[str, list[str]]:
-    given = {site: value for site, value in values.items() if value is not None}
+    scored = {site: value for site, value in values.items() if value is not None}
     pick = max if measure.lower_is_better else min
-    worst = pick(given.values()) if len(set(given.values())) > 1 else None
+    worst = pick(scored.values()) if len(set(scored.values())) > 1 else None
     return {
-        site: ["external"] * is_external + ["worst"] * (site in given and given[site] == worst)
+        site: ["external"] * is_external + ["worst"] * (site in scored and scored[site] == worst)
         for site, is_external in external.items()
     }

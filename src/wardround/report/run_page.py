@@ -63,8 +63,8 @@ def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answe
         text = "It was not connected for the test."
     else:
         text = NO_SCORE
-    taken = participation(run.begun["cases"], run.rounds, run.model["round"])
-    if site in taken and not taken[site]["rounds"]:
+    took_part = participation(run.begun["cases"], run.rounds, run.model["round"])
+    if site in took_part and not took_part[site]["rounds"]:
         text += " It did not train the model, as none of its updates was used."
     if site in trained_earlier(run.study, run.model.get("earlier_trainers", ()), run.details):
         text += " It trained an earlier model, whose patients are left out here."
@@ -72,7 +72,7 @@ def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answe
 
 
 def _half_width(run: RunRecord, sites: Sequence[str], metric: str) -> float | None:
-    """Of the mean over those of the sites that have a score."""
+    """Return half the interval's width for the mean over those `sites` that have a score."""
     scored = [site for site in sites if run.metrics["sites"][site][metric] is not None]
     if not scored or not all(site in run.details for site in scored):
         return None
@@ -83,10 +83,9 @@ def _half_width(run: RunRecord, sites: Sequence[str], metric: str) -> float | No
 
 def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> PageSection:
     external, main = sites_in_order(run.study), next(iter(measures))
-    trainers = [site for site, flag in external.items() if not flag]
-    marks = site_marks(
-        {s: run.metrics["sites"][s][main] for s in external}, external, measures[main]
-    )
+    trainers = [site for site in external if not external[site]]
+    by_site = run.metrics["sites"]
+    marks = site_marks({site: by_site[site][main] for site in external}, external, measures[main])
 
     def cells(scores: Mapping[str, float | None], sites: Sequence[str]) -> list[Cell]:
         return [
@@ -94,9 +93,7 @@ def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> PageSecti
             for n, m in measures.items()
         ]
 
-    rows = [
-        PageRow(site, cells(run.metrics["sites"][site], [site]), marks[site]) for site in external
-    ]
+    rows = [PageRow(site, cells(by_site[site], [site]), marks[site]) for site in external]
     rows.insert(len(trainers), PageRow(MEAN, cells(run.metrics["mean"], trainers)))
     return PageSection(
         "Scores of the federated model",
@@ -109,7 +106,7 @@ def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> PageSecti
 
 def training_sections(run: RunRecord, measures: Mapping[str, Measure]) -> list[PageSection]:
     external, main = sites_in_order(run.study), next(iter(measures))
-    charts, trainers = SiteCharts(external), [site for site, flag in external.items() if not flag]
+    charts, trainers = SiteCharts(external), [site for site in external if not external[site]]
 
     def by_round(title: str, label: str, *keys: str, kept: int = 0) -> list[str]:
         lines = {site: curve for site in trainers if (curve := run.curve(site, *keys))[0]}
@@ -164,8 +161,8 @@ def _megabytes(count: float) -> str:
 def privacy_section(run: RunRecord) -> PageSection:
     spent = budgets_spent(run.rounds)
     rows = [
-        PageRow(site, [Cell(f"{own['epsilon']:.2f}"), Cell(f"{own['delta']:g}")])
-        for site, own in sorted(spent.items())
+        PageRow(site, [Cell(f"{budget['epsilon']:.2f}"), Cell(f"{budget['delta']:g}")])
+        for site, budget in sorted(spent.items())
     ]
     return PageSection(
         "Privacy",
@@ -189,31 +186,29 @@ def method_section(run: RunRecord) -> PageSection:
     ]
     if study["start_from"]:
         sentences.insert(0, on_earlier_models(run.model.get("earlier_trainers", ())))
-    return PageSection(
-        "Method", " ".join(sentences + on_missing_ids(run.details)), stands_alone=True
-    )
+    sentences += on_missing_ids(run.details)
+    return PageSection("Method", " ".join(sentences), stands_alone=True)
 
 
 def trained_earlier(study: Json, earlier_trainers: Sequence[Json], details: Json) -> set[str]:
     """The external sites that trained an ancestor of the model."""
-    external = {site for site, flag in sites_in_order(study).items() if flag}
-    by_data = {site for site, own in details.items() if own.get("trained_earlier")}
+    external = {site for site, is_external in sites_in_order(study).items() if is_external}
+    by_data = {site for site, entry in details.items() if entry.get("trained_earlier")}
     return external & by_data.union(trainer["site"] for trainer in earlier_trainers)
 
 
 def on_earlier_models(earlier_trainers: Sequence[Json]) -> str:
     by_model: dict[str, list[str]] = {}
     for trainer in earlier_trainers:
-        by_model.setdefault(trainer["model"], []).append(
-            trainer["site"] or "sites that it does not name"
-        )
-    named = "; ".join(f"{model}, trained by {', '.join(own)}" for model, own in by_model.items())
+        site = trainer["site"] or "sites that it does not name"
+        by_model.setdefault(trainer["model"], []).append(site)
+    named = "; ".join(f"{model}, trained by {', '.join(who)}" for model, who in by_model.items())
     return "The study started from an earlier model." + (named and f" Its ancestors: {named}.")
 
 
 def on_missing_ids(details: Json) -> list[str]:
-    """A sentence, if any site tested on cases without one."""
-    if not (unnamed := [site for site, own in details.items() if own["cases_as_patients"]]):
+    """Return a warning sentence if any site was tested on cases without a patient id."""
+    if not (unnamed := [site for site, entry in details.items() if entry["cases_as_patients"]]):
         return []
     return [
         f"At {', '.join(unnamed)}, cases without a patient's id count as a patient each. If "

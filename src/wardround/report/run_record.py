@@ -1,4 +1,4 @@
-"""All that a report may show of a run: the files that the coordinator wrote, and no site's."""
+"""Read a run for its report. Only the coordinator's files are read, and never a site's."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -34,7 +34,7 @@ class RunRecord:
         return study
 
     def curve(self, site: str, *keys: str) -> tuple[list[int], list[float]]:
-        """The rounds in which the site gave the figure under these keys, and its values."""
+        """Return the rounds in which the site reported a value under `keys`, and those values."""
         rounds, values = [], []
         for line in self.rounds:
             value = line["sites"].get(site)
@@ -47,23 +47,23 @@ class RunRecord:
 
 
 def read_rounds(folder: Path) -> list[Json]:
-    """Without a last line that is still being written."""
+    """Read rounds.jsonl, skipping a last line that is still being written."""
     return [json.loads(line) for line in read_text(folder / "rounds.jsonl").split("\n")[:-1]]
 
 
 def participation(sites: Iterable[str], rounds: Sequence[Json], kept: int) -> Json:
-    """Up to the `kept` round: in how many "rounds" each site counted, and its last "rejection"."""
-    taken: Json = {site: {"rounds": 0, "rejection": None} for site in sites}
+    """Count each site's "rounds" up to the `kept` one, and note its last "rejection"."""
+    by_site: Json = {site: {"rounds": 0, "rejection": None} for site in sites}
     for line in (line for line in rounds if line["round"] <= kept):
-        for site, own in taken.items():
+        for site, entry in by_site.items():
             if site in line["sites"]:
-                own["rounds"] += 1
+                entry["rounds"] += 1
             else:
-                own["rejection"] = line.get("rejected", {}).get(site)
-    return taken
+                entry["rejection"] = line.get("rejected", {}).get(site)
+    return by_site
 
 
 def sites_in_order(study: Json) -> dict[str, bool]:
-    """Whether each is external. Those that train come first."""
+    """Map each site to whether it is external, with the training sites first."""
     external = {name: site["role"] == "external" for name, site in study["sites"].items()}
     return dict(sorted(external.items(), key=lambda pair: pair[1]))

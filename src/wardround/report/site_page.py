@@ -1,4 +1,4 @@
-"""What a site gets of its own test: review.html, with its worst and best cases. It stays there."""
+"""Write a site's review.html, with its worst and best test cases. It never leaves the site."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ from wardround.imaging.tables import write_table
 from wardround.report.pages import capitalised, number, write_page
 
 SITE_PAGE_WRITES = _PAGE, _BY_CASE = "review.html", "scores-by-case.csv"
-_CASES = 4
+_CASES_SHOWN = 4
 _LONGER_SIDE, _WIDE_SIDE = 520, 1400
 
 
@@ -23,7 +23,7 @@ def write_site_page(
         write_table(folder / _BY_CASE, [*scores.by_case[0]], scores.by_case)
     if scores.review is None:
         return
-    worst, best = _extremes(scores.review, patients)
+    worst, best = _worst_and_best(scores.review, patients)
     groups = {
         "Worst cases": [*map(scores.review.draw, worst)],
         "Best cases": [*map(scores.review.draw, best)],
@@ -44,7 +44,7 @@ def write_site_page(
     )
 
 
-def _extremes(review: Review, patients: Sequence[str]) -> tuple[list[int], list[int]]:
+def _worst_and_best(review: Review, patients: Sequence[str]) -> tuple[list[int], list[int]]:
     errors = review.errors()
     ranked = sorted((n for n, e in enumerate(errors) if not math.isnan(e)), key=errors.__getitem__)
 
@@ -52,7 +52,7 @@ def _extremes(review: Review, patients: Sequence[str]) -> tuple[list[int], list[
         first: dict[str, int] = {}
         for case in cases:
             first.setdefault(patients[case], case)
-        return list(first.values())[:_CASES]
+        return list(first.values())[:_CASES_SHOWN]
 
     middle = len(ranked) // 2
     return of_different_patients(ranked[middle:][::-1]), of_different_patients(ranked[:middle])

@@ -15,12 +15,12 @@ def write_curves(run: Path, out: Path) -> None:
 
     rounds = read_rounds(run)
     for site in sorted({site for line in rounds for site in line["sites"]}):
-        # From step 0, so that TensorBoard drops what an earlier call wrote.
+        # purge_step=0 makes TensorBoard drop what an earlier call wrote.
         with SummaryWriter(make_folder(out / site), purge_step=0) as events:
             for line in rounds:
-                own = line["sites"].get(site, {})
-                values = {name: own.get(name) for name in _CURVES}
-                values |= {f"validation/{m}": v for m, v in own.get("validation", {}).items()}
+                entry = line["sites"].get(site, {})
+                values = {name: entry.get(name) for name in _CURVES}
+                values |= {f"validation/{m}": v for m, v in entry.get("validation", {}).items()}
                 for name, value in values.items():
                     if value is not None:
                         events.add_scalar(name, value, line["round"])

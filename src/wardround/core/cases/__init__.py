@@ -1,4 +1,4 @@
-"""What the data of every task does with its cases, which are dataclasses."""
+"""Select and pool a site's cases by split, for any task. Each case must be a dataclass."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from wardround.core.cases.patient_ids import Patient, basis_of
 from wardround.core.cases.splits import Split
 
 
-class Placed(Protocol):
+class SplitCase(Protocol):
     @property
     def patient(self) -> str: ...
 
@@ -18,15 +18,15 @@ class Placed(Protocol):
 
     @property
     def name(self) -> str:
-        """Of its file or folder, within the site's."""
+        """The name of the scan's file or folder, relative to the site's folder."""
 
     @property
     def sha256(self) -> str:
-        """Of that scan's pixels, by which it is known again under any name."""
+        """The hash of the scan's pixels, which recognises the scan under any file name."""
 
 
 @dataclass(frozen=True)
-class SplitCases[CaseT: Placed]:
+class SplitCases[CaseT: SplitCase]:
     cases: Sequence[CaseT]
 
     def of(self, split: Split) -> list[CaseT]:
@@ -39,7 +39,7 @@ class SplitCases[CaseT: Placed]:
         return self.where([case.split == split for case in self.cases])
 
     def where(self, kept: Sequence[bool]) -> Self:
-        """With a flag for each case. Data that holds more than its cases filters that too."""
+        """Keep the cases whose flag is true. Override it to filter other per-case data too."""
         return replace(self, cases=list(compress(self.cases, kept)))
 
     def all_as_test(self) -> Self:
@@ -48,9 +48,9 @@ class SplitCases[CaseT: Placed]:
 
 
 def pooled_cases(sites: Iterable[SplitCases[Any]]) -> list[Any]:
-    """All but the test cases, as one site's.
+    """Join the training and validation cases of all sites, as if they were one site's.
 
-    Hospitals number their patients independently, so an id gains its site's number.
+    Hospitals number their patients independently, so each id is prefixed with its site's number.
     """
     return [
         replace(case, patient=Patient(f"{number}/{case.patient}", basis_of(case.patient)))

@@ -1,4 +1,4 @@
-"""Real exports hold some scans twice. A copy is used once, and never in a second split."""
+"""Handle scans that a site holds twice: each is used once, and never in two splits."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,10 +7,10 @@ from wardround.core.cases.patient_ids import is_guessed
 from wardround.core.cases.splits import Split
 from wardround.core.errors import Remarks
 
-# Where a scan was given two splits, it stays in the earlier: a test loses a case, and leaks none.
-_ORDER = {"train": 0, None: 1, "val": 2, "test": 3}
-# A picture that more patients share is a title page or a blank screen, and shows nobody.
-_MOST_IDS_OF_A_PATIENT = 3
+# Copies in different splits all go to the earliest one here, so no training scan is tested on.
+_PRIORITY = {"train": 0, None: 1, "val": 2, "test": 3}
+# An image under more patient ids than this is a title page or a blank screen, not one person.
+_MAX_IDS_PER_PATIENT = 3
 
 
 def place_copies(
@@ -20,9 +20,9 @@ def place_copies(
     given: Sequence[Split | None],
     remarks: Remarks,
 ) -> tuple[list[str], list[Split | None]]:
-    """The patients and given splits again, now the same for all scans that have one hash.
+    """Return `patients` and the `given` splits, changed so that identical scans agree on both.
 
-    Patients who share a scan are probably one person, and become one unless their splits differ.
+    Patients who share a scan are probably one person, so they are merged if their splits agree.
     """
     patients, given, counts = list(patients), list(given), Counter(hashes)
     groups: dict[str, list[int]] = {}
@@ -32,37 +32,37 @@ def place_copies(
             groups.setdefault(sha256, []).append(index)
         elif given[index]:
             split_of.setdefault(patients[index], given[index])
-    merged: dict[str, str] = {}
-    joined, apart = [], []
+    merged_into: dict[str, str] = {}
+    merged_pairs, conflicting_pairs = [], []
 
     def patient_at(index: int) -> str:
         patient = patients[index]
-        while patient in merged:
-            patient = merged[patient]
+        while patient in merged_into:
+            patient = merged_into[patient]
         return patient
 
     def split_at(index: int) -> Split | None:
         return split_of.get(patient_at(index)) or given[index]
 
     for group in groups.values():
-        original = min(group, key=lambda n: (_ORDER[split_at(n)], is_guessed(patient_at(n))))
+        original = min(group, key=lambda n: (_PRIORITY[split_at(n)], is_guessed(patient_at(n))))
         splits = {split_at(n) for n in group} - {None}
         ids = sorted({patient_at(n) for n in group}, key=lambda p: (is_guessed(p), p))
-        stated = [patient for patient in ids if not is_guessed(patient)]
+        real_ids = [patient for patient in ids if not is_guessed(patient)]
         pair = " and ".join(names[n] for n in group[:2])
         split = split_at(original)
-        if len(splits) > 1 or len(stated) > _MOST_IDS_OF_A_PATIENT:
-            apart.append(f"{pair} (kept in {split})" if split else pair)
+        if len(splits) > 1 or len(real_ids) > _MAX_IDS_PER_PATIENT:
+            conflicting_pairs.append(f"{pair} (kept in {split})" if split else pair)
         else:
             split = next(iter(splits), None)
-            merged |= dict.fromkeys(ids[1:], ids[0])
-            joined += [pair] * (len(stated) > 1)
+            merged_into |= dict.fromkeys(ids[1:], ids[0])
+            merged_pairs += [pair] * (len(real_ids) > 1)
         split_of[patient_at(original)] = split
         for index in group:
             patients[index], given[index] = patients[original], split
-    remarks.count(joined, "Copies under different ids, whose patients count as one person")
+    remarks.count(merged_pairs, "Copies under different ids, whose patients count as one person")
     remarks.count(
-        apart,
+        conflicting_pairs,
         "Copies in different splits or under many ids. If their patients are one person, give "
         "them one id and one split",
     )
@@ -76,12 +76,12 @@ def use_once[CaseT](
     remarks: Remarks,
     choose: Callable[[list[CaseT]], CaseT | None] = lambda copies: copies[0],
 ) -> list[CaseT]:
-    """`choose` makes one case of several equal ones, or none if their labels contradict."""
+    """Keep one case of each set of copies. `choose` picks it, or None if their labels conflict."""
     groups: dict[str, list[CaseT]] = {}
     for case in cases:
         groups.setdefault(content_of(case), []).append(case)
     kept = []
-    # Not lists, since each frame of a clip would name its file again.
+    # Dicts serve as ordered sets here, since each frame of a clip would name its file again.
     once: dict[str, None] = {}
     left_out: dict[str, None] = {}
     for group in groups.values():

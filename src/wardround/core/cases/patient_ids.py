@@ -1,11 +1,11 @@
-"""A patient's name within a site, which knows whether it is a real id or only a guess."""
+"""Patient identifiers within a site, and whether each is a real id or only a guess."""
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal, Self
 
-#: What a patient is known by. For DICOM without a Patient ID, it is the "name" and birth date or,
-#: failing that, the "examination". "file" is a guess from the file alone.
+#: What identifies a patient: an "id", or a guess from the "file" alone. DICOM without a Patient ID
+#: uses the "name" and birth date or, if those are missing too, the "examination".
 Basis = Literal["id", "name", "examination", "file"]
 
 # What spreadsheets, databases, statistics programs and anonymisers write for a missing value.
@@ -16,12 +16,12 @@ _PLACEHOLDER = re.compile(
     r"|no(data|value)|idmissing|missingid|0{6,}"
     r"|anon|anonym(e|ous|i[sz]ed)?|deid|deidentified|redacted|removed"
 )
-# Such as #N/A, #REF! and #DIV/0!, in any of a spreadsheet's languages. #17 is an id.
+# Errors such as #N/A, #REF! and #DIV/0!, in any language. It must not match an id such as #17.
 _SPREADSHEET_ERROR = re.compile(r"#\D*(/0!)?|err:\d+")
 
 
 class Patient(str):
-    """It is text, so that its `basis` goes wherever a task passes the patient on."""
+    """A patient's id with its `basis`. It is a `str`, so that tasks can pass it on as one."""
 
     __slots__ = ("basis",)
     basis: Basis
@@ -33,7 +33,7 @@ class Patient(str):
 
 
 def basis_of(patient: str) -> Basis:
-    """Plain text is taken as an id."""
+    """Return what identifies the patient. A plain `str` counts as a real id."""
     return patient.basis if isinstance(patient, Patient) else "id"
 
 
@@ -42,17 +42,17 @@ def is_guessed(patient: str) -> bool:
 
 
 def count_patients(patients: Iterable[str]) -> int:
-    """For `min_patients`. Examinations that name nobody may be one person's, so count as one."""
+    """Count for `min_patients`. Anonymous examinations may all be of one person, so count once."""
     return len({"" if basis_of(patient) == "examination" else patient for patient in patients})
 
 
 def as_fingerprinted(patient: str) -> str:
-    """The patient's part in a fingerprint. Stored runs hold those, so this must never change."""
+    """Spell the patient for a data fingerprint. Runs store those, so this must never change."""
     return f"{patient} (no id)" if basis_of(patient) == "file" else patient
 
 
 def real_id(written: str) -> str:
-    """Empty if what is written only stands for a missing id, as `NA` does."""
+    """Return the id, or "" if it is a placeholder for a missing one, such as `NA`."""
     text = written.strip().casefold()
     words = re.findall(r"[^\W_]+", text)
     missing = (
@@ -65,18 +65,18 @@ def real_id(written: str) -> str:
 
 
 def first_of_group(keys: Sequence[Iterable[Hashable]]) -> list[int]:
-    """For each item, the first of its group. Items that share a key are in one group."""
-    earlier = list(range(len(keys)))
-    holders: dict[Hashable, int] = {}
+    """Group the items that share a key (union-find). Return each one's lowest group member."""
+    parent = list(range(len(keys)))
+    first_with_key: dict[Hashable, int] = {}
 
-    def first(item: int) -> int:
-        while earlier[item] != item:
-            earlier[item] = earlier[earlier[item]]
-            item = earlier[item]
+    def root(item: int) -> int:
+        while parent[item] != item:
+            parent[item] = parent[parent[item]]
+            item = parent[item]
         return item
 
-    for item, own in enumerate(keys):
-        for key in own:
-            low, high = sorted((first(item), first(holders.setdefault(key, item))))
-            earlier[high] = low
-    return [first(item) for item in range(len(keys))]
+    for item, item_keys in enumerate(keys):
+        for key in item_keys:
+            low, high = sorted((root(item), root(first_with_key.setdefault(key, item))))
+            parent[high] = low
+    return [root(item) for item in range(len(keys))]

@@ -21,13 +21,13 @@ SPLIT_WORDS: dict[str, Split] = {
 
 
 def place_of(patient: str) -> float:
-    """A number from 0 to 1 that is as good as random, and always the same for one id."""
+    """Hash an id to a uniform number from 0 to 1, which is always the same for that id."""
     hashed = hashlib.sha256(patient.encode(errors="surrogateescape")).digest()
     return int.from_bytes(hashed[:8]) / 2**64
 
 
 def split_of(patient: str) -> Split:
-    """From the id alone: new patients, another seed or another site move nobody."""
+    """Choose a split from the id alone, so that it is the same with any seed, site or cohort."""
     place = place_of(patient)
     if place < TRAIN_SHARE:
         return "train"
@@ -40,25 +40,25 @@ def assign_splits(
     given: Sequence[Split | None],
     problems: list[str],
 ) -> list[Split]:
-    """A split for each case. Where one case of a patient was given a split, all follow it.
+    """Return each case's split. A split given for one case applies to all of that patient's.
 
-    A patient in two splits is added to `problems`.
+    A patient who was given two different splits is reported in `problems`.
     """
-    first: dict[str, Split] = {}
-    torn: dict[str, dict[Split, str]] = {}
+    first_split: dict[str, Split] = {}
+    conflicts: dict[str, dict[Split, str]] = {}
     for patient, split in zip(patients, given, strict=True):
-        if split and first.setdefault(patient, split) != split:
-            torn[patient] = {}
+        if split and first_split.setdefault(patient, split) != split:
+            conflicts[patient] = {}
     for name, patient, split in zip(names, patients, given, strict=True):
-        if split and patient in torn:
-            torn[patient].setdefault(split, name)
+        if split and patient in conflicts:
+            conflicts[patient].setdefault(split, name)
     problems += [
         f"The patient '{patient}' is in more than one split: "
         + ", ".join(f"{name} in {split}" for split, name in splits.items())
         + ". Keep each patient in one, or the scores flatter the model."
-        for patient, splits in torn.items()
+        for patient, splits in conflicts.items()
     ]
     return [
-        split or first.get(patient) or split_of(patient)
+        split or first_split.get(patient) or split_of(patient)
         for patient, split in zip(patients, given, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""Training with differential privacy: batches are drawn, and gradients clipped, by patient."""
+"""Training with differential privacy. Sampling and gradient clipping are per patient."""
 
 import math
 from collections import deque
@@ -19,19 +19,19 @@ from wardround.core.work import LocalWork
 
 class NoisySum(Protocol):
     def __call__(self, rows: Iterable[Tensor], width: int, share: float) -> Tensor:
-        """Add up one row for each patient, each cut to a length of 1, for a share of the budget."""
+        """Clip each patient's row to norm 1, sum, and add noise for a `share` of the budget."""
 
 
 def by_patient(patients: Iterable[str]) -> list[list[int]]:
-    """For each patient, the places of their cases."""
-    places: dict[str, list[int]] = {}
-    for place, patient in enumerate(patients):
-        places.setdefault(patient, []).append(place)
-    return list(places.values())
+    """Return the indices of each patient's cases."""
+    indices: dict[str, list[int]] = {}
+    for index, patient in enumerate(patients):
+        indices.setdefault(patient, []).append(index)
+    return list(indices.values())
 
 
 def sampling_of(study: Study, patients: int) -> tuple[float, int]:
-    """Each patient's chance to be in a step, and the steps in a round."""
+    """Return each patient's probability of being sampled in a step, and the steps per round."""
     federation, wanted = study.federation, study.privacy.patients_per_step
     steps = federation.local_steps or (federation.local_epochs or 1) * math.ceil(patients / wanted)
     return min(1.0, wanted / patients), steps
@@ -41,38 +41,38 @@ def sampling_of(study: Study, patients: int) -> tuple[float, int]:
 class PrivateWork(LocalWork):
     """DP-SGD (Abadi and others, 2016). `loss_of` is given one patient's cases at a time.
 
-    A parameter group with a "clip_weight" takes up that much of the bound on a gradient's length.
+    A parameter group with a "clip_weight" has its gradient multiplied by that during clipping.
     """
 
     privacy: Privacy
     patients: Sequence[Sequence[int]]
-    #: No other parameter gets a gradient, or noise.
+    #: Only these parameters get a gradient and noise.
     trainable: Set[Tensor]
     rate: float
     steps: int
     multiplier: float
     noise: Noise
 
-    #: The batches whose step is still to come, each with its cases by patient.
+    #: The batches that have not had their step yet, each with its cases grouped by patient.
     _waiting: deque[tuple[list[int], list[list[int]]]] = field(default_factory=deque, init=False)
     _steps_taken: int = field(default=0, init=False)
 
     def _choose(self, cases: int, batch_size: int) -> list[list[int]]:
-        """Each patient is drawn by chance, so a batch may be empty. `batch_size` has no effect."""
-        most = self.privacy.cases_per_patient
+        """Sample patients independently (Poisson). A batch may be empty; `batch_size` is unused."""
+        limit = self.privacy.cases_per_patient
         if cases != sum(map(len, self.patients)):
             raise WardroundError("With privacy.epsilon, a task's examples must be its cases.")
-        # This is the expected count, because the true one would tell who was drawn.
-        self.examples = math.ceil(self.rate * self.steps * min(cases, most * len(self.patients)))
+        # Report the expected count, because the true one would reveal who was sampled.
+        self.examples = math.ceil(self.rate * self.steps * min(cases, limit * len(self.patients)))
         self._waiting.clear()
         for _ in range(self.steps):
             chosen = np.flatnonzero(self.noise.uniform(len(self.patients)) < self.rate).tolist()
-            drawn = [self.rng.permutation(self.patients[p])[:most].tolist() for p in chosen]
-            self._waiting.append(([case for own in drawn for case in own], drawn))
+            drawn = [self.rng.permutation(self.patients[p])[:limit].tolist() for p in chosen]
+            self._waiting.append(([case for group in drawn for case in group], drawn))
         return [batch for batch, _ in self._waiting]
 
     def _lr_factor(self, steps_done: int) -> float:
-        """Each step costs the same budget, and their noise averages out best if all count alike."""
+        """Keep the rate constant, because the noise averages out best if all steps count alike."""
         return 1.0
 
     def _find_gradients(
@@ -93,15 +93,14 @@ class PrivateWork(LocalWork):
         }
 
         def gradient_of(cases: list[int]) -> Tensor:
-            # Otherwise one patient's presence would shift the dropout of all who follow.
+            # Reseed for each patient, or one's presence would change the dropout of the next.
             for generator in (torch.default_generator, *torch.cuda.default_generators):
                 generator.manual_seed(self.noise.seed(7))
             with self.runtime.autocast():
                 loss = loss_of(cases)
-            found = torch.autograd.grad(loss, list(weights), materialize_grads=True)
-            return torch.cat(
-                [g.flatten() * w for g, w in zip(found, weights.values(), strict=True)]
-            )
+            gradients = torch.autograd.grad(loss, list(weights), materialize_grads=True)
+            pairs = zip(gradients, weights.values(), strict=True)
+            return torch.cat([gradient.flatten() * weight for gradient, weight in pairs])
 
         sizes, rows = [parameter.numel() for parameter in weights], map(gradient_of, drawn)
         total = self.noise.sum_of(rows, sum(sizes), self.privacy.clip_norm, self.multiplier)

@@ -1,4 +1,4 @@
-"""Secret keys, and the random bytes that follow from one. The study's seed has no part in them."""
+"""Secret keys, and random bytes derived from them. They never depend on the study's seed."""
 
 import secrets
 
@@ -16,10 +16,10 @@ def new_secret() -> bytes:
 
 
 def derive(secret: bytes, *purpose: object, length: int = SECRET_BYTES) -> bytes:
-    """A key that says nothing of the secret, or of its keys for other purposes."""
+    """Derive a key for one purpose. It reveals neither the secret nor any other purpose's key."""
     return HKDF(SHA256(), length, None, digest(*purpose).encode()).derive(secret)
 
 
 def stream(key: bytes) -> CipherContext:
-    """Given zeros, it returns random bytes: AES in counter mode. A key serves one stream only."""
+    """Return AES in counter mode, which turns zeros into random bytes. Never reuse the key."""
     return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()

@@ -5,7 +5,7 @@ from typing import Self
 
 
 class SubgroupFigure(float):
-    """A figure about some of a split's patients, which knows how many they are."""
+    """A metric of a subgroup, with the number of patients that it was computed from."""
 
     patients: int
 
@@ -18,7 +18,7 @@ class SubgroupFigure(float):
 def without_small_groups(
     metrics: Mapping[str, float | None], minimum: int
 ) -> dict[str, float | None]:
-    """Withhold each subgroup's figure that is not known to rest on `minimum` patients."""
+    """Set each subgroup's metric to None, unless it is known to cover `minimum` patients."""
     return {
         name: None if "/" in name and getattr(value, "patients", 1) < minimum else value
         for name, value in metrics.items()
@@ -26,9 +26,10 @@ def without_small_groups(
 
 
 def reportable[GroupT](patients: Mapping[GroupT, Set[str]], minimum: int) -> set[GroupT]:
-    """Withhold the smallest groups, until they cover enough patients together.
+    """Return the groups that may be reported, withholding those under `minimum` patients.
 
-    A mean less its reported groups gives the sum of the withheld ones, so that must be safe too.
+    Subtracting the reported groups from the overall mean reveals the sum of the withheld ones. So
+    the next smallest groups are withheld too, until that sum covers `minimum` patients.
     """
     allowed = set(patients)
     withheld: set[str] = set()

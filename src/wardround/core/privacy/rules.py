@@ -12,29 +12,31 @@ _OR_UNMASKED = "or set privacy.secure_aggregation = false to let the coordinator
 
 
 def settle_privacy(study: Study, task: Task, stated: Json) -> Study:
-    """`stated` is the user's own [federation] table: a recipe's keys give way, and those do not."""
+    """Apply the privacy defaults, and resolve their conflicts with the [federation] table.
+
+    A conflicting key from a recipe is overridden. One that the user `stated` raises InputError.
+    """
     privacy, federation = study.privacy, study.federation
     if "secure_aggregation" not in privacy.model_fields_set:
         enough = len(study.training_sites) >= FEWEST_TO_HIDE
         privacy = privacy.model_copy(update={"secure_aggregation": enough})
     if privacy.secure_aggregation:
-        raise_problems(list(_against_masking(study, stated)))
+        raise_problems(list(_masking_conflicts(study, stated)))
         federation = federation.model_copy(update={"compression": "fp32"})
     if privacy.epsilon:
-        raise_problems(list(_against_epsilon(study, task, stated)))
+        raise_problems(list(_epsilon_conflicts(study, task, stated)))
         if federation.weighting == "uncertainty":
             federation = federation.model_copy(update={"weighting": "cases"})
     return replace(study, privacy=privacy, federation=federation)
 
 
-def _against_epsilon(study: Study, task: Task, stated: Json) -> Iterator[str]:
+def _epsilon_conflicts(study: Study, task: Task, stated: Json) -> Iterator[str]:
     if task.private_defaults is None:
         yield f"the task '{study.task}' has no differential privacy. Remove privacy.epsilon."
         return
     if isinstance(task, TaskWithPrivacyRules):
-        yield from (
-            f"with privacy.epsilon, {fault}" for fault in task.privacy_faults(study.options)
-        )
+        for fault in task.privacy_faults(study.options):
+            yield f"with privacy.epsilon, {fault}"
     if stated.get("weighting") == "uncertainty":
         yield (
             'federation.weighting = "uncertainty" needs a figure that privacy.epsilon withholds. '
@@ -42,9 +44,9 @@ def _against_epsilon(study: Study, task: Task, stated: Json) -> Iterator[str]:
         )
 
 
-def _against_masking(study: Study, stated: Json) -> Iterator[str]:
+def _masking_conflicts(study: Study, stated: Json) -> Iterator[str]:
     trainers = len(study.training_sites)
-    # Any two sets of more than half share a site, which refuses to unmask the second.
+    # Require a majority: any two majorities share a site, which refuses to unmask a second sum.
     fewest = max(FEWEST_TO_HIDE, trainers // 2 + 1)
     if trainers < FEWEST_TO_HIDE:
         yield (

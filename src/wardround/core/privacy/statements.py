@@ -17,17 +17,17 @@ def unhidden_parts(trainers: Mapping[str, Sequence[str]]) -> str:
 def budgets_spent(rounds: Iterable[Json]) -> dict[str, Json]:
     """Each site's last "epsilon" and "delta" in the lines of rounds.jsonl."""
     return {
-        site: {"epsilon": own["epsilon"], "delta": own["delta"]}
+        site: {"epsilon": entry["epsilon"], "delta": entry["delta"]}
         for line in rounds
-        for site, own in line["sites"].items()
-        if own["epsilon"] is not None
+        for site, entry in line["sites"].items()
+        if entry["epsilon"] is not None
     }
 
 
 def privacy_statement(
     settings: Json, unhidden: Mapping[str, Sequence[str]], spent: Mapping[str, Json]
 ) -> list[str]:
-    """Two paragraphs of plain text: on the coordinator, and on the model."""
+    """Return two paragraphs: what the coordinator saw, and what the model may reveal."""
     masking = "There was no secure aggregation, so the coordinator saw each site's update."
     if settings["privacy"]["secure_aggregation"]:
         masking = "With secure aggregation, the coordinator saw only the sum of the sites' updates."
@@ -42,14 +42,14 @@ def privacy_statement(
                 f"could have rebuilt another's update, and so could {quorum - 1} in a round with "
                 f"only {quorum} sites."
             )
-    return [masking, " ".join(_on_the_model(settings, spent))]
+    return [masking, " ".join(_differential_privacy_sentences(settings, spent))]
 
 
-def _on_the_model(settings: Json, spent: Mapping[str, Json]) -> Iterable[str]:
+def _differential_privacy_sentences(settings: Json, spent: Mapping[str, Json]) -> Iterable[str]:
     if (budget := settings["privacy"]["epsilon"]) is None:
         yield "There was no differential privacy, so the model may reveal something of a patient."
         return
-    delta = max(own["delta"] for own in spent.values())
+    delta = max(entry["delta"] for entry in spent.values())
     yield (
         f"Each site's updates, and so the model, have differential privacy for each of its "
         f"patients, with epsilon at most {budget:g} and delta at most {delta:g}."

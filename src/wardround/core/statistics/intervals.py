@@ -1,7 +1,7 @@
-"""Intervals, from resampling patients.
+"""95% confidence intervals, from a bootstrap over patients.
 
-An interval is Student's, around the figure, with the bootstrap's standard error. Percentiles would
-be far too narrow for a few patients, and their ends would come near single patients' scores.
+Each is a Student's t interval around the score, with the bootstrap's standard error. Percentile
+intervals would be far too narrow for a few patients, and their ends could reveal single scores.
 """
 
 import math
@@ -13,45 +13,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
-#: Takes how often each case is drawn, with a row for each draw. Gives each metric in each draw.
+#: Maps how often each case was drawn, with a row for each draw, to each metric's value per draw.
 Resample = Callable[[Array], Mapping[str, Array]]
 
 _DRAWS = 500
-_COUNTS_AT_ONCE = 500_000
+_COUNTS_PER_CHUNK = 500_000
 
 
 def bootstrap(
     resample: Resample, patients: Sequence[str], decisive: int | None = None
 ) -> dict[str, Array]:
-    """The same patients always give the same draws, so two models' draws are paired.
+    """Return each metric in each draw. Draws are seeded, so two models' draws are paired.
 
-    If the figures rest on a few `decisive` patients, such as those with a rare finding, the draws
+    If a few `decisive` patients decide the metrics, such as those with a rare finding, the draws
     are scaled to give the interval of a sample of that size. Only their variance is ever used.
     """
     names, patient_of_case = np.unique(patients, return_inverse=True)
-    rng, chances = np.random.default_rng(0), np.full(len(names), 1 / len(names))
-    at_once = max(1, _COUNTS_AT_ONCE // len(patients))
+    rng, probabilities = np.random.default_rng(0), np.full(len(names), 1 / len(names))
+    chunk_size = max(1, _COUNTS_PER_CHUNK // len(patients))
     chunks = []
-    for done in range(0, _DRAWS, at_once):
-        counts = rng.multinomial(len(names), chances, min(at_once, _DRAWS - done))
-        with np.errstate(invalid="ignore", divide="ignore"):  # undefined in a draw is NaN
+    for done in range(0, _DRAWS, chunk_size):
+        counts = rng.multinomial(len(names), probabilities, min(chunk_size, _DRAWS - done))
+        with np.errstate(invalid="ignore", divide="ignore"):  # an undefined metric becomes NaN
             chunks.append(resample(counts[:, patient_of_case].astype(float)))
-    spread = 1.0 if decisive is None else _caution(decisive) / _caution(len(names))
-    return {name: spread * np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    scale = 1.0 if decisive is None else _width_factor(decisive) / _width_factor(len(names))
+    return {name: scale * np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
-def _student(freedom: float) -> float:
-    from scipy.special import stdtrit  # late, since prediction has no use for its import
+def _t_quantile(freedom: float) -> float:
+    from scipy.special import stdtrit  # imported here, to keep prediction's start-up fast
 
     return float(stdtrit(freedom, 0.975))
 
 
-def _caution(size: int) -> float:
-    return _student(size - 1) * math.sqrt(size / (size - 1)) if size > 1 else math.nan
+def _width_factor(size: int) -> float:
+    return _t_quantile(size - 1) * math.sqrt(size / (size - 1)) if size > 1 else math.nan
 
 
 def mean_by_patient(values: Sequence[float], patients: Sequence[str], counts: Array) -> Array:
-    """In each draw, the mean over patients of each one's mean over cases."""
+    """Average the values within each patient and then over patients, for each draw."""
     _, patient_of_case, cases = np.unique(patients, return_inverse=True, return_counts=True)
     weights = counts / cases[patient_of_case]
     means: Array = weights @ np.asarray(values, float) / weights.sum(1)
@@ -59,7 +59,7 @@ def mean_by_patient(values: Sequence[float], patients: Sequence[str], counts: Ar
 
 
 def mean_of_defined(figures: Sequence[Array], draws: int) -> Array:
-    """In each draw, the mean over the labels or classes that are not NaN in it."""
+    """Average over labels or classes for each draw, skipping those that are NaN in it."""
     table = np.reshape(figures, (-1, draws))
     means: Array = np.nansum(table, 0) / np.isfinite(table).sum(0)
     return means
@@ -73,7 +73,7 @@ def variance_of(draws: Array, patients: int) -> float | None:
 
 
 def half_width(sources: Iterable[tuple[float | None, int]]) -> float | None:
-    """Of the 95% interval. Each independent source of error has a variance and a sample's size."""
+    """Return half the 95% interval's width, from independent (variance, sample size) pairs."""
     sources = list(sources)
     known = [(variance, size) for variance, size in sources if variance is not None]
     if len(known) < len(sources):
@@ -81,12 +81,12 @@ def half_width(sources: Iterable[tuple[float | None, int]]) -> float | None:
     if not (total := sum(variance for variance, _ in known)):
         return 0.0
     freedom = 1 / sum((variance / total) ** 2 / (size - 1) for variance, size in known)  # Welch's
-    return _student(freedom) * math.sqrt(total)
+    return _t_quantile(freedom) * math.sqrt(total)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure, with what its error comes from: the seed, and each site's test patients."""
+    """A score with its two sources of error: the training seed, and each site's test patients."""
 
     by_seed: Array
     draws: Mapping[str, Array]
@@ -120,6 +120,6 @@ class Estimate:
     def _weighted(cls, terms: Sequence[tuple[float, Self]]) -> Self:
         draws: dict[str, Array] = {}
         for weight, term in terms:
-            for site, own in term.draws.items():
-                draws[site] = draws.get(site, 0) + weight * own
+            for site, site_draws in term.draws.items():
+                draws[site] = draws.get(site, 0) + weight * site_draws
         return cls(np.sum([weight * term.by_seed for weight, term in terms], 0), draws)

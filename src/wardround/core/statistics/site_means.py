@@ -1,4 +1,4 @@
-"""Each site's figures, and their mean."""
+"""Collect each site's metrics, and average them over sites."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -7,7 +7,7 @@ from wardround.core.task import Json, Metrics, Task
 
 
 def metrics_by_site(task: Task, scores: Mapping[str, Metrics], averaged: Sequence[str]) -> Json:
-    """The shape of metrics.json. A figure that a site did not give is None, and not in the mean."""
+    """Build the content of metrics.json. A missing value is None, and is left out of the mean."""
     names = dict.fromkeys([*task.metrics, *(name for site in scores.values() for name in site)])
     mean = mean_metrics([scores[site] for site in averaged])
     sites = {site: {name: metrics.get(name) for name in names} for site, metrics in scores.items()}
@@ -15,9 +15,9 @@ def metrics_by_site(task: Task, scores: Mapping[str, Metrics], averaged: Sequenc
 
 
 def mean_metrics(each: Sequence[Metrics]) -> Metrics:
-    """Each figure's mean over those that give it."""
+    """Average each metric over the entries that have a value for it."""
     means: Metrics = {}
     for name in dict.fromkeys(name for metrics in each for name in metrics):
-        given = [value for metrics in each if (value := metrics.get(name)) is not None]
-        means[name] = fmean(given) if given else None
+        values = [value for metrics in each if (value := metrics.get(name)) is not None]
+        means[name] = fmean(values) if values else None
     return means

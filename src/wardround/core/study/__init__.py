@@ -1,4 +1,4 @@
-"""What a study file may say."""
+"""The schema of a study file."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -22,24 +22,25 @@ from wardround.core.runtime import DeviceChoice, PrecisionChoice, Runtime, choos
 
 Compression = Literal["fp32", "fp16", "int8"]
 
-#: Of a sum of two, each knows the other's share.
+#: The fewest sites for secure aggregation. In a sum of two, each could work out the other's update.
 FEWEST_TO_HIDE = 3
+_EPSILON_KEYS = ("clip_norm", "patients_per_step", "cases_per_patient", "one_file_per_patient")
 
 
-def _beside_study(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_study(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     return (folder / Path(str(path).replace("\\", "/")).expanduser()).resolve()
 
 
-def _folder_if_there(name: str, info: ValidationInfo) -> str:
+def _resolve_if_folder(name: str, info: ValidationInfo) -> str:
     if info.context is None:  # a stored model's name was resolved when it was trained
         return name
-    folder = _beside_study(Path(name), info)
+    folder = _relative_to_study(Path(name), info)
     return str(folder) if folder.is_dir() or name.startswith((".", "~")) else name
 
 
 def _maybe_without_path(name: str, info: SerializationInfo) -> str:
-    # The plan holds the encoder's hash, so each machine may keep its copy where it likes.
+    # Settings omit the folder, which differs between machines. The plan has the encoder's hash.
     return Path(name).name if info.context else name
 
 
@@ -51,10 +52,10 @@ def _regular_expression(pattern: str) -> str:
     return pattern
 
 
-StudyPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_study)]
-_NAMES_AN_ENCODER = AfterValidator(_folder_if_there)
+StudyPath = Annotated[Path, Field(strict=False), AfterValidator(_relative_to_study)]
+_ENCODER_VALIDATOR = AfterValidator(_resolve_if_folder)
 HubNameOrFolder = Annotated[
-    str, Field(min_length=1), _NAMES_AN_ENCODER, PlainSerializer(_maybe_without_path)
+    str, Field(min_length=1), _ENCODER_VALIDATOR, PlainSerializer(_maybe_without_path)
 ]
 
 
@@ -65,13 +66,12 @@ class Section(BaseModel):
 
     @property
     def idle_keys(self) -> set[str]:
-        """Keys that have no effect beside the others, and so are not among a run's settings."""
+        """Keys that the other keys' values switch off. A run's stored settings omit them."""
         return set()
 
     def encoder_keys(self) -> list[str]:
-        return [
-            k for k, info in type(self).model_fields.items() if _NAMES_AN_ENCODER in info.metadata
-        ]
+        fields = type(self).model_fields
+        return [key for key, info in fields.items() if _ENCODER_VALIDATOR in info.metadata]
 
     def encoders(self) -> list[str]:
         """The pretrained encoders that these options need."""
@@ -106,7 +106,7 @@ class Federation(Section):
 
 class Privacy(Section):
     min_patients: int = Field(5, ge=1)
-    #: Where a study file and its recipe leave it open, it is on if enough sites train.
+    #: If neither the study file nor its recipe sets this, it is on when enough sites train.
     secure_aggregation: bool = False
     epsilon: float | None = Field(default=None, ge=0.1, le=1000)
     clip_norm: float = Field(default=1.0, gt=0)
@@ -116,13 +116,7 @@ class Privacy(Section):
 
     @property
     def idle_keys(self) -> set[str]:
-        with_epsilon = {
-            "clip_norm",
-            "patients_per_step",
-            "cases_per_patient",
-            "one_file_per_patient",
-        }
-        return set() if self.epsilon else with_epsilon
+        return set() if self.epsilon else set(_EPSILON_KEYS)
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -180,15 +174,15 @@ class Study:
     @property
     def tables(self) -> dict[str, Section]:
         """The tables that shape the model, by their names in a study file."""
-        own = {"federation": self.federation, "privacy": self.privacy, self.task: self.options}
-        return own | {f"sites.{name}": site for name, site in self.sites.items()}
+        common = {"federation": self.federation, "privacy": self.privacy, self.task: self.options}
+        return common | {f"sites.{name}": site for name, site in self.sites.items()}
 
     def with_data(self, site: str, folder: Path) -> Self:
-        own = self.sites[site].model_copy(update={"data": folder.expanduser().resolve()})
-        return replace(self, sites=self.sites | {site: own})
+        moved = self.sites[site].model_copy(update={"data": folder.expanduser().resolve()})
+        return replace(self, sites=self.sites | {site: moved})
 
     def settings(self) -> dict[str, Any]:
-        """What makes this study itself, defaults included: no path, and no choice of device."""
+        """Return the settings that identify the study, with defaults but no paths or device."""
         return {
             "task": self.task,
             "recipe": self.recipe,
@@ -205,13 +199,13 @@ class Study:
 
 
 def _hash_of_model(folder: Path) -> str:
-    """A site that joins does not have the earlier model."""
+    """Hash the earlier model, or return a placeholder at a site, which does not have it."""
     file = folder / "model.safetensors"
     return sha256_of_file(file) if file.is_file() else "not on this machine"
 
 
 def differences(one: Any, other: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each dotted key at which two nested tables differ, with its two values."""
+    """Yield each dotted key at which two nested tables differ, with its two values."""
     if isinstance(one, dict) and isinstance(other, dict):
         for name in one | other:
             yield from differences(one.get(name), other.get(name), f"{key}.{name}".lstrip("."))

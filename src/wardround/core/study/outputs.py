@@ -1,18 +1,18 @@
-"""When a study does not list the model's outputs, which of the sites' names become one."""
+"""Choose the model's outputs from the sites' class names, when the study does not list them."""
 
 from wardround.core.study import Study
 from wardround.core.task import Task
 
 
 def unlisted_key(study: Study, task: Task) -> str | None:
-    """The option that would list the outputs, if it is unset and several sites must agree."""
+    """Return the option that lists the outputs, if it is unset and several sites train."""
     key = task.outputs_key
     unset = key is not None and getattr(study.options, key) is None
     return key if unset and len(study.training_sites) > 1 else None
 
 
 def is_stray(holders: int, training_sites: int) -> bool:
-    """A name that most sites lack is a private column or another spelling, unless it is listed."""
+    """Whether at most half of the sites have a name, which suggests a local column or spelling."""
     return 2 * holders <= training_sites
 
 

@@ -1,4 +1,4 @@
-"""Read a study: the recipe's defaults, under the file, under `--set`."""
+"""Read a study file. `--set` overrides the file, which overrides the recipe's defaults."""
 
 import re
 import tomllib
@@ -18,9 +18,9 @@ from wardround.core.study import Compute, Federation, Privacy, Section, Study, S
 
 Overrides = Mapping[str, Any] | Sequence[str]
 
-# A site's name becomes a folder's, on any system.
+# A site's name is used as a folder name, so it must be valid on every operating system.
 _SITE_NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
-_MEASURES_OF_WORK = {"local_steps", "local_epochs"}
+_STEPS_OR_EPOCHS = {"local_steps", "local_epochs"}
 
 
 class _TopLevel(Section):
@@ -37,9 +37,10 @@ class _TopLevel(Section):
 def read_study(
     path: Path, *overrides: Overrides, deployed: bool = False, private: bool = True
 ) -> Study:
-    """When `deployed`, each site gives its own data folder, so the file's are not looked at.
+    """Read and validate a study file. Raise InputError if anything in it is wrong.
 
-    Unless `private`, the study is as it would be without its [privacy] table.
+    With `deployed`, the file's data folders are ignored, because each site gives its own.
+    With `private=False`, the [privacy] table is ignored and secure aggregation is off.
     """
     try:
         content = tomllib.loads(read_text(path))
@@ -62,7 +63,7 @@ def read_study(
 
 
 def parse_section[SectionT: Section](kind: type[SectionT], keys: Mapping[str, Any]) -> SectionT:
-    """Check keys that come from a call and not from a file."""
+    """Validate options that were passed as arguments instead of in a study file."""
     try:
         return kind.model_validate(keys)
     except ValidationError as error:
@@ -92,16 +93,16 @@ def _parse_pair(pair: str) -> tuple[str, Any]:
     try:
         return key, tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return key, text.strip()  # shells eat the quotes of recipe="paper"
+        return key, text.strip()  # the shell strips the quotes from recipe="paper"
 
 
-def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(under)
-    if _MEASURES_OF_WORK & over.keys():  # naming one of them replaces the other
-        merged = {key: value for key, value in merged.items() if key not in _MEASURES_OF_WORK}
-    if over.get("algorithm") == "fedavg":
+def _merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    if _STEPS_OR_EPOCHS & override.keys():  # setting either one removes the other
+        merged = {key: value for key, value in merged.items() if key not in _STEPS_OR_EPOCHS}
+    if override.get("algorithm") == "fedavg":
         merged.pop("mu", None)
-    for key, value in over.items():
+    for key, value in override.items():
         both_tables = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = _merge(merged[key], value) if both_tables else value
     return merged
@@ -140,15 +141,15 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
         privacy=parse(Privacy, tables.get("privacy", {}), "privacy"),
         compute=parse(Compute, tables.get("compute", {}), "compute"),
         options=parse(task.options, tables.get(name, {}), name),
-        # By name, so that the order of the file's tables does not change the sums.
+        # Sorted by name, so that the order of the file's tables cannot change floating-point sums.
         sites={
             site: parse(task.site_options, table, f"sites.{site}")
             for site, table in sorted(top.sites.items())
         },
     )
     raise_problems(problems)
-    given = content | {f"sites.{site}": table for site, table in top.sites.items()}
-    study = replace(study, stated={table: set(given.get(table, ())) for table in study.tables})
+    written = content | {f"sites.{site}": table for site, table in top.sites.items()}
+    study = replace(study, stated={table: set(written.get(table, ())) for table in study.tables})
     _check_sites(study)
     return settle_privacy(study, task, top.federation)
 

@@ -1,7 +1,7 @@
 """Let a stored run keep the settings that it began with, when a release adds or changes a default.
 
-A key that a run does not have yet takes its field's default. So give a new key the default that
-keeps the earlier behaviour, and put a better value into the recipes.
+A key that is newer than the run takes its field's default. So when you add a key, give it the
+default that keeps the old behaviour, and put any better value into the recipes.
 """
 
 import copy
@@ -18,7 +18,7 @@ from wardround.core.task import Json
 
 
 def defaults_of(study: Study) -> Json:
-    """By table, the values that the user did not state. A run stores them beside its settings."""
+    """Return the values that the user did not set, by table, for a run to store."""
     return {
         name: table.model_dump(mode="json", exclude={"data", *study.stated.get(name, ())})
         for name, table in study.tables.items()
@@ -26,7 +26,7 @@ def defaults_of(study: Study) -> Json:
 
 
 def as_begun(study: Study, settings: Json, defaults: Json | None, progress: Progress) -> Study:
-    """Give the study a stored run's `defaults`. Format 1 did not store them, and passes None."""
+    """Return the study with a stored run's `defaults`, which are None for a run of format 1."""
     if (settings["task"], settings["recipe"]) != (study.task, study.recipe):
         return study
     tables = study.tables
@@ -45,11 +45,8 @@ def as_begun(study: Study, settings: Json, defaults: Json | None, progress: Prog
                 value = TypeAdapter(kind).validate_python(then)
                 tables[name] = tables[name].model_copy(update={key: value})
     changed: dict[str, Any] = {"federation": tables["federation"], "privacy": tables["privacy"]}
-    changed |= {
-        "options": tables[study.task],
-        "sites": {s: tables[f"sites.{s}"] for s in study.sites},
-    }
-    return replace(study, **changed)
+    sites: dict[str, Any] = {site: tables[f"sites.{site}"] for site in study.sites}
+    return replace(study, options=tables[study.task], sites=sites, **changed)
 
 
 def require_same_study(folder: Path, settings: Json, study: Study) -> None:
@@ -79,18 +76,16 @@ def _stored_tables(study: Study, settings: Json) -> dict[str, Json]:
 
 def _added_keys(table: Section, stored: Json) -> Json:
     """The table's keys that did not exist when it was stored, with their fields' defaults."""
-    return (
-        type(table).model_construct().model_dump(mode="json", exclude={*stored, *table.idle_keys})
-    )
+    defaults = type(table).model_construct()
+    return defaults.model_dump(mode="json", exclude={*stored, *table.idle_keys})
 
 
 def _format_1_defaults(name: str, table: Section, stored: Json) -> Json:
-    """Any value may have been a default. But privacy is never inherited on such a guess.
+    """Format 1 did not record which values were defaults, so treat them all as defaults.
 
-    Nor is an encoder, whose name was stored without its folder or its owner on the hub.
+    Privacy settings are too important for that guess. Encoders are left out too, because their
+    names were stored without the folder or the owner on the hub.
     """
-    return (
-        {}
-        if name == "privacy"
-        else {k: v for k, v in stored.items() if k not in table.encoder_keys()}
-    )
+    if name == "privacy":
+        return {}
+    return {key: value for key, value in stored.items() if key not in table.encoder_keys()}
