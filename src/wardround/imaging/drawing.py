@@ -1,4 +1,4 @@
-"""Pictures for people: a scan with its boxes, and a contact sheet of many."""
+"""Draw pictures for people to look at: a scan with its boxes, and a contact sheet of many."""
 
 import colorsys
 import math
@@ -6,7 +6,7 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate, islice
+from itertools import accumulate, batched, islice
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
@@ -18,11 +18,11 @@ TILES_ON_SHEET = 24
 _BACKGROUND = (24, 24, 24)
 _LEGEND_WIDTH_IN_LETTERS = 18
 _COLUMNS, _TILE_SIDE, _GAP = 4, 400, 8
-_LETTER, _LINE, _CAPTION_LINES, _CAPTION_LETTERS = 14, 18, 3, 54
+_FONT_SIZE, _LINE, _CAPTION_LINES, _CAPTION_LETTERS = 14, 18, 3, 54
 
 
 def spread[ItemT](items: Sequence[ItemT], count: int = TILES_ON_SHEET) -> list[ItemT]:
-    """At most `count` of them, evenly from the first to the last."""
+    """Pick at most `count` items, evenly spaced from the first to the last."""
     count = min(count, len(items))
     return [items[n * (len(items) - 1) // max(count - 1, 1)] for n in range(count)]
 
@@ -34,43 +34,43 @@ def overlay(
     classes: Sequence[str],
     warning: str = "",
 ) -> Image.Image:
-    """A line for each box stands beside the scan, since names would hide small structures."""
-    letter = max(12, max(image.size) // 45)
-    size = (image.width + letter * _LEGEND_WIDTH_IN_LETTERS, image.height)
+    """Draw the boxes, with a legend beside the scan, where it hides no small structures."""
+    font_size = max(12, max(image.size) // 45)
+    size = (image.width + font_size * _LEGEND_WIDTH_IN_LETTERS, image.height)
     picture = Image.new("RGB", size, _BACKGROUND)
-    picture.paste(with_boxes(image, boxes, classes, max(1, letter // 10)))
+    picture.paste(with_boxes(image, boxes, classes, max(1, font_size // 10)))
     lines = textwrap.wrap(warning, 24)
     colours: list[str | tuple[int, ...]] = ["gold" for _ in lines]
     colours += [colour_of(box.label, classes) for box in boxes]
     for row, line in enumerate([*lines, *legend]):
-        place = (image.width + letter // 2, round(letter // 2 + row * letter * 1.4))
-        picture.paste(colours[row] if row < len(colours) else "silver", place, _ink(line, letter))
+        place = (image.width + font_size // 2, round(font_size // 2 + row * font_size * 1.4))
+        colour = colours[row] if row < len(colours) else "silver"
+        picture.paste(colour, place, _text_mask(line, font_size))
     return picture
 
 
 @lru_cache(maxsize=512)
-def _ink(line: str, letter: int) -> Image.Image:
-    """The same few labels and scores come up in scan after scan."""
-    mask = Image.new("L", (letter * _LEGEND_WIDTH_IN_LETTERS, letter * 3 // 2))
-    ImageDraw.Draw(mask).text((0, 0), _printable(line), 255, ImageFont.load_default(letter))
+def _text_mask(line: str, font_size: int) -> Image.Image:
+    """Render a line of text. It is cached, since the same labels and scores keep coming up."""
+    mask = Image.new("L", (font_size * _LEGEND_WIDTH_IN_LETTERS, font_size * 3 // 2))
+    ImageDraw.Draw(mask).text((0, 0), _printable(line), 255, ImageFont.load_default(font_size))
     return mask
 
 
 def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str] = ()) -> bool:
-    """False if there is no tile. Sheets that are given the same `classes` share their colours."""
+    """Write the tiles in a grid, or return False if there are none. `classes` sets the colours."""
     shown = [_fitted(tile) for tile in islice(tiles, TILES_ON_SHEET)]
     if not shown:
         return False
     drawn = list(dict.fromkeys(box.label for tile in shown for box in tile.boxes))
     classes = list(dict.fromkeys([*classes, *drawn]))
-    font = ImageFont.load_default(_LETTER)
+    font = ImageFont.load_default(_FONT_SIZE)
     width = _TILE_SIDE + _GAP
     lines = max(len(_wrapped(tile.caption)) for tile in shown)
-    rows = [shown[start : start + _COLUMNS] for start in range(0, len(shown), _COLUMNS)]
+    rows = batched(shown, _COLUMNS, strict=False)
     heights = (max(tile.picture.height for tile in row) + lines * _LINE + 2 * _GAP for row in rows)
     tops = list(accumulate(heights, initial=math.ceil(len(drawn) / _COLUMNS) * _LINE + 2 * _GAP))
-    size = (_GAP + _COLUMNS * width, tops[-1])
-    sheet = Image.new("RGB", size, _BACKGROUND)
+    sheet = Image.new("RGB", (_GAP + _COLUMNS * width, tops[-1]), _BACKGROUND)
     draw = ImageDraw.Draw(sheet)
     for number, label in enumerate(sorted(drawn, key=classes.index)):
         row, column = divmod(number, _COLUMNS)
@@ -87,7 +87,7 @@ def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str
 
 
 def write_png(path: Path, picture: Image.Image) -> None:
-    """Only its owner can read it, since it shows a patient."""
+    """Write a PNG that only its owner can read, since it shows a patient."""
     make_folder(path.parent, private=True)
     with replacing(path, private=True) as partial:
         picture.save(partial, "PNG", compress_level=1)
@@ -109,7 +109,7 @@ def _wrapped(caption: str) -> list[str]:
 
 
 def _printable(text: str) -> str:
-    """Pillow's own font has no accents, and would draw a box for each letter that has one."""
+    """Reduce text to ASCII, since Pillow's built-in font draws a box for an accented letter."""
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     return "".join(letters).encode("ascii", "replace").decode()
 

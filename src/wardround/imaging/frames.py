@@ -1,4 +1,4 @@
-"""The one way in to an image or a clip, whatever its format."""
+"""Open one image or clip of any format, and decode its frames."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -20,7 +20,7 @@ STALE_REGION = (
 
 
 def open_recording(path: Path) -> Recording:
-    """The libraries for DICOM and video are imported only when a file needs them."""
+    """Open a file with its format's reader. DICOM and video libraries load only if needed."""
     require_not_pipe(path)
     suffix = path.suffix.lower()
     if suffix in UNREAD_SUFFIXES:
@@ -37,18 +37,19 @@ def open_recording(path: Path) -> Recording:
 
 
 class FrameReader:
-    """Gives frames as a model sees them. Asked in order, it decodes each clip only once."""
+    """Reads frames as a model sees them. A clip that is read in order is decoded only once."""
 
     def __init__(self) -> None:
         self._path: Path | None = None
-        self._rest: Iterator[Image.Image] = iter(())
+        self._frames: Iterator[Image.Image] = iter(())
         self._next = 0
 
     def read(self, path: Path, frame: int = 0) -> Image.Image:
         if path != self._path or frame < self._next:
             recording = open_recording(path)
-            self._path, self._rest, self._next = path, map(recording.seen, recording.frames()), 0
+            self._path, self._next = path, 0
+            self._frames = map(recording.seen, recording.frames())
         skipped, self._next = frame - self._next, frame + 1
-        for image in islice(self._rest, skipped, None):
+        for image in islice(self._frames, skipped, None):
             return image
         raise InputError(f"{path} has changed since it was checked: it has no frame {frame}.")

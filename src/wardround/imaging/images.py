@@ -1,4 +1,4 @@
-"""Find the images and clips in a folder, and the one that a table or a label file means."""
+"""Find the image and clip files in a folder, and look them up by name. No pixels are read."""
 
 import os
 import posixpath
@@ -14,9 +14,9 @@ from wardround.core.files import read_start
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif"}
 DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi"}
-# Scans in these forms must be named, not passed over in silence.
+# We cannot decode these. They still count as scans, so that the user is told about them.
 UNREAD_SUFFIXES = {".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".heic", ".jp2"}
-# These end the names of what we write, so that none of it is ever taken for a scan.
+# Our own output files end in these, so that they are never mistaken for scans.
 OVERLAY_SUFFIX, REPORT_SUFFIX = ".overlay.png", ".sr.dcm"
 
 _SCAN_SUFFIXES = PICTURE_SUFFIXES | DICOM_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES
@@ -25,7 +25,7 @@ _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 
 
 class Files(Mapping[str, Path]):
-    """Files by their names relative to a folder. Only the names are held: paths are large."""
+    """Maps relative names to paths. It stores only the names, since paths take much memory."""
 
     def __init__(self, folder: Path, names: Iterable[str]) -> None:
         self.folder = folder
@@ -48,18 +48,18 @@ class Files(Mapping[str, Path]):
 
 
 def list_files(folder: Path) -> Files:
-    """Every file that is not hidden, in the order of their names."""
+    """List every file under the folder that is not hidden, sorted by name."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
     files: list[str] = []
     ancestors: dict[Path, set[str]] = {folder: set()}
     for parent, children, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
-        above, real = ancestors.pop(Path(parent)), os.path.realpath(parent)
-        if real in above:  # a link back up the tree
+        visited, real = ancestors.pop(Path(parent)), os.path.realpath(parent)
+        if real in visited:  # a link back up the tree
             children.clear()
             continue
         children[:] = [c for c in children if not c.startswith(".") and c not in _SYSTEM_FOLDERS]
-        ancestors |= dict.fromkeys((Path(parent, child) for child in children), above | {real})
+        ancestors |= dict.fromkeys((Path(parent, child) for child in children), visited | {real})
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
         files += (prefix + name for name in names if not name.startswith("."))
     return Files(folder, files)
@@ -74,12 +74,12 @@ def suffix_of(name: str) -> str:
 
 
 def without_suffix(name: str) -> str:
-    """A DICOM file is often named by its UID, whose last number is no suffix."""
+    """Remove a known image suffix only. A DICOM file's name is often a UID, with dots in it."""
     return posixpath.splitext(name)[0] if suffix_of(name) in _SCAN_SUFFIXES else name
 
 
 def is_dicom(path: Path) -> bool:
-    """Whether a file is meant as DICOM, whatever its state. An export's index does not count."""
+    """Whether a file is meant to be DICOM, even if it is damaged. DICOMDIR does not count."""
     if path.name.upper() == "DICOMDIR":
         return False
     if path.suffix.lower() in DICOM_SUFFIXES:
@@ -90,7 +90,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def find_scans(files: Files, remarks: Remarks) -> Files:
-    """The images and clips among the files. It is an error if there is none."""
+    """Return the images and clips among the files. Raise InputError if there are none."""
     scans: list[str] = []
     others: list[str] = []
     for name in files:
@@ -112,20 +112,20 @@ def find_scans(files: Files, remarks: Remarks) -> Files:
 
 
 def plain_path(name: str) -> str:
-    """One spelling for a path typed on any system: macOS splits accents, Windows ignores case."""
+    """Normalise a path typed on any system: macOS splits accents, and Windows ignores case."""
     slashed = name.strip().replace("\\", "/").removeprefix("./")
     return unicodedata.normalize("NFC", slashed).casefold()
 
 
 class NameIndex:
-    """Finds the file that a table means, by any tail of its path, with or without the extension."""
+    """Finds a file by any trailing part of its path, with or without the extension."""
 
     def __init__(self, names: Collection[str]) -> None:
         self._names = names if isinstance(names, Mapping) else dict.fromkeys(names)
 
     @cached_property
-    def _backwards(self) -> list[tuple[str, str]]:
-        """Written backwards and sorted, the paths that end alike stand together."""
+    def _reversed_paths(self) -> list[tuple[str, str]]:
+        """Each path, reversed and sorted, so that bisection finds those with a given ending."""
         entries = []
         for name in self._names:
             plain = f"/{plain_path(name)}"
@@ -138,13 +138,13 @@ class NameIndex:
         plain = plain_path(written)
         if found := self._named(plain) or self._ending_in(plain):
             return found
-        # A longer path, from the machine where the table was made, ends in the file's whole name.
+        # The table may have longer paths, from another machine, that end in our whole name.
         parts = plain.split("/")
         endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
         return next(filter(None, map(self._named, endings)), [])
 
     def matches_loosely(self, written: str) -> list[str]:
-        """A labelling tool's path may share only the file's own name with ours."""
+        """Like `matches`, but fall back on the file name: labelling tools move files."""
         return self.matches(written) or self.matches(plain_path(written).rpartition("/")[2])
 
     def _named(self, plain: str) -> list[str]:
@@ -155,5 +155,5 @@ class NameIndex:
 
     def _between(self, plain: str, last_letter: str) -> list[str]:
         key = f"/{plain}"[::-1]
-        start, end = (bisect_left(self._backwards, (k,)) for k in (key, key + last_letter))
-        return sorted(name for _, name in self._backwards[start:end])
+        start, end = (bisect_left(self._reversed_paths, (k,)) for k in (key, key + last_letter))
+        return sorted(name for _, name in self._reversed_paths[start:end])

@@ -1,10 +1,11 @@
-"""Names of classes, labels and columns, which each site spells a little differently."""
+"""Match the names of classes, labels and columns, which each site spells a little differently."""
 
 import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -16,9 +17,9 @@ from wardround.core.progress import Progress
 MAX_CLASSES = 1000
 
 
-@lru_cache(maxsize=4096)  # training asks for each box of each batch
+@lru_cache(maxsize=4096)  # training calls this for every box of every batch
 def plain_name(name: str) -> str:
-    """`Patient ID`, `patient-id` and `patient_id` are one name, however accents are stored."""
+    """Normalise case, accents and separators, so that `Patient ID` equals `patient-id`."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name.strip().casefold()))
 
 
@@ -34,22 +35,17 @@ DistinctNames = Annotated[
 
 
 def agree_on_names(wanted: Sequence[str] | None, by_site: Iterable[Sequence[str]]) -> list[str]:
-    """The study's names: those that it asks for, or else all that the training sites have."""
+    """Return the names that the study asks for, or else all that the training sites have."""
     known: dict[str, str] = {}
-    for name in (name for names in by_site for name in names):
+    for name in chain.from_iterable(by_site):
         known.setdefault(plain_name(name), name)
-    raise_problems(
-        [
-            f"The study asks for '{name}', which no training site labels."
-            for name in wanted or ()
-            if plain_name(name) not in known
-        ]
-    )
+    missing = lacking(wanted or (), list(known.values()))
+    raise_problems([f"The study asks for '{n}', which no training site labels." for n in missing])
     return list(wanted or known.values())
 
 
 def compare_names(of_model: Sequence[str], of_site: Sequence[str], progress: Progress) -> None:
-    """Say what only one of them has, and refuse data that has nothing in common with the model."""
+    """Warn of names that only the model or only the site has. Raise if they share none."""
     unknown, unlabelled = lacking(of_site, of_model), lacking(of_model, of_site)
     if len(unknown) == len(of_site):
         raise InputError(f"The data labels none of these: {', '.join(of_model)}.")
@@ -60,12 +56,12 @@ def compare_names(of_model: Sequence[str], of_site: Sequence[str], progress: Pro
 
 
 def lacking(names: Sequence[str], others: Sequence[str]) -> list[str]:
-    there = set(map(plain_name, others))
-    return [name for name in names if plain_name(name) not in there]
+    known = set(map(plain_name, others))
+    return [name for name in names if plain_name(name) not in known]
 
 
 def similar_name(name: str, others: Iterable[str]) -> str | None:
-    """Another spelling of it, or a shorter or longer form, as `Effusion` of `Pleural Effusion`."""
+    """Find a near spelling, or a shorter or longer form: `Effusion` for `Pleural Effusion`."""
     key, known = plain_name(name), {plain_name(other): other for other in others}
     alike = difflib.get_close_matches(key, known, n=1, cutoff=0.8) or [
         other for other in known if f"_{other}_" in f"_{key}_" or f"_{key}_" in f"_{other}_"

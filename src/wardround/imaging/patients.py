@@ -1,4 +1,4 @@
-"""Whose each image or clip is, and so which split it belongs to."""
+"""Assign each checked image or clip to a patient, and each patient to a split."""
 
 import re
 import unicodedata
@@ -26,35 +26,35 @@ def place_scans(
     listed_splits: Mapping[str, Split],
     remarks: Remarks,
 ) -> tuple[list[str], list[Split]]:
-    """Each scan's patient and split. All frames of a clip share them, and so do all its copies."""
+    """Return each scan's patient and split. A clip's frames and a scan's copies share them."""
     names = [scan.name for scan in scans]
     patients = [""] * len(scans)
-    given: list[Split | None] = ["test" if site.role == "external" else None] * len(scans)
-    in_headers = _header_patients(scans)
+    stated: list[Split | None] = ["test" if site.role == "external" else None] * len(scans)
+    header_ids = _header_patients(scans)
     for index, name in enumerate(names):
         with remarks.problems.gathered():
-            patients[index] = stated_patient(name, rows.get(name), site, in_headers[index])
+            patients[index] = stated_patient(name, rows.get(name), site, header_ids[index])
         if site.role == "train":
             with remarks.problems.gathered():
-                stated = stated_split(rows.get(name))
-                given[index] = stated or listed_splits.get(name) or split_in_path(name)
+                in_table = stated_split(rows.get(name))
+                stated[index] = in_table or listed_splits.get(name) or split_in_path(name)
     remarks.count(
-        [name for name, one in zip(names, patients, strict=True) if is_guessed(one)],
+        [name for name, patient in zip(names, patients, strict=True) if is_guessed(patient)],
         "DICOM files without a Patient ID, whose patient is guessed: those of one examination, or "
         "with one name and birth date, count as one. Give ids in cases.csv or with patient_pattern",
     )
     if unknown := [index for index, patient in enumerate(patients) if not patient]:
-        splits = [given[index] if site.role == "train" else None for index in unknown]
+        splits = [stated[index] if site.role == "train" else None for index in unknown]
         guessed = _guess_patients([scans[index] for index in unknown], thumbnails, splits, remarks)
         for index, patient in zip(unknown, guessed, strict=True):
             patients[index] = Patient(patient, "file")
     hashes = [scan.sha256 for scan in scans]
-    patients, given = place_copies(names, hashes, patients, given, remarks)
-    return patients, assign_splits(names, patients, given, remarks.problems)
+    patients, stated = place_copies(names, hashes, patients, stated, remarks)
+    return patients, assign_splits(names, patients, stated, remarks.problems)
 
 
 def _header_patients(scans: Sequence[Scan]) -> list[str]:
-    """The Patient ID, or else a guess from the header's clues, or else nothing."""
+    """Return each scan's Patient ID, or else a guess from its header's clues, or else ''."""
     firsts = first_of_group([scan.patient_clues for scan in scans])
     named = {
         first
@@ -70,10 +70,13 @@ def _header_patients(scans: Sequence[Scan]) -> list[str]:
 
 
 def stated_patient(name: str, row: Row | None, site: Site, in_header: str = "") -> str:
-    """What the user says comes before the header, whose id an anonymiser may have replaced."""
+    """Return the id from the table, else from `patient_pattern`, else from the DICOM header.
+
+    The header comes last, because an anonymiser may have replaced its id.
+    """
     patient = real_id(row.get("patient_id")) if row else ""
     if not patient and site.patient_pattern:
-        # First without folders such as train/, which would make two patients of one.
+        # Try without folders such as train/ first, since they would turn one patient into two.
         pattern = re.compile(site.patient_pattern)
         match = pattern.search(without_layout(name)) or pattern.search(name)
         found = match[1 if match.re.groups else 0] if match else ""
@@ -85,7 +88,7 @@ def stated_patient(name: str, row: Row | None, site: Site, in_header: str = "") 
             )
     if not patient and is_guessed(in_header):
         return in_header
-    # P01 and p01 kept together can leak nothing. macOS stores accents apart from their letters.
+    # Treating P01 and p01 as one patient is the safe choice. NFC undoes macOS's split accents.
     return unicodedata.normalize("NFC", (patient or in_header).casefold())
 
 
@@ -100,20 +103,20 @@ def stated_split(row: Row | None) -> Split | None:
 
 
 def _guess_patients(
-    scans: Sequence[Scan], thumbnails: Cache, given: Sequence[Split | None], remarks: Remarks
+    scans: Sequence[Scan], thumbnails: Cache, stated: Sequence[Split | None], remarks: Remarks
 ) -> list[str]:
-    """Each group of lookalikes is a patient, but a guess never overrules a split that was given."""
+    """Treat near-identical scans as one patient, unless the user put them in different splits."""
     groups = first_lookalike(len(scans), lambda index: thumbnails[scans[index].sha256])
     group_split: dict[int, Split] = {}
-    for group, split in zip(groups, given, strict=True):
+    for group, split in zip(groups, stated, strict=True):
         if split:
             group_split.setdefault(group, split)
-    patients, crossing = [], []
-    for scan, group, own_split in zip(scans, groups, given, strict=True):
-        key, split = case_key(scans[group].name), own_split or group_split.get(group)
+    patients, conflicting = [], []
+    for scan, group, stated_here in zip(scans, groups, stated, strict=True):
+        key, split = case_key(scans[group].name), stated_here or group_split.get(group)
         patients.append(f"{split}/{key}" if split else key)
         if split != group_split.get(group):
-            crossing.append(scan.name)
+            conflicting.append(scan.name)
     kind = "images and clips" if any(scan.is_clip for scan in scans) else "images"
     subject = f"{len(scans)} {kind} have" if len(scans) > 1 else f"{scans[0].name} has"
     remarks.notes.append(
@@ -122,5 +125,5 @@ def _guess_patients(
     )
     joined = [scans[index].name for index, group in enumerate(groups) if group != index]
     remarks.count(joined, "Images that nearly equal another, and count as the same patient")
-    remarks.count(crossing, "Images that were given another split than their lookalikes")
+    remarks.count(conflicting, "Images that were given another split than their lookalikes")
     return patients

@@ -1,4 +1,4 @@
-"""Run a model over each frame of new images and clips, and write what goes with its results."""
+"""Run a trained model over new images and clips, and write overlays and DICOM reports."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from wardround.imaging.images import OVERLAY_SUFFIX, REPORT_SUFFIX
 # A batch also ends at this many pixels, since its frames are held at full size for the overlays.
 _BATCH_PIXELS = 64_000_000
 _BEST_FRAMES, _OVERLAYS, _REPORTS = "best_frames.json", "overlays", "reports"
-#: What a `PredictionRun` writes within its folder.
+#: The files and folders that a `PredictionRun` writes in its output folder.
 RUN_WRITES = (_BEST_FRAMES, _OVERLAYS, _REPORTS)
 
 
@@ -42,14 +42,14 @@ class Frame:
 
     @property
     def masked(self) -> Image.Image:
-        """At full size, but black outside the ultrasound region, where the name is burned in."""
+        """The whole frame, blacked out around the ultrasound region to hide burned-in names."""
         picture = Image.new("L", self.image.size)
         picture.paste(self.seen, self.recording.region)
         return picture
 
 
-#: For each frame its results, which have a "frame", a "label" and a "score", and may have a "box"
-#: or an "answer".
+#: Returns a list of results for each frame. A result has a "frame", a "label" and a "score", and
+#: may have a "box" or an "answer".
 Model = Callable[[Sequence[Frame]], Sequence[list[Json]]]
 
 
@@ -59,36 +59,36 @@ class Outcome:
 
     first: Frame
     by_frame: list[list[Json]] = field(default_factory=list)
-    #: For each label, its highest result and that frame. No other frame's pixels are held.
+    #: Each label's highest-scoring result and its frame. Other frames are dropped to save memory.
     best: dict[str, tuple[Json, Frame]] = field(default_factory=dict)
 
     def add(self, frame: Frame, results: list[Json]) -> None:
         self.by_frame.append(results)
         for result in results:
-            leader = self.best.get(result["label"])
-            if leader is None or result["score"] > leader[0]["score"]:
+            best = self.best.get(result["label"])
+            if best is None or result["score"] > best[0]["score"]:
                 self.best[result["label"]] = (result, frame)
 
 
 class PredictionRun:
-    """One file that fails costs no other its results."""
+    """Runs a model over files in batches. If one file fails, the others still get results."""
 
     def __init__(self, labels: Sequence[str], out: Path, remarks: Remarks) -> None:
         self._best_frames: list[Json] = []
         self._files_done = 0
-        self._by_frame: dict[str, list[float]] = defaultdict(list)
+        self._frame_distances: dict[str, list[float]] = defaultdict(list)
         self._distances: dict[str, float] = {}
         self._labels, self._out, self._remarks = labels, make_folder(out, private=True), remarks
-        self._model = predicting_model(out)
+        self._model_hash = predicting_model(out)
         self._failed: set[str] = set()
-        self._remarked: dict[str, list[str]] = defaultdict(list)
+        self._names_by_remark: dict[str, list[str]] = defaultdict(list)
         self._writers = ThreadPoolExecutor(torch.get_num_threads())
         self._writing: list[Future[None]] = []
 
     def outcomes(
         self, files: Mapping[str, Path], model: Model, batch_size: int, progress: Progress
     ) -> Iterator[Outcome]:
-        """Of each file that was read to its end."""
+        """Yield the outcome of each file that could be read to its end."""
 
         def results_of(batch: Sequence[Frame]) -> Iterator[tuple[Frame, list[Json]]]:
             self._finish_writing()  # the model needs all cores
@@ -97,25 +97,25 @@ class PredictionRun:
         with progress.bar("Predicting", len(files)) as advance:
             batches = _batches(self._frames(files, advance), batch_size)
             pairs = chain.from_iterable(map(results_of, batches))
-            for name, own in groupby(pairs, key=lambda pair: pair[0].name):
+            for name, file_pairs in groupby(pairs, key=lambda pair: pair[0].name):
                 outcome = None
-                for frame, results in own:
+                for frame, results in file_pairs:
                     outcome = outcome or Outcome(frame)
                     outcome.add(frame, results)
                 if outcome and name not in self._failed:
                     self._record(outcome)
                     yield outcome
         self._finish_writing()
-        for remark, names in self._remarked.items():
+        for remark, names in self._names_by_remark.items():
             self._remarks.count(names, remark)
         for note in self._remarks.notes:
             progress.warn(note)
         write_json(self._out / _BEST_FRAMES, self._best_frames, private=True)
 
     def note_distances(self, frames: Sequence[Frame], distances: Sequence[float]) -> None:
-        """For the model to call, with each frame's distance from the training data."""
+        """Record each frame's distance from the training data. The model calls this."""
         for frame, distance in zip(frames, distances, strict=True):
-            self._by_frame[frame.name].append(distance)
+            self._frame_distances[frame.name].append(distance)
 
     def predictions(self, file: Path, results: list[Json]) -> Predictions:
         self._finish_writing()
@@ -130,19 +130,19 @@ class PredictionRun:
         )
 
     def write_overlays(self, outcome: Outcome) -> None:
-        """Of a clip, only the best frames are drawn."""
+        """Draw the results on the image, or on each label's best frame of a clip."""
         frames = {frame.number: frame for _, frame in outcome.best.values()} or {0: outcome.first}
         for number, frame in frames.items():
             results = outcome.by_frame[number]
             legend = [_legend_line(result) for result in results]
             boxes = [_as_fractions(result, frame.image) for result in results if "box" in result]
-            which = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
-            path = self._out / _OVERLAYS / name_with_ending(frame.name, which + OVERLAY_SUFFIX)
+            part = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
+            path = self._out / _OVERLAYS / name_with_ending(frame.name, part + OVERLAY_SUFFIX)
             warning = UNFAMILIAR if self._is_unfamiliar(frame.name) else ""
             picture = overlay(
                 frame.masked, boxes, legend or ["nothing found"], self._labels, warning
             )
-            # Compressing takes as long as the model, so it goes to all cores.
+            # Compressing a PNG takes as long as running the model, so use all cores for it.
             self._writing.append(self._writers.submit(write_png, path, picture))
 
     def _finish_writing(self) -> None:
@@ -167,8 +167,8 @@ class PredictionRun:
     def _record(self, outcome: Outcome) -> None:
         name, recording, reported = outcome.first.name, outcome.first.recording, outcome.by_frame[0]
         self._files_done += 1
-        if name in self._by_frame:  # a clip may begin with a blank frame
-            self._distances[name] = median(self._by_frame.pop(name))
+        if name in self._frame_distances:  # the median, as a clip may begin with a blank frame
+            self._distances[name] = median(self._frame_distances.pop(name))
         if len(outcome.by_frame) > 1:
             reported = [result for result, _ in outcome.best.values()]
             for label in self._labels:
@@ -177,19 +177,19 @@ class PredictionRun:
                     {"file": name, "label": label} | {k: best.get(k) for k in ("frame", "score")}
                 )
         if recording.region_is_stale:
-            self._remarked[STALE_REGION].append(name)
+            self._names_by_remark[STALE_REGION].append(name)
         if recording.header is not None:
             from wardround.imaging.dicom.structured_report import UnfitHeaderError, write_report
 
             path = self._out / _REPORTS / name_with_ending(name, REPORT_SUFFIX)
             unfamiliar = self._is_unfamiliar(name)
             with failing_alone(self._remarks.problems):
-                header, model = recording.header, self._model
+                header, model = recording.header, self._model_hash
                 try:
                     write_report(path, header, reported, model, unfamiliar=unfamiliar)
                 except UnfitHeaderError as reason:
                     remark = f"DICOM files that get no structured report, as they have {reason}"
-                    self._remarked[remark].append(name)
+                    self._names_by_remark[remark].append(name)
 
 
 def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:

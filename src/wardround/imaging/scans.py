@@ -1,4 +1,4 @@
-"""Read every image and clip of a site to its end, and keep only what describes it."""
+"""Check every image and clip of a site by decoding it, and keep its shape and hash."""
 
 import hashlib
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import batched, groupby
 from pathlib import Path
 
 import torch
@@ -35,8 +35,8 @@ class Shape:
     region_is_stale: bool
 
 
-# Most of a site's scans have one of a few shapes, which they can then share.
-_shape = lru_cache(maxsize=1024)(Shape)
+# Most scans have one of a few shapes, so sharing the objects saves memory.
+_shared_shape = lru_cache(maxsize=1024)(Shape)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +44,9 @@ class Scan:
     folder: Path
     name: str
     shape: Shape
-    #: Of the pixels that a model sees, so that a copy in another format is still a copy.
+    #: The hash of the pixels that a model sees, so a copy in another format has the same one.
     sha256: str
-    #: From the DICOM header, as in `Recording`.
+    #: The Patient ID in the DICOM header. See `Recording` for this and the clues.
     patient: str
     patient_clues: tuple[str, ...] = ()
 
@@ -78,7 +78,7 @@ class Case:
 
     @property
     def content(self) -> str:
-        """The same for equal pixels, and so a key for what is computed from them."""
+        """A key that identifies the frame's pixels, for caching what is computed from them."""
         return f"{self.scan.sha256}/{self.frame}"
 
     @property
@@ -90,28 +90,31 @@ class Case:
 def check_scans(
     files: Files, thumbnails: Cache, remarks: Remarks, progress: Progress
 ) -> list[Scan]:
-    """Those that can be read, in an order that no layout changes. Thumbnails are kept by hash."""
+    """Return the readable scans, and store their thumbnails by hash.
+
+    The order is the same however the site has sorted its files into split folders.
+    """
     names = sorted(files, key=case_key)
     scans = []
     with (
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
         progress.bar("Reading images", len(names)) as advance,
     ):
-        for start in range(0, len(names), _CHECKED_AT_ONCE):
-            batch, small = names[start : start + _CHECKED_AT_ONCE], {}
-            for result in pool.map(partial(_check, files.folder), batch):
+        for batch in batched(names, _CHECKED_AT_ONCE, strict=False):
+            by_hash = {}
+            for result in pool.map(partial(_check_scan, files.folder), batch):
                 if isinstance(result, str):
                     remarks.problems.append(result)
                 else:
-                    scan, small[scan.sha256] = result
+                    scan, by_hash[scan.sha256] = result
                     scans.append(scan)
                 advance(1)
-            thumbnails.store(small)
+            thumbnails.store(by_hash)
     remarks.count([scan.name for scan in scans if scan.shape.region_is_stale], STALE_REGION)
     return scans
 
 
-def _check(folder: Path, name: str) -> tuple[Scan, bytes] | str:
+def _check_scan(folder: Path, name: str) -> tuple[Scan, bytes] | str:
     content, count = hashlib.sha256(), 0
     try:
         recording = open_recording(folder / name)
@@ -125,7 +128,7 @@ def _check(folder: Path, name: str) -> tuple[Scan, bytes] | str:
     except InputError as error:
         return str(error)
     region, spacing = recording.region, recording.spacing
-    shape = _shape(*frame.size, count, region, spacing, recording.region_is_stale)
+    shape = _shared_shape(*frame.size, count, region, spacing, recording.region_is_stale)
     sha256 = content.hexdigest()
     return Scan(folder, name, shape, sha256, recording.patient, recording.patient_clues), small
 
@@ -139,13 +142,13 @@ def without_copies[CaseT: Case](
 
 
 def contents_of(cases: Iterable[Case]) -> Iterator[tuple[str, str, Split]]:
-    """The contents of a survey: each file once."""
-    for scan, own in groupby(cases, key=lambda case: case.scan):
-        yield scan.sha256, scan.name, next(own).split
+    """Yield each file's hash, name and split once, for `Survey.contents`."""
+    for scan, frames in groupby(cases, key=lambda case: case.scan):
+        yield scan.sha256, scan.name, next(frames).split
 
 
 def describe_scans(cases: Iterable[Case]) -> dict[str, Counter[str]]:
-    """The facts of a survey."""
+    """Count the cases by size, region, spacing and clip length, for `Survey.facts`."""
     sizes, regions, spacings, lengths = (Counter[str]() for _ in range(4))
     for shape, count in Counter(case.scan.shape for case in cases).items():
         sizes[f"{shape.width} x {shape.height}"] += count

@@ -1,4 +1,4 @@
-"""A site's images, checked and split, for a task that reads its own labels."""
+"""Find, check and split a site's images in one call, for a task that reads its own labels."""
 
 from wardround.core.cache import Cache
 from wardround.core.errors import Remarks
@@ -11,7 +11,7 @@ from wardround.imaging.tables.cases_table import row_of_each
 
 
 def read_images(site: Site, folder: str, remarks: Remarks, progress: Progress) -> list[Case]:
-    """Each frame in that folder of the site's. A cases.csv beside it gives patients and splits."""
+    """Return a case per frame in the folder. The site's cases.csv gives patients and splits."""
     images = find_scans(list_files(site.data / folder), remarks)
     rows = row_of_each(list_files(site.data), images, (), remarks.problems)
     if rows:

@@ -1,4 +1,4 @@
-"""What a file's folders say about its split, and its name without them."""
+"""Read the split from folder names such as train/, and strip those folders from a path."""
 
 import re
 from functools import lru_cache
@@ -12,7 +12,7 @@ _FILLER_WORDS = {"obj", "data", "dataset", "set", "split", "images", "image", "i
 
 @lru_cache(maxsize=256)
 def _split_of_folder(folder: str) -> Split | None:
-    """`val`, `Valid`, `train2017`, `test_set` or `obj_train_data`, but not `stress_test`."""
+    """Recognise `val`, `Valid`, `train2017`, `test_set`, `obj_train_data`, not `stress_test`."""
     words = [word for word in re.findall(r"[a-z]+", folder.lower()) if word not in _FILLER_WORDS]
     return SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
 
@@ -28,5 +28,5 @@ def without_layout(name: str) -> str:
 
 
 def case_key(name: str) -> str:
-    """A file's name without what only its layout or format adds."""
+    """Return a name that stays the same if the file changes its split folder or its format."""
     return without_suffix(plain_path(without_layout(name)))

@@ -1,4 +1,4 @@
-"""From a DICOM frame's stored values to the grey that a viewer shows (PS3.3, C.11)."""
+"""Convert a DICOM frame's stored values to the grey that a viewer shows (PS3.3, C.11)."""
 
 import copy
 from typing import Any
@@ -19,21 +19,21 @@ from wardround.imaging.formats.recording import to_eight_bits
 
 def to_grey(stored: NDArray[Any], header: Dataset) -> Image.Image:
     if stored.ndim == 3:  # the decoder has already turned YBR into RGB
-        return _of_colour(stored if stored.dtype == np.uint8 else to_eight_bits(stored))
+        return _grey_of_rgb(stored if stored.dtype == np.uint8 else to_eight_bits(stored))
     if header.PhotometricInterpretation == "PALETTE COLOR":
         palette = apply_color_lut(np.arange(2**header.BitsAllocated), header)[:, :3]
         # Entries of 8 bits are often stored in 16.
         colours = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)
-        return Image.fromarray(np.asarray(_of_colour(colours[None]))[0][stored])
+        return Image.fromarray(np.asarray(_grey_of_rgb(colours[None]))[0][stored])
     if stored.dtype.itemsize > 2:
         return Image.fromarray(_displayed(stored, header))
-    # Worked out once for each value: a radiograph has far more pixels than values.
+    # Use a lookup table, since a radiograph has far more pixels than distinct values.
     low, high = int(stored.min()), int(stored.max())
     table = _displayed(np.arange(low, high + 1), header)
     return Image.fromarray(table[stored.astype(np.int32) - low])
 
 
-def _of_colour(rgb: NDArray[np.uint8]) -> Image.Image:
+def _grey_of_rgb(rgb: NDArray[np.uint8]) -> Image.Image:
     return Image.fromarray(rgb).convert("L")
 
 
@@ -46,25 +46,25 @@ def _displayed(stored: NDArray[Any], header: Dataset) -> NDArray[np.uint8]:
     has_modality = has_rescale or header.get("ModalityLUTSequence")
     values = apply_modality_lut(stored, header) if has_modality else stored
     if header.get("VOILUTSequence"):
-        shares = _through_table(values, header)
+        levels = _apply_voi_lut(values, header)
     elif header.get("WindowWidth") and header.get("WindowCenter") is not None:
-        # pydicom windows into a range of its own choosing, whose ends infinity finds.
+        # pydicom chooses the output range itself. Windowing -inf and inf reveals its ends.
         black, white = apply_windowing(np.array([-np.inf, np.inf]), header)
         with np.errstate(over="ignore"):
-            shares = (apply_windowing(values, header) - black) / (white - black)
+            levels = (apply_windowing(values, header) - black) / (white - black)
     else:
         return to_eight_bits(values, inverted=inverted)
-    grey: NDArray[np.uint8] = (255 * (1 - shares if inverted else shares)).round().astype(np.uint8)
+    grey: NDArray[np.uint8] = (255 * (1 - levels if inverted else levels)).round().astype(np.uint8)
     return grey
 
 
-def _through_table(values: NDArray[Any], header: Dataset) -> NDArray[np.float64]:
+def _apply_voi_lut(values: NDArray[Any], header: Dataset) -> NDArray[np.float64]:
     table = copy.deepcopy(header.VOILUTSequence[0])
     entries, first, bits = table.LUTDescriptor
-    # pydicom counts places in the table in the entries' own type, which 8 bits overflow.
+    # pydicom indexes the table with the entries' own type, which overflows if that has 8 bits.
     table.LUTDescriptor = [entries, first, 16]
     holder = Dataset()
     holder.VOILUTSequence = [table]
     holder.set_original_encoding(*header.original_encoding)
-    shares: NDArray[np.float64] = apply_voi(values.round().astype(np.int64), holder) / (2**bits - 1)
-    return shares.clip(0, 1)
+    levels: NDArray[np.float64] = apply_voi(values.round().astype(np.int64), holder) / (2**bits - 1)
+    return levels.clip(0, 1)

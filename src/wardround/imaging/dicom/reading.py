@@ -1,4 +1,4 @@
-"""Open a DICOM image or cine loop: whose it is, where the scan lies, and how large a pixel is."""
+"""Open a DICOM image or cine loop, and read its patient, ultrasound region and pixel spacing."""
 
 import math
 import re
@@ -20,7 +20,7 @@ from wardround.core.seeds import digest
 from wardround.imaging.dicom.grey_values import to_grey
 from wardround.imaging.formats.recording import BY_NAME, Recording, Region, refuse_past_limits
 
-# Named, so that pixels do not depend on what else is installed. GDCM alone reads lossless JPEG.
+# Fixed, so that pixels do not depend on what else is installed. Only GDCM reads lossless JPEG.
 DECODERS = {
     uid.JPEGBaseline8Bit: "pillow",
     uid.JPEGExtended12Bit: "pillow",
@@ -37,10 +37,10 @@ _CORNERS = ("MinX0", "MinY0", "MaxX1", "MaxY1")
 
 
 def may_hold_image(path: Path) -> bool:
-    """False for a report, a structure set and their like. A damaged file is named when read."""
+    """False for a report, a structure set and so on. True if damaged, so that reading says so."""
     try:
         require_not_pipe(path)
-        # Old files have no file meta information, so the data set itself is asked.
+        # Old files have no file meta information, so look in the data set first.
         with path.open("rb") as file:
             header = read_partial(file, lambda tag, *_: tag > _SOP_CLASS_UID, force=True)
         kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
@@ -50,8 +50,8 @@ def may_hold_image(path: Path) -> bool:
 
 
 def open_dicom(path: Path) -> Recording:
-    with _naming(path):
-        # This skips over the pixels to their end. A decoder can take minutes on half a frame.
+    with _as_input_error(path):
+        # This finds a truncated file without decoding it, which can take minutes on half a frame.
         header = pydicom.dcmread(path, defer_size="256 KB", force=True)
         if "PixelData" not in header:
             raise InputError(
@@ -76,10 +76,12 @@ def open_dicom(path: Path) -> Recording:
 
 
 def patient_clues(header: Dataset) -> tuple[str, ...]:
-    """Without an id, files of one examination, or of one name and birth date, are one patient's."""
+    """Return what links files without a Patient ID: the study UID, and name with birth date."""
     examination = str(header.get("StudyInstanceUID") or "").casefold()
     name = real_id(str(header.get("PatientName") or "").replace("^", " ")).casefold()
-    if re.search(r"\b(anon|anonym\w*|unknown|patient)\b(?!.*\d)", name):  # an anonymiser's one name
+    if re.search(
+        r"\b(anon|anonym\w*|unknown|patient)\b(?!.*\d)", name
+    ):  # anonymisers' placeholders
         name = ""
     # Hashed, so that no name reaches a log or a table of scores.
     person = name and f"{BY_NAME}{digest(name, str(header.get('PatientBirthDate') or ''))[:16]}"
@@ -87,12 +89,12 @@ def patient_clues(header: Dataset) -> tuple[str, ...]:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _as_input_error(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
-    except Exception as error:  # pydicom and its decoders share no class of failure
+    except Exception as error:  # pydicom and its decoders have no common exception class
         reason = " ".join(str(error).split()).rstrip(".")[:200] or type(error).__name__
         raise InputError(
             f"{path} is cut short or damaged ({reason}). Export it again, or remove it."
@@ -104,7 +106,7 @@ def _frame_count(header: Dataset) -> int:
 
 
 def _decode(path: Path, header: Dataset) -> Iterator[Image.Image]:
-    with _naming(path):
+    with _as_input_error(path):
         syntax = header.file_meta.get("TransferSyntaxUID")
         source: Path | Dataset = path
         if not syntax or header.preamble is None or syntax == uid.DeflatedExplicitVRLittleEndian:
@@ -128,15 +130,15 @@ def _decode(path: Path, header: Dataset) -> Iterator[Image.Image]:
 
 
 def _region(areas: list[Dataset], width: int, height: int) -> Region | None:
-    """The bounds of the 2D areas, unless the picture was scaled after the header was written."""
+    """Return the box around the 2D areas, or None if the picture has been rescaled since."""
     corners = [[area.get(f"RegionLocation{name}") for name in _CORNERS] for area in areas]
-    if not corners or any(None in own for own in corners):
+    if not corners or any(None in box for box in corners):
         return None
     lefts, tops, rights, bottoms = zip(*corners, strict=True)
     left, top, right, bottom = max(min(lefts), 0), max(min(tops), 0), max(rights), max(bottoms)
-    # The last pixel is part of a region, though some scanners name the one after it.
+    # A region includes its last pixel, though some scanners give the one after it.
     fits = right <= width and bottom <= height
-    # A region that still ends at one edge shows that the picture was cut, and kept its scale.
+    # If the region still ends at one edge, the picture was cropped and has kept its scale.
     was_cut = right in (width - 1, width) or bottom in (height - 1, height)
     region = Region(left, top, min(right + 1, width), min(bottom + 1, height))
     has_area = region.right > left + 1 and region.bottom > top + 1
@@ -144,7 +146,7 @@ def _region(areas: list[Dataset], width: int, height: int) -> Region | None:
 
 
 def _spacing(areas: list[Dataset], header: Dataset) -> tuple[float, float] | None:
-    """Areas side by side may differ in depth, and then no one spacing is true."""
+    """Return a pixel's width and height in mm, or None if it is unknown or the areas disagree."""
     spacings: set[tuple[float, ...]] = {
         tuple(10 * abs(area.get(f"PhysicalDelta{axis}") or 0) for axis in "XY")
         for area in areas

@@ -15,21 +15,10 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from wardround.core.task import Json
-from wardround.imaging.dicom.writing import software_versions, write_dicom
+from wardround.imaging.dicom.writing import PATIENT_AND_STUDY_TAGS, software_versions, write_dicom
 
 _NEEDED = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
-# A report must have these, but they may be empty. Anonymisers often remove them.
-_MAY_BE_EMPTY = (
-    "PatientID",
-    "PatientName",
-    "PatientBirthDate",
-    "PatientSex",
-    "AccessionNumber",
-    "StudyID",
-    "StudyDate",
-    "StudyTime",
-)
-# A scheme that begins with 99 is private. No standard code says that a size is only a box's.
+# Schemes that begin with 99 are private. No standard code means "the size of a bounding box".
 _SCHEME = "99WARDROUND"
 _SCORE = Code("score", _SCHEME, "Model score")
 _BOX_SIZES = {
@@ -47,21 +36,21 @@ _MAX_CODE_MEANING = 64
 
 
 class UnfitHeaderError(Exception):
-    """The header does not allow a report. The text is the reason alone."""
+    """No report can be written for this header. The message completes "they have ..."."""
 
 
 def write_report(
     path: Path, header: Dataset, results: Sequence[Json], model: str, *, unfamiliar: bool = False
 ) -> None:
-    """A result has "label", "score" and "frame", and may have "box" and its size, or "answer".
+    """Write a report on one image. `model` is the hash of the model that gave the results.
 
-    `model` is the hash of the model that gave them.
+    A result has "label", "score" and "frame", and may have "box" and its size, or "answer".
     """
     if missing := [keyword for keyword in _NEEDED if not header.get(keyword)]:
         raise UnfitHeaderError(f"no {' or '.join(missing)}")
     try:
         with warnings.catch_warnings(action="ignore"):  # about the form of the patient's name
-            report = _report(_completed(header), results, model)
+            report = _report(_repaired_header(header), results, model)
             if unfamiliar:
                 report.SeriesDescription = "wardround: unlike the training data, for research only"
             write_dicom(path, report)
@@ -69,10 +58,10 @@ def write_report(
         raise UnfitHeaderError(f"a header that is not valid ({str(error).rstrip('.')})") from error
 
 
-def _completed(header: Dataset) -> Dataset:
+def _repaired_header(header: Dataset) -> Dataset:
     image = copy.deepcopy(header)
     image.decode()  # so that names survive the change to UTF-8
-    for keyword in _MAY_BE_EMPTY:
+    for keyword in (*PATIENT_AND_STUDY_TAGS, "PatientSex"):
         setattr(image, keyword, image.get(keyword) or None)
     # Old scanners write 1997.04.24 and 14:04:38, which the standard no longer allows.
     for keyword, mark in (("StudyDate", "."), ("PatientBirthDate", "."), ("StudyTime", ":")):
@@ -85,10 +74,10 @@ def _report(image: Dataset, results: Sequence[Json], model: str) -> Dataset:
         uid=generate_uid(entropy_srcs=["wardround"]), name="wardround"
     )
     observer = hd.sr.ObserverContext(codes.DCM.Device, device)
-    # The template allows no report without a group.
     algorithm = hd.sr.AlgorithmIdentification(
         "wardround", version("wardround"), [f"model SHA-256 {model}"]
     )
+    # The template requires at least one group.
     groups = [_group(image, result, algorithm) for result in results or [{"label": _NOTHING}]]
     content = hd.sr.MeasurementReport(
         observation_context=hd.sr.ObservationContext(observer_device_context=observer),
@@ -125,7 +114,7 @@ def _group(
         answer = result.get("answer")
         return hd.sr.MeasurementsAndQualitativeEvaluations(
             tracking,
-            # A reader takes a finding as seen, so only what is present may be one.
+            # Viewers show a finding as observed, so only a label that is present may be one.
             finding_type=finding if answer in (None, "present") else None,
             algorithm_id=algorithm,
             measurements=measurements,
@@ -156,6 +145,6 @@ def _measurements(result: Mapping[str, float]) -> list[hd.sr.Measurement]:
 
 
 def _code(label: str) -> Code:
-    """A code has at most 16 characters, and a backslash would part its meaning in two."""
+    """Make a private code. Its value has at most 16 characters, and its meaning no backslash."""
     meaning = " ".join(label.replace("\\", "/").split())[:_MAX_CODE_MEANING]
     return Code(hashlib.sha256(label.encode()).hexdigest()[:16], _SCHEME, meaning)

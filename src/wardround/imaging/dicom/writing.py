@@ -1,4 +1,4 @@
-"""What all the DICOM that wardround writes has in common."""
+"""Helpers for every DICOM file that wardround writes."""
 
 import io
 from importlib.metadata import version
@@ -8,15 +8,26 @@ from pydicom import Dataset
 
 from wardround.core.files import make_folder, write_bytes
 
+#: The standard requires these even if they are empty. Anonymisers often remove them.
+PATIENT_AND_STUDY_TAGS = (
+    "PatientName",
+    "PatientID",
+    "PatientBirthDate",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "AccessionNumber",
+)
+
 
 def software_versions(model: str) -> list[str]:
-    """For Software Versions (0018,1020): the release, and the SHA-256 of the model's tensors."""
+    """Return Software Versions (0018,1020): the release, and the hash of the model's tensors."""
     return [version("wardround"), model]
 
 
 def write_dicom(path: Path, content: Dataset) -> None:
-    """Only its owner can read it."""
-    # Through memory, since pydicom hides the cause of a failed write, such as a full disk.
+    """Write a DICOM file that only its owner can read."""
+    # Encode in memory first, since pydicom hides the cause of a failed write, such as a full disk.
     encoded = io.BytesIO()
     content.save_as(encoded, enforce_file_format=True)
     make_folder(path.parent, private=True)

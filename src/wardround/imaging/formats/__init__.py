@@ -1,1 +1,1 @@
-"""Decoders for images and clips that are not DICOM, and the form that all decoders give."""
+"""Decoders for images and clips that are not DICOM, and the `Recording` that all decoders give."""

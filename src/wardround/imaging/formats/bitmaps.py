@@ -1,4 +1,4 @@
-"""Decode PNG, JPEG, TIFF and their like, through Pillow."""
+"""Decode PNG, JPEG, TIFF and similar formats with Pillow."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +15,7 @@ _FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF"]
 
 
 def decode_picture(path: Path) -> Iterator[Image.Image]:
-    """Turned as its EXIF tag asks. The pages of a TIFF, or of an animation, are frames."""
+    """Yield each page of a TIFF or an animation in grey, rotated as its EXIF tag says."""
     with reading(path, MAX_PICTURE_BYTES), path.open("rb") as file:
         try:
             image = Image.open(file, formats=_FORMATS)
@@ -33,7 +33,7 @@ def decode_picture(path: Path) -> Iterator[Image.Image]:
             raise InputError(
                 f"{path} is past the limit of {MAX_PIXELS:,} pixels. Scale it down."
             ) from error
-        except Exception as error:  # Pillow's decoders share no class of failure
+        except Exception as error:  # Pillow's decoders have no common exception class
             raise InputError(
                 f"{path} is cut short, damaged, or not an image. Export it again, or remove it."
             ) from error
@@ -42,7 +42,7 @@ def decode_picture(path: Path) -> Iterator[Image.Image]:
 def _grey(image: Image.Image, path: Path) -> Image.Image:
     tiff = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else None
     if image.mode.startswith(("I", "F")):
-        # Pillow would clip these at 255, and heeds "white is zero" only in 8 bits.
+        # Pillow would clip these at 255, and it applies "white is zero" only to 8-bit images.
         inverted = tiff is not None and tiff.get(ExifTags.Base.PhotometricInterpretation) == 0
         return Image.fromarray(to_eight_bits(np.nan_to_num(np.asarray(image)), inverted=inverted))
     image.info.pop("transparency", None)  # not part of a scan

@@ -1,4 +1,4 @@
-"""An image or a clip in the one form that every reader gives, and the limits on its size."""
+"""The common form in which every reader returns an image or a clip, and the limits on its size."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 64_000_000
 MAX_FRAMES = 100_000
-#: How a clue to the patient begins if it comes from their name.
+#: The prefix of a patient clue that is derived from the patient's name.
 BY_NAME = "name "
 
 
 class Region(NamedTuple):
-    """Pixels of the displayed image. As in a slice, the ends are not part of it."""
+    """A rectangle in pixels of the displayed image. `right` and `bottom` are exclusive."""
 
     left: int
     top: int
@@ -42,14 +42,14 @@ class Recording:
     region: Region | None = None
     #: The width and height of a pixel in millimetres, if the file has a calibration.
     spacing: tuple[float, float] | None = None
-    #: The file declares a region that is not in its pixels, so neither it nor its spacing is used.
+    #: True if the declared region does not fit the pixels. Then region and spacing are not used.
     region_is_stale: bool = False
     header: Dataset | None = None
-    #: Without an id, what else the header says. Files that share a clue are one patient's.
+    #: Other identifiers, if there is no Patient ID. Files that share one belong to one patient.
     patient_clues: tuple[str, ...] = ()
 
     def frames(self) -> Iterator[Image.Image]:
-        """Whole frames, to which sizes and boxes refer."""
+        """Yield the uncropped frames. Sizes and boxes refer to these."""
         size = None
         for count, frame in enumerate(self.decode(), 1):
             refuse_past_limits(self.path, *frame.size, count)
@@ -62,7 +62,7 @@ class Recording:
             raise InputError(f"{self.path} holds no frame. Export it again.")
 
     def seen(self, frame: Image.Image) -> Image.Image:
-        """What a model is given of a frame."""
+        """Return the part of a frame that a model sees: the ultrasound region, if there is one."""
         return frame.crop(self.region) if self.region else frame
 
 
@@ -76,15 +76,15 @@ def refuse_past_limits(path: Path, width: int, height: int, frames: int) -> None
 
 
 def to_eight_bits(values: NDArray[Any], *, inverted: bool = False) -> NDArray[np.uint8]:
-    """For values that come with no window. Scanners fill 10 to 16 bits: scale by those in use."""
+    """Scale values that have no display window by the bit depth that they use, often 10 to 16."""
     low, high = float(values.min()), float(values.max())
     if low < 0 or high >= 2**16 or (values.dtype.kind == "f" and high <= 1):
         values = (values.astype(np.float64) - low) * (255 / (high - low or 1))
     if inverted:
-        values = _white(values) - values.astype(np.float32)
-    return np.asarray((values * np.float32(255 / _white(values))).round(), np.uint8)
+        values = _white_level(values) - values.astype(np.float32)
+    return np.asarray((values * np.float32(255 / _white_level(values))).round(), np.uint8)
 
 
-def _white(values: NDArray[Any]) -> int:
+def _white_level(values: NDArray[Any]) -> int:
     high = round(float(values.max()))
     return next((2**bits - 1 for bits in (8, 10, 12, 14) if high < 2**bits), 2**16 - 1)

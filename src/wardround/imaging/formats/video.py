@@ -9,12 +9,12 @@ from PIL import Image
 from wardround.core.errors import InputError
 from wardround.imaging.formats.recording import refuse_past_limits
 
-# FFmpeg goes by content, and would follow a playlist in disguise to other files and hosts.
+# FFmpeg goes by a file's content, and would follow a disguised playlist to other files or hosts.
 _CONTAINERS = {"format_whitelist": "mov,avi"}
 
 
 def decode_video(path: Path) -> Iterator[Image.Image]:
-    """In the order of display, and turned as the file asks."""
+    """Yield the frames in grey, in display order, and rotated as the file says."""
     damaged = f"{path} is cut short, damaged, or not an MP4, MOV or AVI clip. Export it again."
     try:
         with av.open(f"file:{path}", options=_CONTAINERS) as container:
@@ -30,10 +30,10 @@ def decode_video(path: Path) -> Iterator[Image.Image]:
                     raise InputError(damaged)
                 last_tick = packet.dts or last_tick
                 for frame in packet.decode():
-                    # Through RGB, which undoes video's narrow range of greys.
+                    # Converting through RGB expands video's limited range of greys.
                     grey = Image.fromarray(frame.to_ndarray(format="rgb24")).convert("L")
                     yield grey.rotate(frame.rotation, expand=True)
-            # An AVI file that ends between frames gives no error. Its header counts ticks.
+            # An AVI file cut between frames raises no error, so compare with its header's count.
             if container.format.name == "avi" and last_tick + 1 < stream.frames:
                 raise InputError(damaged)
     except av.FFmpegError as error:

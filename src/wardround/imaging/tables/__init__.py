@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save and open them. Every cell stays text, so `007` stays `007`."""
+"""Read and write CSV and XLSX tables. Every cell stays text, so `007` stays `007`."""
 
 import csv
 import gzip
@@ -15,7 +15,7 @@ from wardround.core.files import MAX_TEXT_BYTES, reading, replacing
 from wardround.imaging.tables.headers import MAX_TITLE_ROWS, NumberedCells, column_name, is_header
 
 MAX_ROWS = 2_000_000
-#: As many as a spreadsheet has.
+#: The limit in a spreadsheet.
 MAX_COLUMNS = 16_384
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".xlsx")
 
@@ -27,7 +27,7 @@ _SHORT_CELL = 8
 class Row:
     path: Path
     line: int
-    #: Each column's place in `values`. All rows of a table share it.
+    #: Each column's index in `values`. All rows of a table share this mapping.
     columns: Mapping[str, int]
     #: Empty cells at the row's end may be left off.
     values: tuple[str, ...]
@@ -41,7 +41,7 @@ class Row:
         return f"{self.path}, line {self.line}"
 
     def get(self, column: str) -> str:
-        """Empty if the table has no such column."""
+        """Return the cell's text, or '' if the table has no such column."""
         place = self.columns.get(column)
         return "" if place is None or place >= len(self.values) else self.values[place]
 
@@ -49,14 +49,10 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     path: Path
-    #: As they are written, and as the rows know them.
+    #: The headings as written. `columns` has their normalised names, which `Row.get` takes.
     headings: list[str]
     columns: list[str]
     rows: list[Row]
-
-
-class NoHeaderError(InputError):
-    """The file is not the kind of table that was asked for."""
 
 
 def places_of(columns: Iterable[str]) -> dict[str, int]:
@@ -73,9 +69,9 @@ def read_table(
 def open_table(
     path: Path, key_columns: Collection[str], problems: list[str] | None = None
 ) -> tuple[list[str], Iterator[Row]]:
-    """The headings, and the rows one at a time. A faulty row goes to `problems`, or is raised.
+    """Return the headings and an iterator of rows. Bad rows raise, unless `problems` is given.
 
-    The header is the first row that has one of `key_columns`. Rows above it are titles.
+    The header is the first row that has one of `key_columns`. Rows above it are skipped as titles.
     """
     if path.suffix.lower() == ".xlsx":
         from wardround.imaging.tables.workbooks import workbook_lines
@@ -85,13 +81,13 @@ def open_table(
         lines = _csv_lines(path, key_columns)
     if (header := next(lines, None)) is None:
         wanted = " or ".join(f"'{name}'" for name in key_columns)
-        raise NoHeaderError(f"{path} has no header row with a column {wanted}.")
+        raise InputError(f"{path} has no header row with a column {wanted}.")
     headings = [cell.strip() for cell in header[1]]
     if len(headings) > MAX_COLUMNS:
         raise InputError(f"{path} is past the limit of {MAX_COLUMNS:,} columns.")
     columns = [column_name(heading) for heading in headings]
-    if twice := [name for name, count in Counter(columns).items() if name and count > 1]:
-        raise InputError(f"{path} has the column '{twice[0]}' twice. Keep one.")
+    if repeated := [name for name, count in Counter(columns).items() if name and count > 1]:
+        raise InputError(f"{path} has the column '{repeated[0]}' twice. Keep one.")
     return headings, _rows(path, columns, lines, problems)
 
 
@@ -99,13 +95,13 @@ def _rows(
     path: Path, columns: list[str], lines: Iterable[NumberedCells], problems: list[str] | None
 ) -> Iterator[Row]:
     places = places_of(columns)
-    for line, written in lines:
+    for line, texts in lines:
         if line > MAX_ROWS:
             raise InputError(f"{path} is past the limit of {MAX_ROWS:,} lines. Divide the site.")
-        while written and not written[-1].strip():
-            written.pop()
+        while texts and not texts[-1].strip():
+            texts.pop()
         # Short cells are the same few codes over and over, and can share their memory.
-        cells = [sys.intern(c) if len(c) <= _SHORT_CELL else c for c in map(str.strip, written)]
+        cells = [sys.intern(c) if len(c) <= _SHORT_CELL else c for c in map(str.strip, texts)]
         if len(cells) > len(columns):
             fault = (
                 f"{path}, line {line}: more cells than the header's {len(columns)}. Give each "
@@ -119,7 +115,7 @@ def _rows(
 
 
 def _csv_lines(path: Path, key_columns: Collection[str]) -> Iterator[NumberedCells]:
-    """From the header on. Nothing, if there is no header."""
+    """Yield the lines from the header on, or nothing if there is no header."""
     lines = _text_lines(path)
     for titles, first in enumerate(islice(lines, MAX_TITLE_ROWS)):
         for separator in _SEPARATORS:
@@ -145,10 +141,10 @@ def _parsed(
 def _text_lines(path: Path) -> Iterator[str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
-        room = MAX_TEXT_BYTES
+        remaining = MAX_TEXT_BYTES
         try:
-            while line := file.readline(room + 1):
-                if (room := room - len(line)) < 0:
+            while line := file.readline(remaining + 1):
+                if (remaining := remaining - len(line)) < 0:
                     limit = MAX_TEXT_BYTES // 2**20
                     raise InputError(f"{path} unpacks to more than the limit of {limit} MB.")
                 yield line
@@ -157,7 +153,7 @@ def _text_lines(path: Path) -> Iterator[str]:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    """Only its owner can read it, since its rows are patients' cases."""
+    """Write a CSV file that only its owner can read, since its rows are patients' cases."""
     with (
         replacing(path, private=True) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
@@ -168,5 +164,5 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run a name such as `=1+1` as a formula."""
+    """Escape text such as `=1+1`, which a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell

@@ -1,4 +1,4 @@
-"""A site's cases.csv or cases.xlsx, and the image that each of its rows means."""
+"""Read a site's cases.csv or cases.xlsx, and match its rows to images."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -27,11 +27,11 @@ def find_cases_table(files: Mapping[str, Path]) -> Path | None:
 
 
 def read_cases_table(files: Mapping[str, Path], problems: list[str]) -> Table | None:
-    """Faults that leave the table readable go to `problems`."""
+    """Read the table, if there is one. Faults that leave it readable are added to `problems`."""
     if (path := find_cases_table(files)) is None:
         return None
     table = read_table(path, IMAGE_COLUMNS, problems)
-    # Passing over a column of patients or of splits would let test cases into training.
+    # Ignoring a misnamed column of patients or splits would let test cases into training.
     columns = set(table.columns)
     for column in table.columns:
         if "split" not in columns and _holds_splits(table, column):
@@ -63,9 +63,9 @@ def image_cell(row: Row) -> str:
 def rows_by_image(
     table: Table, images: Collection[str], absent: list[str] | None = None
 ) -> tuple[dict[str, Row], list[str]]:
-    """Each row under the name of its image, and the faults of the other rows.
+    """Return the rows by the name of their image, and a problem for each row that fits none.
 
-    Given `absent`, an image that is not there is added to it, and is no fault.
+    If `absent` is given, missing images are added to it instead of being problems.
     """
     index, problems = NameIndex(images), []
     kind = next(name for name in IMAGE_COLUMNS if name in table.columns)
@@ -93,7 +93,7 @@ def rows_by_image(
 def row_of_each(
     files: Mapping[str, Path], names: Collection[str], needed: Iterable[str], problems: list[str]
 ) -> dict[str, Row]:
-    """Match the site's table, if it has one, to its images or cases. It must list all `needed`."""
+    """Return the site's rows by image or case name. A table must list all that are `needed`."""
     if (table := read_cases_table(files, problems)) is None:
         return {}
     rows, faults = rows_by_image(table, names)

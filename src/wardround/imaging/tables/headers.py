@@ -1,4 +1,4 @@
-"""How a table's header row is found, and what its columns are called."""
+"""Recognise a table's header row, and normalise its column names."""
 
 from collections.abc import Collection, Iterable
 

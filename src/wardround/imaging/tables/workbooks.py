@@ -1,4 +1,4 @@
-"""An XLSX workbook's cells, as the text that the spreadsheet shows."""
+"""Read an XLSX workbook's cells as the text that the spreadsheet shows."""
 
 import zipfile
 from collections.abc import Collection, Iterator
@@ -15,12 +15,12 @@ from wardround.imaging.tables.headers import MAX_TITLE_ROWS, NumberedCells, is_h
 
 # A spreadsheet keeps 15 digits of a number, and writes longer ones with an exponent.
 _EXACT_BELOW = 10**15
-# A value this close to the right of the headings is reported as lacking one.
+# Read this many columns past the last heading, to report values that have no heading.
 _SPARE_COLUMNS = 20
 
 
 def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[NumberedCells]:
-    """From the header on, of the one sheet that has it. Nothing, if none has."""
+    """Yield the lines from the header on, from the one sheet that has a header, if any has."""
     with reading(path):
         try:
             with zipfile.ZipFile(path) as archive:
@@ -34,7 +34,7 @@ def workbook_lines(path: Path, key_columns: Collection[str]) -> Iterator[Numbere
                     yield from _lines(sheet, number + 1, len(headings) + _SPARE_COLUMNS)
         except InputError, OSError:
             raise
-        except Exception as error:  # openpyxl's failures share no class
+        except Exception as error:  # openpyxl has no common exception class
             raise InputError(
                 f"{path} is damaged, has a password, or is not an XLSX workbook. Save it again."
             ) from error
@@ -55,7 +55,7 @@ def _sheets_with_header(
 
 
 def _lines(sheet: Any, first: int = 1, width: int | None = None) -> Iterator[NumberedCells]:
-    """Without the empty cells at each row's end."""
+    """Yield each row's number and cells, without the empty cells at its end."""
     sheet.reset_dimensions()  # some programs state a wrong size, which would cut off rows
     for number, cells in enumerate(sheet.iter_rows(min_row=first, max_col=width), first):
         texts = [_text(cell) for cell in cells]

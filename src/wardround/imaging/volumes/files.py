@@ -1,4 +1,4 @@
-"""The one reader of volumes: an MHA, NIfTI or NRRD file, or a folder with a DICOM series."""
+"""Read and write volumes: MHA, NIfTI or NRRD files, or folders that hold a DICOM series."""
 
 import gzip
 import os
@@ -20,7 +20,7 @@ from wardround.imaging.volumes.series import read_series
 
 _VOLUME_NAME = re.compile(r"(.+)\.(mha|mhd|nii|nii\.gz|nrrd|nhdr)", re.IGNORECASE)
 _DATA_FILE = re.compile(rb"(?im)^(?:ElementDataFile *=|data ?file:) *(.*?)\s*$")
-# By name, since SimpleITK would not find the reader of a suffix such as `.MHA` by itself.
+# We choose the reader, since SimpleITK does not recognise a suffix such as `.MHA`.
 _READERS = {"m": "MetaImageIO", "ni": "NiftiImageIO", "n": "NrrdImageIO"}
 
 
@@ -37,7 +37,7 @@ class Volume:
 
 
 def volume_stem(name: str) -> str | None:
-    """`cbct` for `cbct.nii.gz`, and None for what is not a volume's file."""
+    """Return `cbct` for `cbct.nii.gz`, or None if the name has no volume suffix."""
     match = _VOLUME_NAME.fullmatch(name)
     return match[1] if match else None
 
@@ -53,8 +53,8 @@ def read_volume(path: Path) -> Volume:
     suffix = match[2].lower()
     if suffix in ("mhd", "nhdr"):  # its voxels are in another file, which the header names
         with reading(path), path.open("rb") as header:
-            for named in _DATA_FILE.findall(header.read(2**16)):
-                require_not_pipe(path.parent / os.fsdecode(named))
+            for data_file in _DATA_FILE.findall(header.read(2**16)):
+                require_not_pipe(path.parent / os.fsdecode(data_file))
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.SetImageIO(next(io for start, io in _READERS.items() if suffix.startswith(start)))
@@ -78,7 +78,7 @@ def read_volume(path: Path) -> Volume:
 
 
 def _require_whole_nifti(path: Path, reader: sitk.ImageFileReader) -> None:
-    """ITK fills the missing end of a NIfTI file with zeros, which would be read as water."""
+    """Refuse a truncated file. ITK would fill its end with zeros, which would read as water."""
     voxel_bytes = np.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         file.seek(int(float(reader.GetMetaData("vox_offset"))) + int(voxel_bytes) - 1)
@@ -87,35 +87,29 @@ def _require_whole_nifti(path: Path, reader: sitk.ImageFileReader) -> None:
 
 
 def write_mha(path: Path, image: sitk.Image) -> None:
-    """Only its owner can read it."""
-    # The writer takes the format from the suffix, and makes its file as others can read it.
+    """Write an MHA file that only its owner can read."""
+    # ITK needs the .mha suffix and creates world-readable files, so write in a private folder.
     with (
         replacing(path, private=True) as partial,
         tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as private,
     ):
-        named = Path(private, "volume.mha")
+        temporary = Path(private, "volume.mha")
         with suppress(RuntimeError):
-            sitk.WriteImage(image, str(named))
-            if named.stat().st_size > sitk.GetArrayViewFromImage(image).nbytes:
-                named.chmod(0o600)
-                named.replace(partial)
+            sitk.WriteImage(image, str(temporary))
+            if temporary.stat().st_size > sitk.GetArrayViewFromImage(image).nbytes:
+                temporary.chmod(0o600)
+                temporary.replace(partial)
                 return
-        # ITK does not say why it failed. Writing on lets the system name the cause.
-        with named.open("ab") as file:
+        # ITK does not say why it failed. Writing more makes the system raise the real cause.
+        with temporary.open("ab") as file:
             file.write(sitk.GetArrayViewFromImage(image).data)
         raise OSError(f"{path} cannot be written.")
 
 
 def files_of_volume(path: Path) -> list[Path]:
-    """A header such as NAME.mhd keeps its voxels in a file beside it, which it names."""
+    """Return the file and, for a header such as NAME.mhd, the data files that it names."""
     if path.suffix.lower() not in (".mhd", ".nhdr"):
         return [path]
     header = read_start(path, 2**20)
-    return [
-        path,
-        *(
-            p
-            for p in sorted(path.parent.iterdir())
-            if os.fsencode(p.name) in header and p.is_file()
-        ),
-    ]
+    siblings = sorted(path.parent.iterdir())
+    return [path, *(p for p in siblings if os.fsencode(p.name) in header and p.is_file())]

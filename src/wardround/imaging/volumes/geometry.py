@@ -19,7 +19,7 @@ _SPACING_RANGE_MM = (0.05, 25)
 
 
 def check_grid(path: Path, size: Sequence[int], spacing: Sequence[float]) -> None:
-    """From the header alone, before any voxel is decoded."""
+    """Refuse an implausible size or spacing. Call it on the header, before decoding any voxel."""
     shape = " x ".join(map(str, size))
     if len(size) != 3 or min(size) < 2:
         raise InputError(f"{path} has the size {shape}. Expected one volume in three dimensions.")
@@ -38,7 +38,7 @@ def check_grid(path: Path, size: Sequence[int], spacing: Sequence[float]) -> Non
 
 
 def upright(image: sitk.Image) -> sitk.Image:
-    """The same voxels, reordered so that x runs to the left, y to the back and z to the head."""
+    """Reorder the voxels so that x runs to the left, y to the back and z to the head (LPS)."""
     return sitk.DICOMOrient(image, "LPS")
 
 
@@ -59,7 +59,7 @@ def spacing_zyx(image: sitk.Image) -> tuple[float, ...]:
 
 
 def as_stored(upright_voxels: NDArray[Any], stored: sitk.Image) -> sitk.Image:
-    """The inverse of `upright`: these voxels on the grid of the stored image."""
+    """Undo `upright`: put the voxels back on the grid of the stored image."""
     code = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(stored.GetDirection())
     image = sitk.DICOMOrient(sitk.GetImageFromArray(upright_voxels), code)
     image.CopyInformation(stored)
@@ -67,19 +67,21 @@ def as_stored(upright_voxels: NDArray[Any], stored: sitk.Image) -> sitk.Image:
 
 
 def same_grid(first: sitk.Image, second: sitk.Image) -> bool:
-    """Whether no voxel is more than a twentieth of a voxel from its twin."""
+    """Whether all corresponding voxels lie within a twentieth of a voxel of each other."""
     if first.GetSize() != second.GetSize():
         return False
     corners = [(0, 0, 0), *np.diag(first.GetSize()).tolist()]
-    here, there = (
+    first_points, second_points = (
         np.array([image.TransformIndexToPhysicalPoint(corner) for corner in corners])
         for image in (first, second)
     )
-    return bool(np.abs(here - there).max() <= min(first.GetSpacing()) / 20)
+    return bool(np.abs(first_points - second_points).max() <= min(first.GetSpacing()) / 20)
 
 
-def bounds(mask: Mask) -> tuple[slice, ...]:
-    """The smallest box that holds a mask, which must not be empty."""
-    axes = set(range(mask.ndim))
-    filled = (np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in range(mask.ndim))
-    return tuple(slice(int(at[0]), int(at[-1]) + 1) for at in filled)
+def bounds(mask: Mask, margins: Sequence[int] = (0, 0, 0)) -> tuple[slice, ...]:
+    """Return the bounding box of a non-empty 3D mask, widened by `margins` voxels per axis."""
+    filled = (np.flatnonzero(mask.any(others)) for others in ((1, 2), (0, 2), (0, 1)))
+    return tuple(
+        slice(max(0, int(at[0]) - margin), int(at[-1]) + 1 + margin)
+        for at, margin in zip(filled, margins, strict=True)
+    )

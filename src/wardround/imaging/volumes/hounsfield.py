@@ -1,4 +1,4 @@
-"""From the numbers in a file to HU: padding, and scanners that count from 0 for air."""
+"""Convert stored values to HU, allowing for padding and for scanners that store air as 0."""
 
 from itertools import product
 from pathlib import Path
@@ -20,10 +20,10 @@ _SAMPLE_SIZE = 500_000
 
 
 def to_hounsfield(voxels: Voxels, path: Path, *, may_be_raw: bool) -> tuple[Voxels, bool]:
-    """HU with air for padding, and whether the values were raw ones, about 1000 above HU."""
+    """Return HU with padding set to air, and whether the values were raw (HU plus about 1000)."""
     padding, step = _padding(voxels), _sample_step(voxels)
     sample = voxels.ravel()[::step][~padding.ravel()[::step]]
-    # Padding stands in for air when a scan has little of its own.
+    # A tightly cropped scan may have little air apart from its padding.
     lowest = float(np.quantile(sample, 0.001)) if sample.size else 0
     solid = sample[sample > max(lowest, AIR) + 500]
     typical, upper = np.quantile(solid, [0.5, 0.75]) if solid.size else (lowest, lowest)
@@ -44,7 +44,7 @@ def to_hounsfield(voxels: Voxels, path: Path, *, may_be_raw: bool) -> tuple[Voxe
 
 
 def without_data(voxels: Voxels) -> Mask:
-    """Padding, and slices of one value, which resampling leaves beyond a scan's end."""
+    """Mask the padding, and the constant slices that resampling leaves beyond a scan's end."""
     lacking: Mask = _padding(voxels) | (np.ptp(voxels, (1, 2), keepdims=True) == 0)
     return lacking
 
@@ -56,13 +56,13 @@ def _padding(voxels: Voxels) -> Mask:
 
 
 def tissue_level(hu: Voxels) -> float:
-    """What soft tissue reads in this scan. Scatter can put it hundreds of HU below 0."""
+    """Estimate soft tissue's value in this scan. Scatter can put it hundreds of HU below 0."""
     sample = hu.ravel()[:: _sample_step(hu)]
     return float(np.median(sample[sample > -550]))
 
 
 def _sample_step(voxels: Voxels) -> int:
-    """A step that shares no factor with a row's length, so that it visits every column."""
+    """Return a stride that is coprime to the slice's size, so that samples visit every column."""
     step = max(1, voxels.size // _SAMPLE_SIZE)
     while np.gcd(step, voxels.shape[1] * voxels.shape[2]) > 1:
         step += 1
@@ -70,9 +70,9 @@ def _sample_step(voxels: Voxels) -> int:
 
 
 def _solid_corners(voxels: Voxels) -> Mask:
-    """Resampling often fills what lies outside the scan with 0, which would be read as water.
+    """Mask a constant fill that spreads from the corners, and would otherwise read as water.
 
-    ITK also gives 0 for NaN in a NIfTI file.
+    Resampling often fills the space outside a scan with 0, and ITK reads NaN in NIfTI as 0.
     """
     seeds = np.zeros(voxels.shape, bool)
     for rows, columns in product((slice(3), slice(-3, None)), repeat=2):

@@ -30,13 +30,12 @@ _GEOMETRY = {
     "ImageOrientationPatient": 6,
     "ImagePositionPatient": 3,
 }
-# How far a slice may be from its place on an even grid, as a share of a voxel: rounding noise.
+# How far a slice may lie from an even grid, as a fraction of a voxel. This allows for rounding.
 _TOLERANCE = 0.25
-_DAMAGE = (
+_READ_ERRORS = (
     AttributeError,
     BytesLengthException,
     EOFError,
-    NotImplementedError,
     OSError,
     RuntimeError,
     TypeError,
@@ -46,7 +45,7 @@ _DAMAGE = (
 
 
 def is_ct_slice(path: Path) -> bool:
-    """Not a structure set, plan, dose or scout view. A damaged file counts, so that it is named."""
+    """False for a structure set, plan, dose or scout. True if damaged, so that reading says so."""
     try:
         return is_dicom(path) and _ct_header(path) is not None
     except InputError, OSError:
@@ -54,7 +53,7 @@ def is_ct_slice(path: Path) -> bool:
 
 
 def read_series(folder: Path) -> tuple[sitk.Image, list[Dataset]]:
-    """Rescaled values, with the slices sorted along their normal, and each slice's header."""
+    """Return the rescaled volume, with slices sorted along their normal, and their headers."""
     found = (_ct_header(path) for path in list_files(folder).values() if is_dicom(path))
     headers = [header for header in found if header is not None]
     if not headers:
@@ -99,12 +98,12 @@ def _ct_header(path: Path) -> Dataset | None:
             if kind != uid.CTImageStorage or "LOCALIZER" in (header.get("ImageType") or ()):
                 return None
             for keyword in ("SeriesInstanceUID", "FrameOfReferenceUID", "PatientID"):
-                header.get(keyword)  # values are parsed at their first use, which must be quiet
+                header.get(keyword)  # parse it now, while warnings are off
             for keyword, count in _GEOMETRY.items():
                 numbers = np.array(header.get(keyword), float)
                 if numbers.size != count or not np.isfinite(numbers).all():
                     raise InputError(f"{path} is cut short, or lacks {keyword}. Export it again.")
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise damaged from error
     return header
 
@@ -119,8 +118,8 @@ def _require_one_series(folder: Path, headers: Sequence[Dataset]) -> None:
         )
     for header in headers:
         for keyword in ("Rows", "Columns", "PixelSpacing", "ImageOrientationPatient"):
-            here, first = (np.array(one.get(keyword), float) for one in (header, headers[0]))
-            if np.abs(here - first).max() > 1e-3:
+            value, first = (np.array(source.get(keyword), float) for source in (header, headers[0]))
+            if np.abs(value - first).max() > 1e-3:
                 raise InputError(
                     f"{folder}: {_name(header)} and {_name(headers[0])} differ in {keyword}, so "
                     "are not slices of one volume. Export the series again."
@@ -130,7 +129,10 @@ def _require_one_series(folder: Path, headers: Sequence[Dataset]) -> None:
 def _slice_distance(
     folder: Path, headers: Sequence[Dataset], offsets: NDArray[np.float64], pixel: Sequence[float]
 ) -> float:
-    """`offsets` are from the first slice, in millimetres along the volume's own axes."""
+    """Check that slices are evenly stacked, and return their distance.
+
+    `offsets` are measured from the first slice, in millimetres along the volume's own axes.
+    """
     if len(headers) == 1:
         raise InputError(f"{folder} holds a single slice. Expected the whole series.")
     gaps = np.diff(offsets[:, 2])
@@ -148,7 +150,7 @@ def _slice_distance(
             f"{folder}: {pair(worst)} are {gaps[worst]:.2f} mm apart, and the others "
             f"{usual:.2f} mm. A slice is missing, or the spacing varies. Export the whole series."
         )
-    # Scanners that report a couch's tenth of a degree do not always shift the slices with it.
+    # Allow a tiny tilt: some scanners report the couch's angle but do not shift the slices by it.
     sideways = np.hypot(*offsets[:, :2].T).max()
     degrees = np.degrees(np.arctan2(sideways, offsets[-1, 2]))
     if sideways > _TOLERANCE * min(pixel) and degrees > 0.25:
@@ -162,17 +164,17 @@ def _slice_distance(
 def _decode(header: Dataset, into: NDArray[np.float32]) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            whole = pydicom.dcmread(str(header.filename), force=True)
-            whole.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
-            decoder = DECODERS.get(whole.file_meta.TransferSyntaxUID, "")
-            stored = pixel_array(whole, decoding_plugin=decoder)
-            into[:] = apply_modality_lut(stored, whole)
-            if (padding := whole.get("PixelPaddingValue")) is not None:
-                ends = np.array([padding, whole.get("PixelPaddingRangeLimit", padding)])
+            dataset = pydicom.dcmread(str(header.filename), force=True)
+            dataset.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian)
+            decoder = DECODERS.get(dataset.file_meta.TransferSyntaxUID, "")
+            stored = pixel_array(dataset, decoding_plugin=decoder)
+            into[:] = apply_modality_lut(stored, dataset)
+            if (padding := dataset.get("PixelPaddingValue")) is not None:
+                ends = np.array([padding, dataset.get("PixelPaddingRangeLimit", padding)])
                 # Writers disagree on whether these are signed, so take them as the pixels are.
                 low, high = np.sort(ends.astype(stored.dtype))
                 into[(stored >= low) & (stored <= high) & (into > -900)] = NO_DATA
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise InputError(
             f"{header.filename} is cut short, damaged, or compressed in a way that cannot be "
             "decoded. Export it again, uncompressed."

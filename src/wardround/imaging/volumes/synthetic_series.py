@@ -12,23 +12,17 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from wardround.core.files import make_folder, partial_path
-from wardround.imaging.dicom.writing import software_versions, write_dicom
+from wardround.imaging.dicom.writing import PATIENT_AND_STUDY_TAGS, software_versions, write_dicom
 
 _INTERCEPT = -1024
-# The standard wants these even if they are empty.
-_KEPT = (
-    "PatientName",
-    "PatientID",
-    "PatientBirthDate",
-    "StudyDate",
-    "StudyTime",
-    "StudyID",
-    "AccessionNumber",
+# Copied from the source. The standard requires these even if they are empty.
+_REQUIRED_TAGS = (
+    *PATIENT_AND_STUDY_TAGS,
     "ReferringPhysicianName",
     "PositionReferenceIndicator",
     "PatientPosition",
 )
-_KEPT_IF_THERE = (
+_OPTIONAL_TAGS = (
     "SpecificCharacterSet",
     "IssuerOfPatientID",
     "StudyDescription",
@@ -44,9 +38,9 @@ _KEPT_IF_THERE = (
 def write_series(
     folder: Path, hu: sitk.Image, sources: Sequence[Dataset], comment: str, model: str
 ) -> None:
-    """`hu` has a slice for each header in `sources`, and `model` is the hash of what made it.
+    """Write the volume as a series. An earlier one is replaced only once this one is complete.
 
-    An earlier series in the folder is replaced only once this one is whole.
+    `hu` has a slice for each header in `sources`, and `model` is the hash of the model used.
     """
     partial = partial_path(folder)
     shutil.rmtree(partial, ignore_errors=True)
@@ -68,13 +62,13 @@ def write_series(
 
 def _shared_header(source: Dataset, hu: sitk.Image, comment: str, model: str) -> Dataset:
     image = Dataset()
-    for keyword in (*_KEPT_IF_THERE, *_KEPT):
+    for keyword in (*_OPTIONAL_TAGS, *_REQUIRED_TAGS):
         if keyword in source:
             image.add(source[keyword])
-        elif keyword in _KEPT:
+        elif keyword in _REQUIRED_TAGS:
             setattr(image, keyword, "")
     if not image.get("BodyPartExamined") and "Laterality" not in image:
-        image.Laterality = ""  # required for a paired part, which an unnamed one may be
+        image.Laterality = ""  # required for a paired body part, and an unnamed one may be paired
     sex = str(source.get("PatientSex") or "")[:1].upper()
     image.PatientSex = sex if sex in ("M", "F", "O") else ""
     image.StudyInstanceUID = source.get("StudyInstanceUID") or uid.generate_uid(None)
@@ -86,7 +80,7 @@ def _shared_header(source: Dataset, hu: sitk.Image, comment: str, model: str) ->
     image.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     image.SyntheticData = "YES"
     image.SeriesInstanceUID = uid.generate_uid(None)
-    # So that a patient's fractions can be told apart in a list.
+    # The source's number and date let users tell a patient's fractions apart in a list.
     number, date = (str(source.get(key) or "") for key in ("SeriesNumber", "SeriesDate"))
     image.SeriesNumber = 9000 + (int(number) % 1000 if number.isdecimal() else 0)
     of_date = f" of {date}" if len(date) == 8 and date.isdecimal() else ""
@@ -122,7 +116,7 @@ def _set_slice(image: Dataset, number: int, source: Dataset) -> None:
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     image.pop("SourceImageSequence", None)
-    if uid.UID(source.get("SOPInstanceUID") or "").is_valid:  # some anonymisers' are not
+    if uid.UID(source.get("SOPInstanceUID") or "").is_valid:  # some anonymisers write invalid UIDs
         reference = Dataset()
         reference.ReferencedSOPClassUID = uid.CTImageStorage
         reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
@@ -130,5 +124,5 @@ def _set_slice(image: Dataset, number: int, source: Dataset) -> None:
 
 
 def _decimals(numbers: Sequence[float]) -> list[str]:
-    """At most 16 characters each, which scanners do not always keep to."""
+    """Format numbers within DICOM's limit of 16 characters, which some scanners exceed."""
     return [format_number_as_ds(float(number)) for number in np.asarray(numbers, float)]

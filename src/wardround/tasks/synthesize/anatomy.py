@@ -1,4 +1,4 @@
-"""A few numbers that say what part of a body a scan shows, whichever scanner made it."""
+"""Describe a scan's anatomy in a few scanner-independent numbers, to flag unfamiliar scans."""
 
 import numpy as np
 import torch
@@ -7,15 +7,15 @@ from torch import Tensor
 from wardround.imaging.volumes.hounsfield import AIR, tissue_level
 from wardround.tasks.synthesize.scans import ConeBeamScan
 
-#: Bodies differ by about a fifth in each number, however alike a few validation patients are.
+#: A floor on each number's spread. Bodies vary by about a fifth, even if a few patients do not.
 LEAST_SPREAD = 0.2
-# As shares of the scan's own soft tissue above air.
+# Thresholds on a scale where air is 0 and the scan's soft tissue is 1.
 _SOLID, _BONE = 0.5, 1.5
 _LEAST_BONE_SHARE = 0.005
 
 
 def descriptor_of(scan: ConeBeamScan) -> Tensor:
-    """Logarithms of the narrow and the usual cross-section, of their range, and of the bone."""
+    """Return logs of the narrow and median cross-section, wide over narrow, and bone fraction."""
     tissue = tissue_level(scan.hu) - AIR
     solid, bone = (
         (scan.mask & (scan.hu > AIR + share * tissue)).sum((1, 2)) for share in (_SOLID, _BONE)

@@ -1,4 +1,4 @@
-"""One site's pairs of cone-beam CT and CT, checked and split."""
+"""Read one site's pairs of cone-beam CT and CT, check them, and assign their splits."""
 
 import hashlib
 from collections import Counter
@@ -45,7 +45,7 @@ from wardround.tasks.synthesize.scans import (
 )
 
 _CASES_ON_SHEET = 12
-# Another patient's CT reached at most half of the likeness that a site's true pairs had.
+# In trials, another patient's CT reached at most half the likeness of a site's true pairs.
 _POOR_LIKENESS, _POOR_SHARE_OF_USUAL = 0.2, 0.7
 _NO_ID = "Without a patient_id in cases.csv, each of these counts as a patient"
 _POOR = "The CT fits poorly, so may be misaligned or another patient's. See the contact sheet"
@@ -53,11 +53,11 @@ _POOR = "The CT fits poorly, so may be misaligned or another patient's. See the 
 
 @dataclass(frozen=True)
 class PairedCase:
-    """What is kept of a pair that has been read: no voxel."""
+    """What is remembered of a checked pair. Its voxels are read again when they are needed."""
 
     files: CaseFiles
-    #: Of the cone-beam scan, of the CT as stored, and of the mask with the CT as aligned.
-    cbct_sha256: str
+    #: The hashes of the cone-beam scan, of the CT as stored, and of the aligned and masked CT.
+    sha256: str
     ct_sha256: str
     aligned_sha256: str
     shape: tuple[int, ...]
@@ -66,7 +66,7 @@ class PairedCase:
     likeness: float
     remarks: tuple[str, ...]
     patient: str
-    #: Without an id, what else the DICOM header says of the patient.
+    #: Other identifiers from the DICOM header, if it has no Patient ID.
     patient_clues: tuple[str, ...] = ()
     split: Split = "test"
 
@@ -75,12 +75,8 @@ class PairedCase:
         return self.files.name
 
     @property
-    def sha256(self) -> str:
-        return self.cbct_sha256
-
-    @property
     def key(self) -> str:
-        return digest(self.cbct_sha256, self.aligned_sha256, self.spacing)
+        return digest(self.sha256, self.aligned_sha256, self.spacing)
 
     def read(self, *, deformable: bool = False) -> tuple[ConeBeamScan, Reference]:
         assert self.files.ct is not None
@@ -102,10 +98,10 @@ class SynthesizeData(SplitCases[PairedCase]):
         names: dict[str, list[str]] = {}
         for case in self.cases:
             for remark in case.remarks:
-                names.setdefault(remark, []).append(case.files.name)
+                names.setdefault(remark, []).append(case.name)
         if poor := self._fitting_poorly():
-            names[_POOR] = [case.files.name for case in poor]
-        if unnamed := [case.files.name for case in self.cases if is_guessed(case.patient)]:
+            names[_POOR] = [case.name for case in poor]
+        if unnamed := [case.name for case in self.cases if is_guessed(case.patient)]:
             names[_NO_ID] = unnamed
         notes = [f"{remark}: {some_of(listed)}." for remark, listed in names.items()]
         return [*notes, *self.notes_on_copies]
@@ -121,22 +117,22 @@ class SynthesizeData(SplitCases[PairedCase]):
         }
 
     def survey(self) -> Survey:
-        def written(numbers: Sequence[float]) -> str:
+        def as_xyz(numbers: Sequence[float]) -> str:
             return " x ".join(f"{round(number, 2):g}" for number in numbers[::-1])
 
         return Survey(
             facts={
-                "Size in voxels": Counter(written(case.shape) for case in self.cases),
-                "Spacing in mm": Counter(written(case.spacing) for case in self.cases),
+                "Size in voxels": Counter(as_xyz(case.shape) for case in self.cases),
+                "Spacing in mm": Counter(as_xyz(case.spacing) for case in self.cases),
             },
-            contents=((case.cbct_sha256, case.files.name, case.split) for case in self.cases),
+            contents=((case.sha256, case.name, case.split) for case in self.cases),
             tiles=self._tiles(),
         )
 
     def _fitting_poorly(self) -> list[PairedCase]:
         usual = median([case.likeness for case in self.cases] or [0])
-        enough = max(_POOR_LIKENESS, _POOR_SHARE_OF_USUAL * usual)
-        return [case for case in self.cases if case.likeness < enough]
+        threshold = max(_POOR_LIKENESS, _POOR_SHARE_OF_USUAL * usual)
+        return [case for case in self.cases if case.likeness < threshold]
 
     def _tiles(self) -> Iterator[Tile]:
         poor = self._fitting_poorly()[:_CASES_ON_SHEET]
@@ -144,12 +140,11 @@ class SynthesizeData(SplitCases[PairedCase]):
         for case in poor + spread(others, _CASES_ON_SHEET - len(poor)):
             for picture in chequered(*case.read()):
                 caption = "Squares of cone-beam CT and CT in turn. The line is the mask"
-                yield Tile(picture, f"{case.files.name} ({case.split})\n{caption}")
+                yield Tile(picture, f"{case.name} ({case.split})\n{caption}")
 
 
 def pool(sites: Sequence[SynthesizeData]) -> SynthesizeData:
-    cases = pooled_cases(sites)
-    return SynthesizeData(cases, all(site.deformable for site in sites))
+    return SynthesizeData(pooled_cases(sites), all(site.deformable for site in sites))
 
 
 def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
@@ -167,20 +162,20 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
         )
     rows: Mapping[str, Row] = {}
     with problems.gathered():
-        places, needed = ([files.place for files in own] for own in (found.cases, wanted))
+        places, needed = ([files.place for files in group] for group in (found.cases, wanted))
         rows = row_of_each(list_files(site.data), places, needed, problems)
     cases: list[PairedCase] = []
-    given: list[Split | None] = []
+    stated: list[Split | None] = []
     with progress.bar("Reading volumes", len(wanted)) as advance:
         for files in wanted:
             with problems.gathered():
                 row = rows.get(files.place)
                 split = stated_split(row) if site.role == "train" else "test"
                 cases.append(_read_case(files, row, site))
-                given.append(split or split_in_path(files.place))
+                stated.append(split or split_in_path(files.place))
             advance(1)
     remarks = Remarks(problems)
-    data = SynthesizeData(_placed(cases, given, remarks), site.deformable, remarks.notes)
+    data = SynthesizeData(_with_splits(cases, stated, remarks), site.deformable, remarks.notes)
     raise_problems(problems, usable=data)
     return data
 
@@ -217,25 +212,25 @@ def _sha256(voxels: Voxels) -> str:
     return hashlib.sha256(np.ascontiguousarray(voxels).data).hexdigest()
 
 
-def _placed(
-    cases: Sequence[PairedCase], given: Sequence[Split | None], remarks: Remarks
+def _with_splits(
+    cases: Sequence[PairedCase], stated: Sequence[Split | None], remarks: Remarks
 ) -> list[PairedCase]:
-    """With their patients and splits, and each cone-beam scan once."""
+    """Assign patients and splits, and keep one case of those with the same cone-beam scan."""
     names, hashes = [case.name for case in cases], [case.sha256 for case in cases]
-    patients, given = place_copies(names, hashes, _patients(cases, remarks), given, remarks)
-    splits = assign_splits(names, patients, given, remarks.problems)
+    patients, stated = place_copies(names, hashes, _patients(cases, remarks), stated, remarks)
+    splits = assign_splits(names, patients, stated, remarks.problems)
     return use_once(
         [replace(c, patient=p, split=s) for c, p, s in zip(cases, patients, splits, strict=True)],
         lambda case: case.sha256,
         lambda case: case.name,
         remarks,
-        # Copies may come with different CTs.
+        # Copies may come with different CTs, so keep the one whose CT fits best.
         lambda copies: max(copies, key=lambda case: case.likeness),
     )
 
 
 def _patients(cases: Sequence[PairedCase], remarks: Remarks) -> list[str]:
-    """Without an id, a case is a patient, but the fractions that share one planning CT are one."""
+    """Return each case's patient. Cases that share an id or a planning CT are one patient."""
     with_ids_first = sorted(cases, key=lambda case: not case.patient)
     keys = [
         [case.ct_sha256, *([f"id {case.patient}"] if case.patient else case.patient_clues)]
@@ -246,12 +241,6 @@ def _patients(cases: Sequence[PairedCase], remarks: Remarks) -> list[str]:
         for case, first in zip(with_ids_first, first_of_group(keys), strict=True)
     }
     pairs = [(case, firsts[case.files.place]) for case in cases]
-    remarks.count(
-        [
-            f"{c.name} and {first.name}"
-            for c, first in pairs
-            if c.patient not in ("", first.patient)
-        ],
-        "Cases with the same CT under different ids, which count as one patient",
-    )
+    merged = [f"{c.name} and {f.name}" for c, f in pairs if c.patient not in ("", f.patient)]
+    remarks.count(merged, "Cases with the same CT under different ids, which count as one patient")
     return [first.patient or Patient(first.name.casefold(), "file") for _, first in pairs]

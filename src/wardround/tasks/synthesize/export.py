@@ -1,4 +1,4 @@
-"""Either network for ONNX. It takes slices, and the steps say how to cut a volume into them."""
+"""Export either network to ONNX, with the steps that turn a volume into its input slices."""
 
 import torch
 

@@ -11,20 +11,20 @@ from wardround.imaging.images import list_files
 from wardround.imaging.volumes.files import volume_stem
 from wardround.imaging.volumes.series import is_ct_slice
 
-#: What `predict` writes, which is never taken for an input.
+#: The names of `predict`'s outputs, which are never mistaken for inputs.
 SYNTHETIC, UNCERTAINTY = "sct", "uncertainty"
 EXPECTED = "Expected CASE/cbct.mha (or .nii.gz, .nrrd), or a DICOM series in CASE/cbct/."
 
 _ROLES = ("cbct", "ct", "mask")
 _ANOTHER_SCAN = re.compile(r"(?!.*(mask|label|seg)).*cbct", re.IGNORECASE)
-# The task, the region, the centre and a number: 2HNA001 in 2025, 2BA001 in 2023.
+# SynthRAD's names are task, region, centre and number: 2HNA001 in 2025, 2BA001 in 2023.
 _SYNTHRAD_NAME = re.compile(r"\d[A-Z]{1,2}([A-Z])\d{3}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class CaseFiles:
     name: str
-    #: Its path within the folder that was searched.
+    #: The case's path relative to the folder that was searched.
     place: str
     cbct: Path
     ct: Path | None = None
@@ -34,7 +34,7 @@ class CaseFiles:
 @dataclass(frozen=True)
 class CaseListing:
     cases: list[CaseFiles]
-    #: Volumes and series outside any case folder, which only `predict` has a use for.
+    #: Volumes and series outside any case folder. Only `predict` uses them.
     loose: list[CaseFiles]
     problems: Problems
 
@@ -54,7 +54,7 @@ def find_cases(source: Path) -> CaseListing:
     files: dict[Path, list[Path]] = {}
     for path in list_files(source).values():
         files.setdefault(path.parent, []).append(path)
-    folders = {above for folder in files for above in (folder, *folder.parents)}
+    folders = {ancestor for folder in files for ancestor in (folder, *folder.parents)}
     series: set[Path] = set()
     case_folders: set[Path] = set()
     for folder in sorted(folder for folder in folders if folder.is_relative_to(source)):
@@ -67,19 +67,16 @@ def find_cases(source: Path) -> CaseListing:
             with problems.gathered():
                 cases.append(_case_in(folder, folder.relative_to(source).as_posix()))
         others = _loose_in(folder, [f for f in files.get(folder, []) if f not in parts], source)
-        if {folder, *folder.parents} & case_folders:  # where organ maps and doses lie too
-            others = [one for one in others if _ANOTHER_SCAN.match(one.name)]
+        if {folder, *folder.parents} & case_folders:  # these also hold organ maps and doses
+            others = [scan for scan in others if _ANOTHER_SCAN.match(scan.name)]
         loose += others
     names = Counter(case.name.casefold() for case in cases + loose)
-    cases, loose = (
-        [c if names[c.name.casefold()] == 1 else replace(c, name=_long_name(c)) for c in group]
-        for group in (cases, loose)
-    )
-    return CaseListing(cases, loose, problems)
 
+    def unique(case: CaseFiles) -> CaseFiles:
+        clashes = names[case.name.casefold()] > 1 and case.place != "."
+        return replace(case, name=case.place) if clashes else case
 
-def _long_name(case: CaseFiles) -> str:
-    return case.name if case.place == "." else case.place
+    return CaseListing(list(map(unique, cases)), list(map(unique, loose)), problems)
 
 
 def _role(path: Path) -> str | None:
@@ -88,12 +85,12 @@ def _role(path: Path) -> str | None:
 
 
 def _is_part(path: Path) -> bool:
-    """A folder named `cbct` that is full of volume files is a collection, not one series."""
+    """Whether this is a case's cbct, ct or mask. A folder that holds many volumes is not."""
     return bool(_role(path)) and not (path.is_dir() and _holds_volumes(path))
 
 
 def _holds_volumes(folder: Path) -> bool:
-    """Or case folders of DICOM."""
+    """Whether the folder holds volume files, or case folders with a DICOM series."""
     return any(
         volume_stem(name) or "cbct" in name.casefold().split("/")[:-1]
         for name in list_files(folder)

@@ -1,4 +1,4 @@
-"""What both networks do alike at a site: cache slices, and score whole volumes."""
+"""The base of both learners: it caches training slices, and scores whole volumes."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -20,13 +20,13 @@ from wardround.tasks.synthesize.review import SynthesizeReview
 from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 from wardround.tasks.synthesize.slices import Slice, SliceStore
 
-# Results are kept for the review page up to 80 MB. Those of further cases are made anew.
+# Up to 80 MB of results are kept for the review page. Further cases are synthesized again.
 _KEPT_VOXELS = 10_000_000
 
 
 @dataclass(frozen=True)
 class Synthetic:
-    """On the scan's grid."""
+    """A synthetic CT on the cone-beam scan's grid."""
 
     hu: Voxels
     #: The absolute error that the model expects of each voxel, in HU.
@@ -40,12 +40,12 @@ class PreparedSlices:
 
 
 class SynthesisLearner(Learner[SynthesizeData, PreparedSlices]):
-    #: All that the cached slices depend on, beside the case.
+    #: Every setting that the cached slices depend on. It is part of their key.
     preprocessing: object
 
     @abstractmethod
     def slices(self, scan: ConeBeamScan, reference: Reference) -> Iterable[tuple[Slice, int]]:
-        """A pair's training slices, each with its weight."""
+        """Yield a pair's training slices, each with its sampling weight."""
 
     @abstractmethod
     def synthesize(self, scan: ConeBeamScan) -> Synthetic: ...
@@ -61,26 +61,24 @@ class SynthesisLearner(Learner[SynthesizeData, PreparedSlices]):
         self, prepared: PreparedSlices, split: Split, calibration: Json, min_patients: int
     ) -> Scores:
         cases, rows, descriptors = prepared.data.of(split), [], []
-
         kept: dict[int, Synthetic] = {}
         voxels = 0
 
         def picture_of(index: int) -> Image.Image:
             scan, reference = cases[index].read(deformable=prepared.data.deformable)
-            made = kept.get(index) or self.synthesize(scan)
-            return overview(scan, made.hu, made.uncertainty, reference, "")
+            result = kept.get(index) or self.synthesize(scan)
+            return overview(scan, result.hu, result.uncertainty, reference, "")
 
         for index, case in enumerate(cases):
             scan, reference = case.read(deformable=prepared.data.deformable)
-            made = self.synthesize(scan)
-            if (voxels := voxels + made.hu.size) <= _KEPT_VOXELS:
-                kept[index] = made
-            figures = score_case(made.hu, made.uncertainty, scan, reference)
-            rows.append({"case": case.files.name, "patient": case.patient} | figures)
+            result = self.synthesize(scan)
+            if (voxels := voxels + result.hu.size) <= _KEPT_VOXELS:
+                kept[index] = result
+            figures = score_case(result.hu, result.uncertainty, scan, reference)
+            rows.append({"case": case.name, "patient": case.patient} | figures)
             descriptors.append(descriptor_of(scan))
         scores = scores_of_cases(rows, MEASURES, min_patients)
-        scores = replace(
-            scores, review=SynthesizeReview(rows, MEASURES, picture_of, scores.metrics)
-        )
+        review = SynthesizeReview(rows, MEASURES, picture_of, scores.metrics)
+        scores = replace(scores, review=review)
         patients = prepared.data.patients(split)
         return scores.with_familiarity(torch.cat(descriptors), patients, calibration, LEAST_SPREAD)

@@ -22,7 +22,7 @@ MEASURES = {
 _LOWEST, _PSNR_TOP, _SSIM_TOP = -1024, 3071, 3000
 _SSIM_WINDOW = 7
 TISSUES = {"air": (-math.inf, -200), "soft_tissue": (-200, 200), "bone": (200, math.inf)}
-# A generic curve from HU to stopping power relative to water. It is no scanner's calibration.
+# A generic curve from HU to stopping power relative to water, not any scanner's calibration.
 _CURVE_HU, _CURVE_STOPPING_POWER = (-1000, 0, 3071), (0.0, 1.0, 2.6)
 _MIN_PATH_MM = 10
 _UNCERTAINTY_GROUPS = 5
@@ -34,34 +34,34 @@ def mae(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
 
 
 def psnr(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
-    ours, true = (volume[mask].clip(_LOWEST, _PSNR_TOP) for volume in (image, ct))
-    squared = np.square(ours - true).mean(dtype=float)
+    predicted, true = (volume[mask].clip(_LOWEST, _PSNR_TOP) for volume in (image, ct))
+    squared = np.square(predicted - true).mean(dtype=float)
     return 10 * math.log10((_PSNR_TOP - _LOWEST) ** 2 / squared) if squared else None
 
 
 def ssim(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
     rim = _SSIM_WINDOW // 2
-    # No window that counts reaches further than this, so the rest need not be computed.
-    box = tuple(slice(max(0, edge.start - rim), edge.stop + rim) for edge in bounds(mask))
+    # Crop to save work. No window that is centred in the mask reaches beyond this box.
+    box = bounds(mask, [rim] * 3)
     mask, inner = mask[box], (slice(rim, -rim),) * 3
     if not mask[inner].any():
         return None
-    ours, true = (
+    predicted, true = (
         np.where(mask, volume[box].clip(_LOWEST, _SSIM_TOP) - _LOWEST, 0) for volume in (image, ct)
     )
-    _, local = structural_similarity(ours, true, data_range=_SSIM_TOP - _LOWEST, full=True)
+    _, local = structural_similarity(predicted, true, data_range=_SSIM_TOP - _LOWEST, full=True)
     return float(local[inner][mask[inner]].mean(dtype=float))
 
 
 def path_length_error(
     image: Voxels, ct: Voxels, mask: Mask, spacing: Sequence[float]
 ) -> float | None:
-    """Of the water-equivalent length in mm, over all front-to-back and sideways rays."""
+    """Return the mean error in water-equivalent path length (mm) of AP and lateral rays."""
     powers = np.zeros((2, *mask.shape), np.float32)
     for power, volume in zip(powers, (image, ct), strict=True):
         power[mask] = np.interp(volume[mask], _CURVE_HU, _CURVE_STOPPING_POWER)
-    ours, true = np.hstack([powers.sum(a + 1).reshape(2, -1) * spacing[a] for a in (1, 2)])
-    errors = np.abs(ours - true)[true >= _MIN_PATH_MM]
+    predicted, true = np.hstack([powers.sum(a + 1).reshape(2, -1) * spacing[a] for a in (1, 2)])
+    errors = np.abs(predicted - true)[true >= _MIN_PATH_MM]
     return float(errors.mean(dtype=float)) if errors.size else None
 
 
@@ -71,27 +71,24 @@ def score_case(
     ct, mask = reference.hu, reference.mask
     tissues = {name: mask & (low <= ct) & (ct < high) for name, (low, high) in TISSUES.items()}
     figures: Metrics = {}
-    for ending, image in (("", synthetic), ("_cbct", scan.hu)):
+    for suffix, image in (("", synthetic), ("_cbct", scan.hu)):
         for metric in (mae, psnr, ssim):
-            figures[metric.__name__ + ending] = metric(image, ct, mask)
-        figures[f"wepl_mm{ending}"] = path_length_error(image, ct, mask, scan.spacing)
-        figures |= {f"mae{ending}/{name}": mae(image, ct, part) for name, part in tissues.items()}
+            figures[metric.__name__ + suffix] = metric(image, ct, mask)
+        figures[f"wepl_mm{suffix}"] = path_length_error(image, ct, mask, scan.spacing)
+        figures |= {f"mae{suffix}/{name}": mae(image, ct, part) for name, part in tissues.items()}
     if uncertainty is not None:
-        figures |= _how_uncertainty_follows(np.abs(synthetic[mask] - ct[mask]), uncertainty[mask])
+        figures |= _uncertainty_metrics(np.abs(synthetic[mask] - ct[mask]), uncertainty[mask])
     return figures
 
 
-def _how_uncertainty_follows(error: Voxels, expected: Voxels) -> Metrics:
-    from scipy import stats  # late, since prediction has no use for its import
+def _uncertainty_metrics(error: Voxels, expected: Voxels) -> Metrics:
+    from scipy import stats  # imported here, since prediction does not need it
 
     step = max(1, len(error) // _RANKED_VOXELS)
     error, expected = error[::step], expected[::step]
     varies = np.ptp(error) > 0 and np.ptp(expected) > 0
-    figures: Metrics = {
-        "uncertainty/rank_correlation": float(stats.spearmanr(expected, error)[0])
-        if varies
-        else None
-    }
+    correlation = float(stats.spearmanr(expected, error)[0]) if varies else None
+    figures: Metrics = {"uncertainty/rank_correlation": correlation}
     order = np.argsort(expected, kind="stable")
     for number, group in enumerate(np.array_split(order, _UNCERTAINTY_GROUPS), 1):
         for name, values in (("expected", expected), ("error", error)):

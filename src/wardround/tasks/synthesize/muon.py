@@ -1,6 +1,6 @@
-"""Muon (Jordan and others, 2024) for convolutions: momentum, with equal steps in all directions.
+"""The Muon optimiser (Jordan and others, 2024) for convolutions: orthogonalised momentum.
 
-PyTorch's own takes only matrices, and always computes in bf16, which many CPUs only emulate.
+PyTorch's version takes only matrices, and always computes in bf16, which many CPUs only emulate.
 """
 
 from collections import defaultdict
@@ -28,13 +28,13 @@ class Muon(Optimizer):
             for kernel in group["params"]:
                 by_shape[kernel.shape].append(kernel)
             for kernels in by_shape.values():
-                ahead = torch.stack([self._ahead(kernel) for kernel in kernels])
-                steps = _orthogonalised(ahead.flatten(2)).view(ahead.shape)
+                updates = torch.stack([self._nesterov(kernel) for kernel in kernels])
+                steps = _orthogonalised(updates.flatten(2)).view(updates.shape)
                 for kernel, step in zip(kernels, steps, strict=True):
                     kernel.sub_(step.permute(0, 3, 1, 2), alpha=group["lr"])
 
-    def _ahead(self, kernel: Tensor) -> Tensor:
-        """Nesterov's momentum, with the channels last, as the kernels lie in memory."""
+    def _nesterov(self, kernel: Tensor) -> Tensor:
+        """Update the momentum and return the Nesterov step, channels last as in memory."""
         assert kernel.grad is not None
         state = self.state[kernel]
         if not state:
@@ -44,7 +44,7 @@ class Muon(Optimizer):
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
-    """The same singular vectors, with all singular values near 1.
+    """Bring all singular values near 1 by Newton-Schulz iteration, keeping the singular vectors.
 
     Each iteration multiplies from the left, so only the small square factors are iterated.
     """

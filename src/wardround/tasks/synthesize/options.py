@@ -1,4 +1,4 @@
-"""The `[synthesize]` table, and the two recipes' defaults."""
+"""The study's `[synthesize]` settings, and the defaults of the two recipes."""
 
 from typing import Annotated, Literal, Self
 
@@ -34,8 +34,8 @@ class SynthesizeSite(Site):
     deformable: bool = False
 
     def shares_cases_with(self, other: Self) -> bool:
-        apart = self.centre and other.centre and self.centre.upper() != other.centre.upper()
-        return super().shares_cases_with(other) and not apart
+        differ = self.centre and other.centre and self.centre.upper() != other.centre.upper()
+        return super().shares_cases_with(other) and not differ
 
 
 RECIPES: dict[str, Json] = {

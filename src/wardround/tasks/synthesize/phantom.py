@@ -1,4 +1,4 @@
-"""Simulated heads and necks, each as a CT and as a cone-beam scanner might show it."""
+"""Simulate heads and necks for demos and tests, each as a CT and as a cone-beam CT."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +75,7 @@ def write_site(
     seed: int,
     shape: tuple[int, int, int] = (32, 64, 64),
 ) -> None:
-    """A case for each of `splits`. The volumes are 256 mm wide, whatever their shape."""
+    """Write one case for each entry of `splits`. Volumes are 256 mm wide, whatever their shape."""
     rng = np.random.default_rng(seed)
     rows = [{"case": f"{folder.name}-{n:03}", "split": s} for n, s in enumerate(splits, 1)]
     for row in rows:

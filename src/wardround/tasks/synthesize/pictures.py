@@ -1,4 +1,4 @@
-"""Cuts through a case, true to scale, with the front and the head at the top."""
+"""Draw cross-sections of a case, true to scale, with the front and the head at the top."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from scipy import ndimage
 from wardround.imaging.volumes.geometry import Voxels, bounds
 from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 
-_SIDE, _GAP, _LETTER = 340, 8, 15
+_SIDE, _GAP, _FONT_SIZE = 340, 8, 15
 _BAR, _HEADER = 8, 58
 _SQUARE_MM = 30
 _GREY = [(0, 0, 0), (255, 255, 255)]
@@ -37,13 +37,13 @@ class _Column:
         return picture.convert("RGB")
 
 
-class _Cuts:
+class _Views:
     """The three planes through the middle of the body."""
 
     def __init__(self, scan: ConeBeamScan) -> None:
         self._box = bounds(scan.mask)
         body = scan.mask[self._box]
-        self._at = [
+        self._centre = [
             int(np.average(np.arange(body.shape[axis]), weights=body.sum(others)))
             for axis, others in enumerate([(1, 2), (0, 2), (0, 1)])
         ]
@@ -54,7 +54,7 @@ class _Cuts:
 
     def of(self, volume: NDArray[np.float32] | NDArray[np.bool_]) -> list[Voxels]:
         planes = []
-        for axis, (at, size) in enumerate(zip(self._at, self.sizes, strict=True)):
+        for axis, (at, size) in enumerate(zip(self._centre, self.sizes, strict=True)):
             plane = np.moveaxis(volume[self._box], axis, 0)[at].astype(np.float32)
             picture = Image.fromarray(plane[::-1] if axis else plane)
             planes.append(np.asarray(picture.resize(size, Image.Resampling.BILINEAR)))
@@ -68,30 +68,29 @@ def overview(
     ct: Reference | None,
     footer: str,
 ) -> Image.Image:
-    cuts = _Cuts(scan)
+    views = _Views(scan)
     columns = [
-        _Column("Cone-beam CT", cuts.of(scan.hu)),
-        _Column("Synthetic CT", cuts.of(synthetic)),
+        _Column("Cone-beam CT", views.of(scan.hu)),
+        _Column("Synthetic CT", views.of(synthetic)),
     ]
     if ct is not None:
-        difference = cuts.of((synthetic - ct.hu) * ct.mask)
-        columns.append(_Column("CT", cuts.of(ct.hu)))
+        difference = views.of((synthetic - ct.hu) * ct.mask)
+        columns.append(_Column("CT", views.of(ct.hu)))
         columns.append(_Column("Synthetic CT less CT", difference, (-300, 300), _BLUE_TO_RED))
     if uncertainty is not None:
-        columns.append(_Column("Expected error", cuts.of(uncertainty), (0, 200), _DARK_TO_YELLOW))
+        columns.append(_Column("Expected error", views.of(uncertainty), (0, 200), _DARK_TO_YELLOW))
 
-    font = ImageFont.load_default(_LETTER)
-    width = max(200, *(size[0] for size in cuts.sizes))
-    tops = np.cumsum([_HEADER, *(height + _GAP for _, height in cuts.sizes)]).tolist()
-    size = (_GAP + len(columns) * (width + _GAP), tops[-1] + 4 * _LETTER)
+    font = ImageFont.load_default(_FONT_SIZE)
+    width = max(200, *(size[0] for size in views.sizes))
+    tops = np.cumsum([_HEADER, *(height + _GAP for _, height in views.sizes)]).tolist()
+    size = (_GAP + len(columns) * (width + _GAP), tops[-1] + 4 * _FONT_SIZE)
     picture = Image.new("RGB", size, (24, 24, 24))
     draw = ImageDraw.Draw(picture)
     for number, column in enumerate(columns):
         left, (low, high) = _GAP + number * (width + _GAP), column.window
         draw.text((left, 4), column.title, "white", font)
-        picture.paste(
-            column.coloured(np.tile(np.linspace(low, high, width), (_BAR, 1))), (left, 26)
-        )
+        colour_bar = np.tile(np.linspace(low, high, width), (_BAR, 1))
+        picture.paste(column.coloured(colour_bar), (left, 26))
         draw.text((left, 36), str(low), "silver", font)
         draw.text((left + width, 36), f"{high} HU", "silver", font, anchor="ra")
         for top, plane in zip(tops, column.planes, strict=False):
@@ -103,11 +102,11 @@ def overview(
 
 
 def chequered(scan: ConeBeamScan, reference: Reference) -> list[Image.Image]:
-    """An axial and a sagittal cut, in which a misaligned CT shows as steps between squares."""
-    cuts, pictures = _Cuts(scan), []
-    planes = zip(cuts.of(scan.hu), cuts.of(reference.hu), cuts.of(reference.mask), strict=True)
+    """Draw axial and sagittal checkerboards of both scans, where misalignment shows as steps."""
+    views, pictures = _Views(scan), []
+    planes = zip(views.of(scan.hu), views.of(reference.hu), views.of(reference.mask), strict=True)
     for cbct, ct, mask in list(planes)[::2]:
-        squares = np.indices(cbct.shape) // max(1, round(_SQUARE_MM * cuts.pixels_per_mm))
+        squares = np.indices(cbct.shape) // max(1, round(_SQUARE_MM * views.pixels_per_mm))
         pixels = np.array(_Column("", []).coloured(np.where(squares.sum(0) % 2, ct, cbct)))
         inside = mask > 0.5
         pixels[inside & ~ndimage.binary_erosion(inside, border_value=1)] = (255, 215, 0)

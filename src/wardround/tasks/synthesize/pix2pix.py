@@ -1,4 +1,4 @@
-"""The paper's recipe: a cube of voxels, slices in all three planes, and an adversary."""
+"""The paper's recipe: a Pix2Pix GAN on slices in all three planes of a cubic volume."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ from wardround.tasks.synthesize.slices import Slice
 CBCT_LOW, CBCT_HIGH = -800, 2000
 CT_HIGH = 1500
 _L1_WEIGHT = 100
-_MAX_TURN = math.radians(15)
+_MAX_ROTATION = math.radians(15)
 _MAX_INTENSITY_SHIFT = 0.05
 
 
@@ -35,7 +35,7 @@ class Batch:
     ct: Tensor
     mask: Tensor
     #: The discriminator's logits for the generated CT, which both steps use.
-    verdict: Tensor | None = None
+    fake_logits: Tensor | None = None
 
 
 class Pix2PixLearner(SynthesisLearner):
@@ -57,7 +57,7 @@ class Pix2PixLearner(SynthesisLearner):
         }
 
     def slices(self, scan: ConeBeamScan, reference: Reference) -> Iterator[tuple[Slice, int]]:
-        """Without their padding, and without those that miss the body."""
+        """Yield the slices that show some body, along all three axes and without padding."""
         box, shape = self._crop_and_shape(scan)
         ct = np.where(reference.mask, reference.hu.clip(AIR, CT_HIGH), AIR) - AIR
         channels = [self._input(scan), ct, reference.mask]
@@ -79,19 +79,20 @@ class Pix2PixLearner(SynthesisLearner):
     def _generator_loss(self, batch: Batch) -> Tensor:
         generated: Tensor = self._generator(batch.cbct) * batch.mask + batch.mask - 1
         error = (generated - batch.ct).abs().mul(batch.mask).sum() / batch.mask.sum().clamp(min=1)
-        # Cut from the generator's graph, so that one pass of the discriminator serves both steps.
-        shown = generated.detach().requires_grad_()
-        batch.verdict = self._discriminator(batch.cbct, shown)
-        assert batch.verdict is not None
-        unconvincing = _cross_entropy(batch.verdict, real=True)
-        (slope,) = torch.autograd.grad(unconvincing, shown, retain_graph=True)
-        through_generator = ((generated - generated.detach()) * slope).sum()  # 0, with that slope
-        return unconvincing.detach() + through_generator + _L1_WEIGHT * error
+        # Detached, so that one forward pass of the discriminator serves both optimiser steps.
+        fake = generated.detach().requires_grad_()
+        batch.fake_logits = self._discriminator(batch.cbct, fake)
+        assert batch.fake_logits is not None
+        adversarial = _cross_entropy(batch.fake_logits, real=True)
+        (gradient,) = torch.autograd.grad(adversarial, fake, retain_graph=True)
+        # This term is 0, but it passes the adversarial gradient on to the generator.
+        surrogate = ((generated - generated.detach()) * gradient).sum()
+        return adversarial.detach() + surrogate + _L1_WEIGHT * error
 
     def _adversary_loss(self, batch: Batch) -> Tensor:
-        assert batch.verdict is not None
+        assert batch.fake_logits is not None
         on_real = _cross_entropy(self._discriminator(batch.cbct, batch.ct), real=True)
-        return (on_real + _cross_entropy(batch.verdict, real=False)) / 2
+        return (on_real + _cross_entropy(batch.fake_logits, real=False)) / 2
 
     def synthesize(self, scan: ConeBeamScan) -> Synthetic:
         box, shape = self._crop_and_shape(scan)
@@ -107,15 +108,15 @@ class Pix2PixLearner(SynthesisLearner):
         results = []
         for batch in planes.split(self._options.batch_size):
             with self._runtime.autocast():
-                made = self._generator(self._padded(batch)[:, None].to(self._runtime.device))
-            results.append(made[:, 0, top:, left:][:, : batch.shape[1], : batch.shape[2]].cpu())
+                output = self._generator(self._padded(batch)[:, None].to(self._runtime.device))
+            results.append(output[:, 0, top:, left:][:, : batch.shape[1], : batch.shape[2]].cpu())
         return torch.cat(results)
 
     def _input(self, scan: ConeBeamScan) -> Voxels:
         return np.where(scan.mask, scan.hu.clip(CBCT_LOW, CBCT_HIGH) - CBCT_LOW, 0)
 
     def _crop_and_shape(self, scan: ConeBeamScan) -> tuple[tuple[slice, ...], list[int]]:
-        """The box around the body, and its shape once its longest side fills the cube."""
+        """Return the body's box, and its shape when scaled so that it just fits the cube."""
         box = bounds(scan.mask)
         extent = np.multiply(scan.mask[box].shape, scan.spacing)
         return box, [max(1, round(side / extent.max() * self.size)) for side in extent]
@@ -132,13 +133,13 @@ def _cross_entropy(logits: Tensor, *, real: bool) -> Tensor:
 
 
 def _augmented(planes: Tensor, rng: np.random.Generator) -> Batch:
-    """Flips, a turn, and a shift of the cone-beam scan's intensity."""
+    """Apply random flips and a rotation, and shift the cone-beam scan's intensity."""
     count = len(planes)
-    turn = rng.uniform(-_MAX_TURN, _MAX_TURN, count) * (rng.random(count) < 0.5)
-    cos, sin, zero = np.cos(turn), np.sin(turn), np.zeros(count)
-    moves = np.stack([[cos, -sin, zero], [sin, cos, zero]]).transpose(2, 0, 1)
-    moves *= rng.choice([-1, 1], (count, 2, 1))
-    grid = functional.affine_grid(planes.new_tensor(moves), list(planes.shape), align_corners=False)
+    angle = rng.uniform(-_MAX_ROTATION, _MAX_ROTATION, count) * (rng.random(count) < 0.5)
+    cos, sin, zero = np.cos(angle), np.sin(angle), np.zeros(count)
+    theta = np.stack([[cos, -sin, zero], [sin, cos, zero]]).transpose(2, 0, 1)
+    theta *= rng.choice([-1, 1], (count, 2, 1))
+    grid = functional.affine_grid(planes.new_tensor(theta), list(planes.shape), align_corners=False)
     cbct, ct, mask = functional.grid_sample(planes, grid, align_corners=False).split(1, dim=1)
     mask = mask.round()
     shift = planes.new_tensor(rng.uniform(-1, 1, (count, 1, 1, 1))) * _MAX_INTENSITY_SHIFT

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _DROPOUT_BLOCKS = 3
-# These have 8 by 8 pixels at most, where a CPU's convolution spends its time reordering weights.
+# The innermost blocks have at most 8 by 8 pixels. At that size a CPU's convolution spends most of
+# its time reordering weights, so they use a matrix product instead.
 _INNER_BLOCKS = 3
 
 
 class _InnerConv(nn.Conv2d):
-    """The same convolution, as one matrix product."""
+    """`Conv2d`, computed on a CPU as one matrix product."""
 
     def forward(self, features: Tensor) -> Tensor:
         if not features.is_cpu:
@@ -23,7 +24,7 @@ class _InnerConv(nn.Conv2d):
 
 
 class _InnerTransposedConv(nn.ConvTranspose2d):
-    """The same convolution, as one matrix product."""
+    """`ConvTranspose2d`, computed on a CPU as one matrix product."""
 
     def forward(self, features: Tensor, output_size: list[int] | None = None) -> Tensor:
         if not features.is_cpu:
@@ -79,7 +80,7 @@ class Generator(nn.Module):
         self.out = _initialised(nn.ConvTranspose2d(2 * width, 1, 4, 2, 1))
 
     def forward(self, cbct: Tensor) -> Tensor:
-        """From 0 to 1 in, and from -1 to 1 out."""
+        """Map cone-beam slices in [0, 1] to CT slices in [-1, 1]."""
         skips, features = [], cbct
         for block in self.down:
             features = block(features)
@@ -103,7 +104,7 @@ class Discriminator(nn.Module):
         )
 
     def forward(self, cbct: Tensor, ct: Tensor) -> Tensor:
-        """The logit, for each patch, that the CT is real."""
+        """Return for each patch the logit that the CT is real."""
         pair = torch.cat([cbct, ct], 1).contiguous(memory_format=torch.channels_last)
         logits: Tensor = self.blocks(pair).float()
         return logits

@@ -37,19 +37,12 @@ _CUT_OFF = "The field of view cuts off the body, so paths through it are too sho
 
 def footprint_of(source: Path) -> Footprint:
     cases, _ = _inputs(source)
-    reads = {
-        case.name: [
-            file
-            for path in (case.cbct, case.mask, case.ct)
-            if path
-            for file in files_of_volume(path)
-        ]
-        for case in cases
-    }
-    own = (SYNTHETIC, _VOLUME, _ERRORS, _PICTURE)
-    return Footprint(
-        reads, [_SUMMARY, *(posixpath.join(case.name, name) for case in cases for name in own)]
-    )
+    reads, writes = {}, [_SUMMARY]
+    for case in cases:
+        volumes = filter(None, (case.cbct, case.mask, case.ct))
+        reads[case.name] = [file for path in volumes for file in files_of_volume(path)]
+        writes += [posixpath.join(case.name, n) for n in (SYNTHETIC, _VOLUME, _ERRORS, _PICTURE)]
+    return Footprint(reads, writes)
 
 
 def predict_cases(
@@ -63,8 +56,8 @@ def predict_cases(
                 scan = read_scan(files)
                 distance = float(familiarity.distances(descriptor_of(scan)))
                 unfamiliar = is_unfamiliar(distance) if familiarity.known else None
-                told = progress.about(files.name)
-                results.append(_predict(learner, files, scan, unfamiliar, out, told))
+                case_progress = progress.about(files.name)
+                results.append(_predict(learner, files, scan, unfamiliar, out, case_progress))
                 distances[files.name] = distance
             advance(1)
     write_json(out / _SUMMARY, results, private=True)
@@ -89,10 +82,10 @@ def _predict(
     out: Path,
     progress: Progress,
 ) -> Json:
-    masked, scan = scan, with_whole_body(scan) if files.mask else scan
-    if scan is not masked:
+    original, scan = scan, with_whole_body(scan) if files.mask else scan
+    if scan is not original:
         progress.warn("The mask leaves out part of the body, so a computed one was added to it.")
-    made = learner.synthesize(scan)
+    result = learner.synthesize(scan)
     if cut_off := is_cut_off(scan.hu, scan.spacing):
         progress.warn(_CUT_OFF)
     if scan.was_raw:
@@ -100,23 +93,23 @@ def _predict(
     remarks = [_RESEARCH_ONLY, *[UNFAMILIAR] * bool(unfamiliar), *[_CUT_OFF] * cut_off]
 
     folder = make_folder(out / files.name, private=True)
-    synthetic = as_stored(made.hu.astype(np.int16), scan.stored.image)
+    synthetic = as_stored(result.hu.astype(np.int16), scan.stored.image)
     write_mha(folder / _VOLUME, synthetic)
     if scan.stored.headers:
         comment, model = " ".join(remarks), predicting_model(out)
         write_series(folder / SYNTHETIC, synthetic, scan.stored.headers, comment, model)
-    if made.uncertainty is not None:
-        write_mha(folder / _ERRORS, as_stored(made.uncertainty, scan.stored.image))
+    if result.uncertainty is not None:
+        write_mha(folder / _ERRORS, as_stored(result.uncertainty, scan.stored.image))
     ct = _ct_for_picture(files, scan, progress)
-    picture = overview(scan, made.hu, made.uncertainty, ct, "\n".join(remarks))
+    picture = overview(scan, result.hu, result.uncertainty, ct, "\n".join(remarks))
     write_png(folder / _PICTURE, picture)
-    expected = None if made.uncertainty is None else float(made.uncertainty[scan.mask].mean())
+    expected = None if result.uncertainty is None else float(result.uncertainty[scan.mask].mean())
     return {
         "case": files.name,
         "unfamiliar": unfamiliar,
         "cut_off": cut_off,
         "raw_values": scan.was_raw,
-        "mask_computed": files.mask is None or scan is not masked,
+        "mask_computed": files.mask is None or scan is not original,
         "expected_error_hu": expected and round(expected, 1),
     }
 

@@ -1,4 +1,4 @@
-"""The default recipe: correct the scan in millimetres, and keep its own detail."""
+"""The default recipe: predict a correction at a fixed spacing, and add it to the full scan."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ from wardround.tasks.synthesize.slices import Slice
 
 _HU_PER_DENSITY = 1000
 _COARSEST_MM, _PATCH_MM, _MAX_PATCH, MARGIN_MM = 32, 220, 128, 15
-# Resampling blurs, so a scan this near to the plan stays on its own voxels.
+# Resampling blurs, so a scan within these factors of the planned spacing keeps its own.
 PIXEL_TOLERANCE, SLICE_TOLERANCE = 1.25, 1.45
 _ADAM_RATE_SHARE = 0.1
 _UNCERTAINTY_WEIGHT = 0.005
@@ -56,7 +56,7 @@ class ResidualLearner(SynthesisLearner):
         }
 
     def slices(self, scan: ConeBeamScan, reference: Reference) -> Iterator[tuple[Slice, int]]:
-        """Weighted by their area of body, so that an epoch sees each voxel about twice."""
+        """Yield axial slices, weighted by body area so an epoch sees each voxel about twice."""
         box, shape = self._crop_and_shape(scan)
         ct = reference.hu[box].clip(AIR, DENSEST) - AIR
         channels = [_calibrated(scan, box), ct, reference.mask[box]]
@@ -79,25 +79,25 @@ class ResidualLearner(SynthesisLearner):
     def _loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> Tensor:
         cbct, ct, mask = batch
         correction, expected = self._corrector(cbct)
-        made = cbct[:, NEIGHBOURS] + correction
-        error = (made - aligned(ct, made.detach(), mask)).abs()
-        # Laplace's likelihood, which is greatest when `expected` is the mean absolute error.
-        surprise = error.detach() / expected + (expected * _HU_PER_DENSITY).log()
-        losses: Tensor = (error + _UNCERTAINTY_WEIGHT * surprise) * mask
+        predicted = cbct[:, NEIGHBOURS] + correction
+        error = (predicted - aligned(ct, predicted.detach(), mask)).abs()
+        # The Laplace negative log-likelihood. It is least when `expected` is the mean error.
+        nll = error.detach() / expected + (expected * _HU_PER_DENSITY).log()
+        losses: Tensor = (error + _UNCERTAINTY_WEIGHT * nll) * mask
         return losses.sum() / mask.sum().clamp(min=1)
 
     def synthesize(self, scan: ConeBeamScan) -> Synthetic:
         box, shape = self._crop_and_shape(scan)
-        own = _calibrated(scan, box)
-        correction, expected = self._corrected(resized(own, shape))
-        own += resized(correction, own.shape) + AIR
+        volume = _calibrated(scan, box)
+        correction, expected = self._corrected(resized(volume, shape))
+        volume += resized(correction, volume.shape) + AIR
         hu, uncertainty = np.full_like(scan.hu, AIR), np.zeros_like(scan.hu)
-        hu[box] = np.where(scan.mask[box], own.clip(AIR, DENSEST).round(), AIR)
-        uncertainty[box] = resized(expected, own.shape) * scan.mask[box]
+        hu[box] = np.where(scan.mask[box], volume.clip(AIR, DENSEST).round(), AIR)
+        uncertainty[box] = resized(expected, volume.shape) * scan.mask[box]
         return Synthetic(hu, uncertainty)
 
     def _corrected(self, calibrated: Voxels) -> tuple[Voxels, Voxels]:
-        """The correction and its expected error in HU."""
+        """Return the correction and its expected error, both in HU."""
         _, rows, columns = calibrated.shape
         padded = np.pad(calibrated, [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)], mode="edge")
         ends = (0, -columns % self.multiple, 0, -rows % self.multiple)
@@ -111,19 +111,16 @@ class ResidualLearner(SynthesisLearner):
         return correction, expected
 
     def correct(self, slabs: Tensor) -> Tensor:
-        """The network's two results, as means over the slabs and their mirror images."""
+        """Return the correction and its expected error, averaged over a left-right flip."""
         with self._runtime.autocast():
             plain = torch.stack(self._corrector(slabs))
             mirrored = torch.stack(self._corrector(slabs.flip(-1))).flip(-1)
         return (plain + mirrored) / 2
 
     def _crop_and_shape(self, scan: ConeBeamScan) -> tuple[tuple[slice, ...], Sequence[int]]:
-        """The box around the body, and its shape at the spacing that the network works in."""
+        """Return the box around the body, and its shape at the network's spacing."""
         margins = [0, *(math.ceil(MARGIN_MM / step) for step in scan.spacing[1:])]
-        box = tuple(
-            slice(max(0, edge.start - margin), edge.stop + margin)
-            for edge, margin in zip(bounds(scan.mask), margins, strict=True)
-        )
+        box = bounds(scan.mask, margins)
         slice_mm, pixel_mm = scan.spacing[0], min(scan.spacing[1:])
         if abs(math.log(slice_mm / self.slice_mm)) > math.log(SLICE_TOLERANCE):
             slice_mm = self.slice_mm
@@ -134,30 +131,30 @@ class ResidualLearner(SynthesisLearner):
 
 
 def _calibrated(scan: ConeBeamScan, box: tuple[slice, ...]) -> Voxels:
-    """0 for air and 1000 for the scan's own soft tissue, however its scanner is calibrated."""
+    """Rescale so that air is 0 and the scan's soft tissue is 1000, whatever the scanner."""
     gain = _HU_PER_DENSITY / (tissue_level(scan.hu) - AIR)
     calibrated: Voxels = (scan.hu[box].clip(AIR, 3 * DENSEST) - AIR) * gain
     return calibrated
 
 
 def _random_patch(slab: Slice, side: int, rng: np.random.Generator) -> Slice:
-    """A square around a voxel of the body that holds as much of it as it can, maybe flipped."""
+    """Crop a square near a random body voxel, moved to hold more body, and flip it at random."""
     inside = np.nonzero(slab[2, NEIGHBOURS])
     chosen = rng.integers(len(inside[0]))
     patch = np.zeros((*slab.shape[:2], side, side), np.int16)
-    taken, placed = [], []
-    for places, length in zip(inside, slab.shape[2:], strict=True):
-        low, high = sorted((places.min(), places.max() + 1 - side))
-        start = min(max(places[chosen] - side // 2, low), high) + rng.integers(-3, 4)
-        taken.append(slice(max(start, 0), min(start + side, length)))
-        placed.append(slice(taken[-1].start - start, taken[-1].stop - start))
-    patch[:, :, placed[0], placed[1]] = slab[:, :, taken[0], taken[1]]
+    source, target = [], []
+    for indices, length in zip(inside, slab.shape[2:], strict=True):
+        low, high = sorted((indices.min(), indices.max() + 1 - side))
+        start = min(max(indices[chosen] - side // 2, low), high) + rng.integers(-3, 4)
+        source.append(slice(max(start, 0), min(start + side, length)))
+        target.append(slice(source[-1].start - start, source[-1].stop - start))
+    patch[:, :, target[0], target[1]] = slab[:, :, source[0], source[1]]
     head_to_foot, left_to_right = rng.choice([-1, 1], 2)
     return patch[:, ::head_to_foot, :, ::left_to_right]
 
 
-def aligned(ct: Tensor, made: Tensor, mask: Tensor) -> Tensor:
-    """The CT's middle slice, moved to fit `made` by under a voxel. Pairs are never quite aligned.
+def aligned(ct: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+    """Shift the CT's middle slice by under a voxel to fit `target`: pairs never quite align.
 
     To first order a shift adds a multiple of the gradient, so least squares finds it in one step.
     """
@@ -167,8 +164,8 @@ def aligned(ct: Tensor, made: Tensor, mask: Tensor) -> Tensor:
         gradient = torch.stack([across, *torch.gradient(middle, dim=(1, 2))], 1)
         inside = (gradient * mask[:, None]).flatten(2)
         normal = inside @ inside.mT + 0.1 * torch.eye(3, device=ct.device)
-        # It is never singular, and the plain `solve` would wait for a GPU to say so.
-        shift, _ = torch.linalg.solve_ex(normal, inside @ (made - middle).flatten(1)[..., None])
+        # The matrix is never singular, and `solve` would wait for the GPU to check that.
+        shift, _ = torch.linalg.solve_ex(normal, inside @ (target - middle).flatten(1)[..., None])
         shift = shift.clamp(-_MAX_SHIFT_IN_VOXELS, _MAX_SHIFT_IN_VOXELS)
         moved: Tensor = middle + (gradient * shift[..., None]).sum(1)
         return moved

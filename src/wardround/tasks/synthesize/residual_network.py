@@ -46,7 +46,7 @@ class Corrector(nn.Module):
         return [p for layers in inner for p in layers.parameters() if p.ndim == 4]
 
     def forward(self, slices: Tensor) -> tuple[Tensor, Tensor]:
-        """The middle slice's correction, and the absolute error that is expected of the result."""
+        """Return the middle slice's correction, and the expected absolute error after it."""
         from_water = slices - 1
         # The second input magnifies soft tissue, whose contrast is a hundredth of bone's.
         soft = torch.tanh(5 * from_water[:, NEIGHBOURS, None])
@@ -58,5 +58,5 @@ class Corrector(nn.Module):
             features = encode(down(features))
         for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
             features = decode(functional.interpolate(up(features), scale_factor=2) + skips.pop())
-        correction, spread = self.out(features).float().unbind(1)
-        return correction * _OUTPUT_SCALE, _TYPICAL_ERROR * spread.clamp(-5, 5).exp()
+        correction, log_error = self.out(features).float().unbind(1)
+        return correction * _OUTPUT_SCALE, _TYPICAL_ERROR * log_error.clamp(-5, 5).exp()

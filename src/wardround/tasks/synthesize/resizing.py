@@ -1,4 +1,4 @@
-"""Change a volume's number of voxels, and keep its extent in millimetres."""
+"""Resize a volume to another number of voxels, keeping its extent in millimetres."""
 
 from collections.abc import Sequence
 
@@ -11,28 +11,21 @@ from wardround.imaging.volumes.geometry import Voxels
 
 
 def resized(voxels: NDArray[np.generic], shape: Sequence[int]) -> Voxels:
-    """Linear, and averaged where voxels grow so that fine detail does not alias."""
+    """Interpolate linearly, with antialiasing along any axis that shrinks."""
     volume = torch.from_numpy(np.ascontiguousarray(voxels, np.float32))
     slices, rows, columns = shape
-    steps = [_in_plane, _along_z]
-    # Whichever order has the smaller volume in between.
+    # Take the two steps in the order that gives the smaller intermediate volume.
     if slices * volume[0].numel() < len(volume) * rows * columns:
-        steps.reverse()
-    for step in steps:
-        volume = step(volume, shape)
-    return volume.numpy()
+        return _in_plane(_along_z(volume, slices), (rows, columns)).numpy()
+    return _along_z(_in_plane(volume, (rows, columns)), slices).numpy()
 
 
-def _in_plane(volume: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    return _interpolated(volume, (shape[1], shape[2]))
-
-
-def _along_z(volume: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+def _along_z(volume: torch.Tensor, slices: int) -> torch.Tensor:
     flat = volume.flatten(1)[None]
-    return _interpolated(flat, (shape[0], flat.shape[2])).view(-1, *volume.shape[1:])
+    return _in_plane(flat, (slices, flat.shape[2])).view(-1, *volume.shape[1:])
 
 
-def _interpolated(planes: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+def _in_plane(planes: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
     if planes.shape[1:] == size:
         return planes
     return functional.interpolate(planes[:, None], size, mode="bilinear", antialias=True)[:, 0]

@@ -1,4 +1,4 @@
-"""A closer look at a site's test scores: resampled, by tissue, and case by case."""
+"""The plots and captions on a site's review page: errors by tissue and by case."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""One case as the networks take it: upright, in HU, with its mask, and its CT on the same grid."""
+"""Read one case for the networks: upright, in HU, with its mask, and its CT on the same grid."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from wardround.imaging.volumes.geometry import (
 from wardround.imaging.volumes.hounsfield import to_hounsfield, without_data
 from wardround.tasks.synthesize.layout import CaseFiles
 
-# A real abdomen has 0.34 when aligned, and 0.14 when off by half a vertebra.
+# For scale, a real abdomen scores 0.34 when aligned, and 0.14 when off by half a vertebra.
 _MIN_LIKENESS = 0.05
 _MIN_COVERED_SHARE = 0.25
 _MAX_UNMASKED_SHARE = 0.05
@@ -32,7 +32,7 @@ _AIR_BELOW = -800
 @dataclass(frozen=True)
 class ConeBeamScan:
     stored: Volume
-    #: Upright, like the arrays.
+    #: The scan in HU, turned upright like `hu` and `mask`.
     image: sitk.Image
     hu: Voxels
     mask: Mask
@@ -45,21 +45,21 @@ class ConeBeamScan:
 
 @dataclass(frozen=True)
 class Reference:
-    """A CT on a scan's grid."""
+    """The planning CT, on the cone-beam scan's grid."""
 
     hu: Voxels
-    #: The scan's mask, where the CT has data.
+    #: The part of the scan's mask where the CT has data.
     mask: Mask
-    #: None if the two shared a frame already.
+    #: None if the two scans already shared a frame of reference.
     rigid: sitk.Transform | None
     stored: Volume
 
 
 def read_scan(files: CaseFiles) -> ConeBeamScan:
     stored = read_volume(files.cbct)
-    turned = upright(stored.image)
-    hu, was_raw = to_hounsfield(voxels_of(turned), files.cbct, may_be_raw=True)
-    image = like(hu, turned)
+    oriented = upright(stored.image)
+    hu, was_raw = to_hounsfield(voxels_of(oriented), files.cbct, may_be_raw=True)
+    image = like(hu, oriented)
     mask = _read_mask(files.mask, image, hu) if files.mask else body_mask(hu, spacing_zyx(image))
     if not mask.any():
         raise InputError(f"{files.mask or files.cbct} shows no body.")
@@ -75,7 +75,7 @@ def _read_mask(path: Path, scan: sitk.Image, hu: Voxels) -> Mask:
         image = sitk.Resample(image, scan, interpolator=sitk.sitkNearestNeighbor)
     mask = voxels_of(image) > 0
     tissue = hu > -500
-    # A mask on the scan's grid may leave out tissue on purpose. Any other has more likely moved.
+    # A mask on the scan's grid may omit tissue on purpose. On another grid it is likely misplaced.
     if (mask & tissue).sum() <= (0.2 if on_its_grid else 0.8) * tissue.sum():
         raise InputError(
             f"{path} does not cover the body in the cone-beam scan. Save the body's mask on that "
@@ -87,37 +87,37 @@ def _read_mask(path: Path, scan: sitk.Image, hu: Voxels) -> Mask:
 def read_reference(
     path: Path, scan: ConeBeamScan, rigid: sitk.Transform | None = None, *, deformable: bool = False
 ) -> Reference:
-    """`rigid` is that of an earlier reading, which saves finding it again."""
+    """Read the CT and align it to the scan. Pass an earlier result's `rigid` to save the search."""
     stored = read_volume(path)
     patients = {volume.tag("PatientID").casefold() for volume in (stored, scan.stored)} - {""}
     if len(patients) > 1:
         raise InputError(f"{path} and {scan.stored.path} differ in PatientID. Check the pairing.")
-    turned = upright(stored.image)
-    ct = like(to_hounsfield(voxels_of(turned), path, may_be_raw=False)[0], turned)
+    oriented = upright(stored.image)
+    ct = like(to_hounsfield(voxels_of(oriented), path, may_be_raw=False)[0], oriented)
     frames = {volume.tag("FrameOfReferenceUID") for volume in (stored, scan.stored)}
     on_its_grid = same_grid(ct, scan.image)
-    # Files name no frame, so only a common grid shows that they share one.
+    # Only DICOM names its frame of reference. For other files, a common grid is the only evidence.
     shares_frame = on_its_grid if "" in frames else len(frames) == 1
     if rigid is None and not shares_frame:
         rigid = registration.rigid_transform(scan.image, scan.mask, ct)
         if rigid is None:
-            raise _unlike(path, scan)
+            raise _mismatch_error(path, scan)
     transform = rigid
     if deformable:
         start = rigid or registration.rigid_transform(scan.image, scan.mask, ct) or sitk.Transform()
         transform = registration.deformable_transform(scan.image, scan.mask, ct, start)
-    hu, lacking, mask = voxels_of(ct), without_data(voxels_of(turned)), scan.mask
+    hu, no_data, mask = voxels_of(ct), without_data(voxels_of(oriented)), scan.mask
     if transform is not None or not on_its_grid:
         moved, covered = registration.resample(ct, scan.image, transform)
-        gaps = like(lacking.astype(np.float32), ct)
-        lacking = registration.resample(gaps, scan.image, transform)[0] > 0.01
+        gaps = like(no_data.astype(np.float32), ct)
+        no_data = registration.resample(gaps, scan.image, transform)[0] > 0.01
         hu, mask = np.round(moved), mask & covered
-    # Where the scan shows air too, the air that stands for no data is right.
-    return Reference(hu, mask & ~(lacking & (scan.hu > _AIR_BELOW)), rigid, stored)
+    # Missing CT data reads as air, which is right wherever the scan shows air too.
+    return Reference(hu, mask & ~(no_data & (scan.hu > _AIR_BELOW)), rigid, stored)
 
 
 def with_whole_body(scan: ConeBeamScan) -> ConeBeamScan:
-    """A mask may leave out tissue from training and scoring, but that tissue is no air."""
+    """Add a computed body mask if the user's omits much tissue, which would turn into air."""
     tissue = scan.hu > -500
     if (tissue & ~scan.mask).sum() > _MAX_UNMASKED_SHARE * tissue.sum():
         body = body_mask(scan.hu, scan.spacing)
@@ -127,14 +127,14 @@ def with_whole_body(scan: ConeBeamScan) -> ConeBeamScan:
 
 
 def likeness_of(scan: ConeBeamScan, reference: Reference) -> float:
-    """Raises for a CT that lies beside the scan or shows something else."""
+    """Return how well the CT fits the scan. Raise if it is misplaced or shows other anatomy."""
     likeness = registration.likeness(scan.image, reference.mask, reference.hu)
     if likeness < _MIN_LIKENESS or reference.mask.sum() < _MIN_COVERED_SHARE * scan.mask.sum():
-        raise _unlike(reference.stored.path, scan)
+        raise _mismatch_error(reference.stored.path, scan)
     return likeness
 
 
-def _unlike(path: Path, scan: ConeBeamScan) -> InputError:
+def _mismatch_error(path: Path, scan: ConeBeamScan) -> InputError:
     return InputError(
         f"{path} and {scan.stored.path} do not show the same anatomy in the same place. Check that "
         "they are of one patient. If they are, register them in your planning system."

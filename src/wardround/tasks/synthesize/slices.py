@@ -16,7 +16,7 @@ Slice = NDArray[np.int16]
 
 
 class SliceStore:
-    """A slice has a weight: how many of the store's numbered examples it stands for."""
+    """Numbers the training examples. A slice of weight n appears as n consecutive examples."""
 
     def __init__(
         self,
@@ -27,7 +27,7 @@ class SliceStore:
         progress: Progress,
     ) -> None:
         def store_slices(case: PairedCase) -> bytes:
-            """Return the running total of their weights, which is the case's own entry."""
+            """Cache the case's slices, and return their cumulative weights as its entry."""
             entries, weights = {}, []
             for number, (channels, weight) in enumerate(slices_of(case)):
                 entries[f"{method}{case.key}/{number}"] = _packed(channels)
@@ -47,7 +47,7 @@ class SliceStore:
         return int(self._case_ends[-1])
 
     def read(self, example: int, neighbours: int = 0) -> Slice:
-        """As channel, slice, row, column. At a scan's ends, its last slice is repeated."""
+        """Return (channel, slice, row, column), repeating the edge slice at a scan's ends."""
         case = int(np.searchsorted(self._case_ends, example, side="right")) - 1
         ends = self._slice_ends[case]
         middle = np.searchsorted(ends, example - self._case_ends[case], side="right")

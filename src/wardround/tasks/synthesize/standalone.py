@@ -38,9 +38,9 @@ def box_around(mask: Array, margins: Any) -> tuple[slice, ...]:
 def by_residual(hu: Array, mask: Array, spacing: Array) -> tuple[tuple[slice, ...], Array]:
     box = box_around(mask, [0, *np.ceil(MODEL["margin_mm"] / spacing[1:]).astype(int)])
     density = (hu[box].clip(-1000, 9213) + 1000) / (np.median(hu[hu > -550]) + 1000)
-    own, planned = np.array([spacing[0], spacing[1:].min()]), MODEL["spacing_mm"]
-    near = np.abs(np.log(own / planned)) <= np.log(MODEL["spacing_tolerance"])
-    small = resized(density, density.shape * spacing / np.where(near, own, planned)[[0, 1, 1]])
+    native, planned = np.array([spacing[0], spacing[1:].min()]), MODEL["spacing_mm"]
+    near = np.abs(np.log(native / planned)) <= np.log(MODEL["spacing_tolerance"])
+    small = resized(density, density.shape * spacing / np.where(near, native, planned)[[0, 1, 1]])
     count, rows, columns = small.shape
     ends = [(0, -side % MODEL["side_multiple"]) for side in (rows, columns)]
     padded = np.pad(small, [(2, 2), *ends], mode="edge")
@@ -57,22 +57,22 @@ def by_pix2pix(hu: Array, mask: Array, spacing: Array) -> tuple[tuple[slice, ...
     for axis in range(3):
         planes = np.moveaxis(cube, axis, 0)
         inner = tuple(slice((side - n) // 2, (side + n) // 2) for n in planes.shape[1:])
-        square, made = np.zeros((side, side), np.float32), []
+        square, outputs = np.zeros((side, side), np.float32), []
         for plane in planes:
             square[inner] = plane
-            made.append(SESSION.run(None, {"slices": square[None, None]})[0][0, 0][inner])
-        by_axis.append(np.moveaxis(np.stack(made), 0, axis))
+            outputs.append(SESSION.run(None, {"slices": square[None, None]})[0][0, 0][inner])
+        by_axis.append(np.moveaxis(np.stack(outputs), 0, axis))
     return box, resized(np.interp(np.median(by_axis, 0), [-1, 1], MODEL["ct_range"]), scaled.shape)
 
 
 def synthesize(cbct: Any, body: Any) -> Any:
-    """From and to SimpleITK images. The result is turned to LPS."""
+    """Take and return SimpleITK images. The result is oriented to LPS."""
     cbct, body = (sitk.DICOMOrient(image, "LPS") for image in (cbct, body))
     hu, mask = sitk.GetArrayFromImage(cbct).astype(np.float32), sitk.GetArrayFromImage(body) > 0
     method = by_pix2pix if "image_size" in MODEL else by_residual
-    box, made = method(hu, mask, np.array(cbct.GetSpacing()[::-1]))
+    box, result = method(hu, mask, np.array(cbct.GetSpacing()[::-1]))
     synthetic = np.full(hu.shape, -1000, np.int16)
-    synthetic[box] = np.where(mask[box], made.round(), -1000)
+    synthetic[box] = np.where(mask[box], result.round(), -1000)
     image = sitk.GetImageFromArray(synthetic)
     image.CopyInformation(cbct)
     return image

@@ -1,4 +1,4 @@
-"""`synthesize`, as the core sees it."""
+"""The `synthesize` task, which connects this package to the core."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,9 +21,9 @@ from wardround.tasks.synthesize.prediction import footprint_of, predict_cases
 from wardround.tasks.synthesize.residual import ResidualLearner
 
 _DEMO_SPLITS = ["train"] * 6 + ["val"] * 2 + ["test"] * 2
-# For when no site has enough patients to say what its spacing is.
-_UNPLANNED_MM = [2.0, 2.0, 3.0]
-# Dose is computed on coarser grids than this, and the scan's finer detail is kept anyway.
+# The spacing to use when no site has enough patients to share its own.
+_DEFAULT_SPACING_MM = [2.0, 2.0, 3.0]
+# A finer grid would not help: dose grids are coarser, and the scan's own detail is kept anyway.
 _FINEST_PIXEL_MM, _FINEST_SLICE_MM = 1.0, 2.0
 
 
@@ -47,7 +47,7 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
             return {}
         known = [summary for summary in summaries.values() if summary]
         if options.spacing or not known:
-            return {"spacing_mm": options.spacing or _UNPLANNED_MM}
+            return {"spacing_mm": options.spacing or _DEFAULT_SPACING_MM}
         logarithms = np.log([[summary["pixel_mm"], summary["slice_mm"]] for summary in known])
         mean = np.exp(np.average(logarithms, 0, [summary["cases"] for summary in known]))
         pixel, thickness = mean.clip((_FINEST_PIXEL_MM, _FINEST_SLICE_MM), 10).round(1).tolist()
