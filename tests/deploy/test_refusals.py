@@ -131,7 +131,7 @@ def test_a_kit_speaks_only_for_its_own_site(toy, monkeypatch):
     mixed = replace(kits.read_kit(toy.kits["b"]), folder=toy.kits["a"])
     with hub_of(toy) as hub, line.SiteConnection(mixed, lambda _: None, Progress()) as site:
         hub.send("b", b"for b")
-        site.patience_seconds = 0
+        site.retry_seconds = 0
         with pytest.raises(UnreachableError):
             site.next_request()
         assert hub.work_done("b") is None

@@ -1,14 +1,14 @@
-"""How a site's line to the coordinator can end."""
+"""The errors that end a site's connection to the coordinator."""
 
 from wardround.core.errors import InputError, WardroundError
 
 
 class UnreachableError(WardroundError):
-    """The coordinator does not answer now. It may later."""
+    """The coordinator does not answer at the moment, so trying again may help."""
 
 
 class DeclinedError(InputError):
-    """The site does not accept the coordinator's welcome. Only `keys` are told to it."""
+    """The site rejects the coordinator's terms. The coordinator is told only the `keys`."""
 
     def __init__(self, message: str, keys: list[str]) -> None:
         super().__init__(message)

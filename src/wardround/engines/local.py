@@ -1,4 +1,4 @@
-"""All sites in this process, one after another. Messages are still real bytes."""
+"""An engine that runs all sites in this process, in turn. Messages are still encoded as bytes."""
 
 from collections.abc import Callable, Mapping
 

@@ -1,4 +1,4 @@
-"""The coordinator's state on disk, and rounds.jsonl, which never disagrees with it for long."""
+"""Save and load the coordinator's state, and keep rounds.jsonl in step with it across crashes."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from wardround.federation.study_state import Candidate, GlobalModel, State
 
 
 class Checkpoints:
-    """A round's tensors are written first; it counts once `latest.json` points at them."""
+    """A round's tensors are written first. The round counts once `latest.json` points at them."""
 
     def __init__(self, folder: Path, rounds_log: Path) -> None:
         self._folder = folder
@@ -61,11 +61,10 @@ class Checkpoints:
         return self._folder / f"round-{number}.safetensors"
 
     def _read(self, number: int) -> GlobalModel:
-        damaged = InputError(
-            f"{self._file(number)} is missing or damaged. Train into a new folder."
-        )
+        file = self._file(number)
+        damaged = InputError(f"{file} is missing or damaged. Train into a new folder.")
         try:
-            stored = Message.decode(self._file(number).read_bytes())
+            stored = Message.decode(file.read_bytes())
         except (OSError, ValueError) as error:
             raise damaged from error
         model = GlobalModel(stored.tensors)

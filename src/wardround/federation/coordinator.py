@@ -20,7 +20,7 @@ from wardround.federation.aggregation.masked import MaskedAggregation
 from wardround.federation.aggregation.plain import PlainAggregation
 from wardround.federation.aggregation.updates import UpdateFormat
 from wardround.federation.aggregation.weighting import part_weights
-from wardround.federation.link import Answers, Link, Question, QuorumError
+from wardround.federation.link import Answers, Link, Question
 from wardround.federation.messages import WHOLE, Engine, Weights
 from wardround.federation.output_names import require_agreement
 from wardround.federation.replies import (
@@ -45,7 +45,7 @@ class Coordinator:
         plan: Plan | None,
         folder: Path,
     ) -> None:
-        """`plan` is that of a resumed run. `folder` has room for updates that wait to be added."""
+        """Give `plan` to resume a run. Updates that do not fit in memory wait in `folder`."""
         self._study, self._task, self._progress = study, task, progress
         self._link = Link(engine, study, progress)
         kind = MaskedAggregation if study.privacy.secure_aggregation else PlainAggregation
@@ -76,16 +76,15 @@ class Coordinator:
         validated, best = self._validate(number, model, state.best)
         self._rejected = trained.rejected
 
-        record = {"round": number, "sha256": model.sha256}
+        record: Json = {"round": number, "sha256": model.sha256}
         record |= round_record(trained, validated, weights, self._link, self._task.metrics)
-        return State(number, model, best), record | {
-            "seconds": round(time.perf_counter() - started, 3)
-        }
+        record["seconds"] = round(time.perf_counter() - started, 3)
+        return State(number, model, best), record
 
     def _judge(
         self, number: int, parts: list[str], site: str, report: TrainingReport, update: Tensors
     ) -> str | None:
-        """Why a site's report cannot be true, or None. The aggregation checks the update itself."""
+        """Return why a report is impossible, or None. The aggregation checks the update itself."""
         if report.round != number:
             return f"it is for round {report.round}"
         if report.cases != self.plan.cases[site]:
@@ -116,19 +115,18 @@ class Coordinator:
         return answers, candidate if best is None or candidate.beats(best) else best
 
     def _context(self) -> Json:
-        """What every request about a model repeats."""
+        """The fields that every request about a model repeats."""
         return {"plan": self.plan.content, "seals": self.plan.seals, "rejected": self._rejected}
 
     def _make_plan(self) -> Plan:
         if key := unlisted_key(self._study, self._task):
             require_agreement(self._link, self._study, key)
+        # Every site must answer, so that the plan does not depend on who happened to be there.
         question = Question("planning", requests.Describe(), SiteSummary)
-        answers = self._link.ask(self._study.training_sites, question)
-        if answers.rejected:  # the plan must not depend on who happened to answer
-            raise QuorumError(question.stage, answers.rejected)
-        summaries = {site: reply.summary for site, reply in answers.replies.items()}
-        cases = {site: reply.cases for site, reply in answers.replies.items()}
-        seals = {site: reply.seal for site, reply in answers.replies.items() if reply.seal}
+        replies = self._link.ask(self._study.training_sites, question).from_all(question.stage)
+        summaries = {site: reply.summary for site, reply in replies.items()}
+        cases = {site: reply.cases for site, reply in replies.items()}
+        seals = {site: reply.seal for site, reply in replies.items() if reply.seal}
         return Plan(self._task.plan(self._study.options, summaries), cases, seals=seals)
 
     def prepare(self) -> None:
@@ -163,7 +161,7 @@ class Coordinator:
     def hand_over(
         self, sites: Iterable[str], model: GlobalModel, outcome: Json, note: Callable[[str], None]
     ) -> list[str]:
-        """Give the sites the final model, and `note` each that has it. Return the others."""
+        """Send the final model, and call `note` for each site that has it. Return the others."""
         request = requests.Finish(plan=self.plan.content, outcome=outcome)
         question = Question("the handover", request, Ready, model, lambda site, *_: note(site))
         return list(self._link.ask(sites, question, quorum=0).rejected)

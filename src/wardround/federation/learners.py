@@ -1,4 +1,4 @@
-"""One learner and one copy of the global model in a process, however many sites it holds."""
+"""Share one learner and one copy of the global model among all the sites in a process."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The coordinator's line to the sites: it sends the model once, waits, and checks replies."""
+"""How the coordinator asks the sites: send a request, wait for the replies, and check them."""
 
 import time
 from collections import Counter
@@ -49,25 +49,31 @@ class Question[ReplyT: Reply]:
     request: Request | Mapping[str, Request]
     reply_type: type[ReplyT]
     model: GlobalModel | None = None
-    #: Is shown each reply as it arrives, and returns a reason to reject it, or None.
+    #: Called with each reply as it arrives. It returns a reason to reject the reply, or None.
     judge: Callable[[str, ReplyT, Tensors], str | None] = lambda *reply: None
 
 
 @dataclass
 class Answers[ReplyT: Reply]:
-    """The sites' replies to one question, in the order of their names and not of their arrival."""
+    """The sites' replies to one question, sorted by site so that arrival order has no effect."""
 
     replies: dict[str, ReplyT] = field(default_factory=dict)
     tensors: MutableMapping[str, Tensors] = field(default_factory=dict)
     #: Why each of the other sites does not count.
     rejected: dict[str, str] = field(default_factory=dict)
-    #: Those of them that did not answer in time.
+    #: The rejected sites that did not answer in time.
     missing: list[str] = field(default_factory=list)
 
     def reject(self, site: str, reason: str) -> None:
         self.replies.pop(site, None)
         self.tensors.pop(site, None)
         self.rejected[site] = reason
+
+    def from_all(self, stage: str) -> dict[str, ReplyT]:
+        """Return the replies, or raise QuorumError if any site's is missing or rejected."""
+        if self.rejected:
+            raise QuorumError(stage, self.rejected)
+        return self.replies
 
 
 class Link:
@@ -91,7 +97,7 @@ class Link:
     ) -> Answers[ReplyT]:
         """Wait for every site or, past the study's deadline, only for `quorum` training sites."""
         waiting = set(sites)
-        given_model = self._send(waiting, question)
+        sent_model = self._send(waiting, question)
         answers: Answers[ReplyT] = Answers()
         started = reported = time.monotonic()
         while waiting:
@@ -99,12 +105,12 @@ class Link:
                 site, message = arrived
                 if site not in waiting:
                     continue
-                if message and "lacks_model" in message.body and site not in given_model:
+                if message and "lacks_model" in message.body and site not in sent_model:
                     self._model_at.pop(site, None)  # it was restarted
-                    given_model |= self._send({site}, question)
+                    sent_model |= self._send({site}, question)
                     continue
                 waiting.remove(site)
-                if fault := _take(answers, site, message, question):
+                if fault := _accept_reply(answers, site, message, question):
                     answers.reject(site, fault)
                 continue
             present = len(answers.replies.keys() & self._study.training_sites)
@@ -139,20 +145,21 @@ class Link:
 
     def _send[ReplyT: Reply](self, sites: Set[str], question: Question[ReplyT]) -> set[str]:
         """Send the question, and return the sites that had to be sent its model too."""
-        asked, model = question.request, question.model
-        given: dict[str, bytes] = {}
+        request, model = question.request, question.model
+        with_model: dict[str, bytes] = {}
         if model is not None:
-            assert isinstance(asked, RequestWithModel)
-            asked = asked.model_copy(update={"model": model.sha256})
+            assert isinstance(request, RequestWithModel)
+            request = request.model_copy(update={"model": model.sha256})
             if lacking := [site for site in sites if self._model_at.get(site) != model.sha256]:
-                given = dict.fromkeys(lacking, Message(asked.model_dump(), model.tensors).encode())
+                content = Message(request.model_dump(), model.tensors).encode()
+                with_model = dict.fromkeys(lacking, content)
                 self._model_at |= dict.fromkeys(lacking, model.sha256)
         for site in sorted(sites):
-            own = asked if isinstance(asked, Request) else asked[site]
-            request = given.get(site) or Message(own.model_dump()).encode()
-            self.bytes_down[site] += len(request)
-            self._engine.send(site, request)
-        return set(given)
+            for_site = request if isinstance(request, Request) else request[site]
+            content = with_model.get(site) or Message(for_site.model_dump()).encode()
+            self.bytes_down[site] += len(content)
+            self._engine.send(site, content)
+        return set(with_model)
 
     def _receive(self) -> tuple[str, Message | None] | None:
         if (arrived := self._engine.receive()) is None:
@@ -166,7 +173,7 @@ class Link:
             return site, None
 
     def _overdue(self, waiting: Set[str], started: float) -> bool:
-        """A site that stays away costs one deadline, and not one in every round."""
+        """Whether to stop waiting. A site that stays away costs one deadline, not one per round."""
         deadline = self._study.federation.deadline_seconds
         return deadline is not None and (
             time.monotonic() - started > deadline
@@ -185,10 +192,10 @@ class Link:
         self._last_report = report
 
 
-def _take[ReplyT: Reply](
+def _accept_reply[ReplyT: Reply](
     answers: Answers[ReplyT], site: str, message: Message | None, question: Question[ReplyT]
 ) -> str | None:
-    """Add a site's reply, or give the reason why it does not count."""
+    """Add a site's reply to `answers`. Return the reason to reject it, if there is one."""
     if message is None:
         return "it gave no readable answer"
     for key in _ERROR_REPLIES.keys() & message.body.keys():

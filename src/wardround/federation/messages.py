@@ -1,4 +1,4 @@
-"""How requests and replies travel: as JSON and named tensors, in safetensors, on an engine."""
+"""The wire format of requests and replies: JSON and named tensors in one safetensors blob."""
 
 import json
 from collections.abc import Container
@@ -15,12 +15,12 @@ from wardround.core.task import Json
 
 #: By part, each site's weight in a sum.
 Weights = dict[str, dict[str, float]]
-#: In place of a part: the model as a whole, in which every site of the sum has a weight.
+#: The key in `Weights` for the model as a whole, under which every site in the sum has a weight.
 WHOLE = ""
 
 
 def among(weights: Weights, sites: Container[str]) -> Weights:
-    return {part: {s: w for s, w in own.items() if s in sites} for part, own in weights.items()}
+    return {part: {s: w for s, w in row.items() if s in sites} for part, row in weights.items()}
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Message:
 
     @cached_property
     def _content(self) -> bytes:
-        """A site both saves and sends its update."""
+        """Cached, because a site both saves and sends its update."""
         return safetensors.torch.save(self.tensors, {"body": json.dumps(self.body)})
 
     def save(self, path: Path) -> None:
@@ -57,7 +57,7 @@ DIVERGED = Message({"diverged": True})
 
 
 def header_of(content: bytes) -> tuple[Json, int]:
-    """A message's body and its number of tensors, without the cost of reading those."""
+    """Return a message's body and its number of tensors, without reading the tensors."""
     try:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         return dict(json.loads(header["__metadata__"]["body"])), len(header) - 1
@@ -69,10 +69,10 @@ class Engine(Protocol):
     """Carries bytes to the sites and back, and does nothing else."""
 
     def send(self, site: str, request: bytes) -> None:
-        """It takes the place of the site's earlier request, whose reply is then never given."""
+        """Send a request. It replaces the site's earlier one, whose reply is then dropped."""
 
     def receive(self) -> tuple[str, bytes] | None:
-        """A site and its reply, at most once for a request. None if a moment passes without any."""
+        """Return a site and its reply, once per request, or None after a short wait without any."""
 
     def work_done(self, site: str) -> float | None:
         """How far the site is with its request, from 0 to 1. None if it is not connected."""

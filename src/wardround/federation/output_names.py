@@ -1,9 +1,9 @@
-"""Find the label names that most sites lack, before any name leaves a site.
+"""Find the label names that most sites lack, without any name leaving a site.
 
-Each site hashes its names and blinds them with a secret of its own. Then it blinds the others'
-again. Blinding is X25519, whose order does not matter, so two sites have a name in common exactly
-where their twice-blinded lists share a value. Unlike a plain hash, such a value cannot be tested
-against a guess (Meadows, IEEE Symposium on Security and Privacy, 1986).
+Each site hashes its names and blinds them with its own secret. Then it blinds the other sites'
+values again. Blinding is X25519, which is commutative, so two sites share a name exactly when their
+twice-blinded lists share a value. Unlike a plain hash, such a value cannot be tested against a
+guess (Meadows, IEEE Symposium on Security and Privacy, 1986).
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,9 +14,9 @@ from wardround.core.errors import InputError
 from wardround.core.seeds import digest
 from wardround.core.study import Study
 from wardround.core.study.outputs import how_to_agree, is_stray
-from wardround.federation.link import RESTARTED, Answers, Link, Question, QuorumError
+from wardround.federation.link import RESTARTED, Answers, Link, Question
 from wardround.federation.messages import Message
-from wardround.federation.replies import BlindedNames, Ready, Reply
+from wardround.federation.replies import BlindedNames, Ready
 from wardround.federation.requests import BlindNames, CompareNames, StrayNames
 from wardround.imaging.label_names import plain_name
 
@@ -30,7 +30,7 @@ class OwnNames:
         self._site, self._study, self._key = site, study, key
         self._secret = X25519PrivateKey.generate()
         blinded = self._blind(digest(plain_name(name)) for name in names)
-        # In the order of the blinded values, which says nothing of the names.
+        # Sorted by blinded value, so that the order reveals nothing about the names.
         self._names = dict(sorted(zip(blinded, names, strict=True)))
 
     def blinded(self) -> Message:
@@ -43,8 +43,8 @@ class OwnNames:
         return Message({"names": others})
 
     def note_stray(self, request: StrayNames) -> Message:
-        own = [name for value, name in self._names.items() if value in request.stray]
-        here = f" This site's are: {', '.join(own)}." if own else " This site has none."
+        stray = [name for value, name in self._names.items() if value in request.stray]
+        here = f" This site's are: {', '.join(stray)}." if stray else " This site has none."
         fault = _disagreement(request.sites, self._key) + here
         self.disagreement = InputError(f"{fault} {how_to_agree(self._study, self._key)}")
         return Message({})
@@ -55,19 +55,21 @@ class OwnNames:
 
 
 def require_agreement(link: Link, study: Study, key: str) -> None:
-    """The coordinator's side. If a name is stray, it tells the sites and raises InputError."""
+    """The coordinator's side. If most sites lack a name, tell the sites and raise InputError."""
     sites = study.training_sites
     compared: Answers[BlindedNames] | None = None
-    while compared is None or RESTARTED in compared.rejected.values():  # it has a new secret
-        blinded = _from_all(link.ask(sites, Question("planning", BlindNames(), BlindedNames)))
+    while (
+        compared is None or RESTARTED in compared.rejected.values()
+    ):  # a restart changes the secret
+        answers = link.ask(sites, Question("planning", BlindNames(), BlindedNames))
+        blinded = answers.from_all("planning")
         once = {site: reply.names.get(site, []) for site, reply in blinded.items()}
-        question = Question("planning", CompareNames(names=once), BlindedNames)
-        compared = link.ask(sites, question)
-    twice = {site: reply.names for site, reply in _from_all(compared).items()}
+        compared = link.ask(sites, Question("planning", CompareNames(names=once), BlindedNames))
+    twice = {site: reply.names for site, reply in compared.from_all("planning").items()}
     stray = {site: _stray_values(site, once[site], twice) for site in sites}
     if counts := {site: len(values) for site, values in stray.items() if values}:
-        told = {site: StrayNames(sites=counts, stray=values) for site, values in stray.items()}
-        link.ask(sites, Question("planning", told, Ready))
+        notices = {site: StrayNames(sites=counts, stray=values) for site, values in stray.items()}
+        link.ask(sites, Question("planning", notices, Ready))
         raise InputError(
             f"{_disagreement(counts, key)} No name has left a site, and `join` shows each its own. "
             f"{how_to_agree(study, key)}"
@@ -89,9 +91,3 @@ def _stray_values(
 def _disagreement(counts: Mapping[str, int], key: str) -> str:
     where = ", ".join(f"{count} at {site}" for site, count in counts.items())
     return f"The study stopped before round 1. There are {key} that most sites lack: {where}."
-
-
-def _from_all[ReplyT: Reply](answers: Answers[ReplyT]) -> dict[str, ReplyT]:
-    if answers.rejected:
-        raise QuorumError("planning", answers.rejected)
-    return answers.replies

@@ -9,7 +9,7 @@ from wardround.federation.messages import Weights
 
 # Larger than any hospital's archive, and small enough for exact sums.
 MAX_CASES = 10**8
-# Powers of two, between which the size of a site's masked numbers may lie.
+# The limits on the size of a site's masked numbers, as exponents of two.
 LOWEST_RANGE, HIGHEST_RANGE = -64, 256
 
 
@@ -22,13 +22,13 @@ class Ready(Reply):
 
 
 class Readiness(Reply):
-    #: Only with secure aggregation, which cannot hide a part that few sites train.
+    #: Sent only with secure aggregation, which cannot hide a part that few sites train.
     trained_parts: list[str] = Field(default_factory=list)
     trained_outputs: list[str] = Field(default_factory=list)
 
 
 class BlindedNames(Reply):
-    #: Under the site whose names they are.
+    #: Keyed by the site that the names belong to.
     names: dict[str, list[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]]
 
 
@@ -38,7 +38,7 @@ class Offer(Reply):
     sealing_key: str = Field(pattern="^[0-9a-f]{64}$")
     pairing_key: str = Field(pattern="^[0-9a-f]{64}$")
     ranges: dict[str, Annotated[int, Field(ge=LOWEST_RANGE, le=HIGHEST_RANGE)]]
-    #: The sum that it has already helped to unmask in this round.
+    #: The weights of the sum that the site has already helped to unmask in this round, if any.
     unmasked: Weights | None
 
 
@@ -57,7 +57,7 @@ class Shares(Reply):
 class SiteSummary(Reply):
     cases: int = Field(ge=0, le=MAX_CASES)
     summary: dict[str, Any]
-    #: A hash of all of the site's data together, by which it knows that data again.
+    #: One hash of all the site's data, with which the site can later tell whether its data changed.
     seal: str | None = Field(None, pattern="^[0-9a-f]{16}$")
 
 
@@ -77,11 +77,11 @@ class TestDetails(Reply):
     """What a report shows of a site's test, beside its scores."""
 
     patients: int = Field(ge=1, le=MAX_CASES)
-    #: Whether some of them are only cases without an id.
+    #: Whether some cases have no patient id, and so were each counted as a patient.
     cases_as_patients: bool
     #: Whether an ancestor of the model learnt from other cases of this site.
     trained_earlier: bool = False
-    #: Of each judged metric, from resampling the patients.
+    #: The variance of each judged metric, from resampling the patients.
     variances: dict[str, NonNegativeFloat | None]
     plots: list[Plot]
 

@@ -24,7 +24,7 @@ class RequestWithPlan(Request):
 
 
 class RequestWithModel(RequestWithPlan):
-    #: The model's hash. Its tensors come along only if the site may not have them.
+    #: The model's hash. Its tensors are attached only if the site may not have them.
     model: str = ""
     #: The hash of each site's data when the run began, so that a site can tell if its own changed.
     seals: dict[str, str] = {}
@@ -43,7 +43,8 @@ class CompareNames(Request):
 
 class StrayNames(Request):
     ask: Literal["stray names"] = "stray names"
-    #: How many stray names each site has, and this site's own, blinded.
+    #: The number of stray names (those that most sites lack) at each site, and this site's,
+    #: blinded.
     sites: dict[str, int]
     stray: list[str]
 

@@ -1,4 +1,4 @@
-"""What a line of rounds.jsonl says of the sites."""
+"""Build the part of a line of rounds.jsonl that is about the sites."""
 
 from collections.abc import Collection
 
@@ -26,11 +26,10 @@ def round_record(
         if report := validated.replies.get(site):
             sites[site]["validation"] = {name: report.metrics.get(name) for name in metrics}
     unchanged = [part for part, shares in weights.items() if not shares]
+    reports = trained.replies.values()
     incidents = {
         "rejected": validated.rejected | trained.rejected,
         "missing": sorted({*trained.missing, *validated.missing}),
-        "held": [
-            p for p in unchanged if any(r.examples_by_part[p] for r in trained.replies.values())
-        ],
+        "held": [p for p in unchanged if any(r.examples_by_part[p] for r in reports)],
     }
     return {"sites": sites} | {key: value for key, value in incidents.items() if value}

@@ -1,4 +1,4 @@
-"""Write state behind the training's back, in order, so that nobody waits for the disk."""
+"""Write state to disk in the background and in order, so that training does not wait for it."""
 
 from collections import deque
 from collections.abc import Callable
@@ -10,9 +10,9 @@ _MAX_WAITING = 4
 
 
 class Saver:
-    """One thread, which stops at its first failure: the disk always holds a true past state.
+    """Runs writes on one thread and stops at the first failure, so the disk stays consistent.
 
-    Whoever tells another process that something is saved must `wait` first.
+    Call `wait` before telling another process that something is saved.
     """
 
     def __init__(self) -> None:

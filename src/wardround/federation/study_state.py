@@ -38,7 +38,7 @@ class Candidate:
     calibration: Json
 
     def beats(self, earlier: Candidate) -> bool:
-        """Compare on the sites that scored both. With none, or in a tie, the later round wins."""
+        """Compare merits at the sites that scored both. A tie goes to this, the later, round."""
         common = sorted(self.merits.keys() & earlier.merits.keys())
         if not common:
             return bool(self.merits) or not earlier.merits

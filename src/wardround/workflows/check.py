@@ -1,6 +1,5 @@
-"""`check`: read a study's data, say what it holds and all that is wrong, and train nothing."""
+"""`check`: report what a study's data holds and what is wrong with it, without training."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from wardround.core.study.reading import Overrides, read_study
 from wardround.core.task import SiteData, Survey
 from wardround.imaging.drawing import write_contact_sheet
 from wardround.imaging.images import OVERLAY_SUFFIX
+from wardround.workflows import StrPath
 from wardround.workflows.data_checks.read_sites import check_sites, problems_of
 from wardround.workflows.data_checks.site_check import SiteCheck
 from wardround.workflows.runs.run_folder import refuse_inside
@@ -20,21 +20,24 @@ from wardround.workflows.runs.run_folder import refuse_inside
 @dataclass(frozen=True)
 class Checked:
     sites: dict[str, SiteCheck]
-    #: Those of all sites. The data is fit to train on if there is none.
+    #: The problems of all sites. The data is fit to train on if there are none.
     problems: list[str]
 
 
 def check(
-    study: str | os.PathLike[str],
-    out: str | os.PathLike[str] = "wardround-check",
+    study: StrPath,
+    out: StrPath = "wardround-check",
     *,
     sites: Sequence[str] | None = None,
     overrides: Overrides = (),
     progress: Progress | None = None,
 ) -> Checked:
-    """Check all sites, or those named, and draw a contact sheet of each in `out/sites/NAME`.
+    """Check the data of the `study` file, and draw each site's contact sheet in `out/sites/NAME`.
 
-    Faults in the data are returned. Only a study file that cannot be read raises InputError.
+    `sites` limits the check to those names, and `overrides` replaces keys of the study. Faults in
+    the data are returned. InputError is raised for a wrong study file, site name or `out`.
+
+        print(wardround.check("study.toml").problems)
     """
     settings = read_study(Path(study), overrides)
     refuse_inside(settings.data_folders, Path(out))

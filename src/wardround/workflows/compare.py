@@ -1,6 +1,5 @@
-"""`compare`: was it worth joining? Each site alone, federated, pooled and personalised."""
+"""`compare`: set federated training beside local, personalised and pooled training."""
 
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from wardround.core.registry import find_task
 from wardround.core.study import Section, Study
 from wardround.core.study.reading import Overrides, read_study
 from wardround.core.study.stored import as_begun, defaults_of, require_same_study
-from wardround.core.task import Json, SiteData
+from wardround.core.task import Json
 from wardround.federation.site.state import STATE_FILE, fingerprint_in
 from wardround.report.comparison_page import (
     COMPARISON_FORMAT,
@@ -25,17 +24,13 @@ from wardround.report.comparison_page import (
     read_details,
     write_comparison_page,
 )
+from wardround.workflows import StrPath
 from wardround.workflows.comparison.arms import ALL_SITES, Arms
 from wardround.workflows.comparison.contrasts import ArmScores, arm_metrics, contrasts
 from wardround.workflows.comparison.cross_scoring import score_everywhere
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
-from wardround.workflows.runs.run_folder import (
-    Run,
-    is_run,
-    open_run,
-    refuse_inside,
-)
+from wardround.workflows.runs.run_folder import Run, is_run, open_run, refuse_inside
 from wardround.workflows.write_report import report_if_missing
 
 _LOCK = ".wardround-comparison"
@@ -48,7 +43,7 @@ class Comparison:
 
     @property
     def arms(self) -> Json:
-        """For each arm, its scores in the shape of metrics.json."""
+        """For each arm (a way of training), its scores in the shape of metrics.json."""
         content: Json = read_json(self.folder / "comparison.json")
         return content
 
@@ -67,21 +62,25 @@ class Comparison:
 
 
 def compare(
-    study: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    study: StrPath,
+    out: StrPath,
     *,
     ablations: bool = False,
     seeds: int = 1,
-    joined: str | os.PathLike[str] | None = None,
-    data: str | os.PathLike[str] | None = None,
+    joined: StrPath | None = None,
+    data: StrPath | None = None,
     overrides: Overrides = (),
-    cache: str | os.PathLike[str] | None = None,
+    cache: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Train each arm into `out`, for `seeds` seeds from the study's on. Finished runs are reused.
+    """Train and score each arm of the `study` file into `out`. Finished runs are reused.
 
-    At a hospital, give the folder that it `joined` with and its `data`. Only its `local` model is
-    then trained, and set beside the federated one that it received.
+    `seeds` is how many seeds to train, and `ablations` adds the task's variants. `overrides` and
+    `cache` are as in `train`. At a hospital, give the folder that it `joined` with and its `data`,
+    to compare only its local model with the federated one. Raises InputError for wrong input, or
+    if the study or data changed since `out` was begun, and WardroundError if training fails.
+
+        print(wardround.compare("study.toml", out="compared", seeds=3).answers)
     """
     progress, folder = progress or Progress(), Path(out)
     if not 1 <= seeds <= _MAX_SEEDS:
@@ -96,23 +95,23 @@ def compare(
     begun = _settings_of_comparison(folder)
     defaults = begun.pop("defaults", None)
 
-    def kept(read_now: Study, progress: Progress) -> Study:
-        return as_begun(read_now, begun, defaults, progress) if begun else read_now
+    def with_first_defaults(current: Study, progress: Progress) -> Study:
+        return as_begun(current, begun, defaults, progress) if begun else current
 
-    settings = kept(settings, progress)
+    settings = with_first_defaults(settings, progress)
     task = find_task(settings.task)
     if ablations and not task.ablations:
         raise task.lacks("be compared with variants", "ablations")
     if ablations and settings.privacy.epsilon:
         raise InputError("Each of the --ablations would spend privacy.epsilon anew. Remove one.")
-    # The defaults that suit noise would hold back the arms that have none.
+    # Defaults tuned for noise would handicap the arms that train without it.
     plain = (read(private=False) if settings.privacy.epsilon else settings).options
     variants = {
-        name: kept(read(keys), Silent())
+        name: with_first_defaults(read(keys), Silent())
         for name, keys in (task.ablations if ablations else {}).items()
     }
     refuse_inside(settings.data_folders, folder, cache)
-    with _claimed(folder, Path(cache) if cache else None) as features:
+    with _open_comparison(folder, Path(cache) if cache else None) as features:
         sites = read_sites(settings, task, progress, lineage=lineage, planned=bool(begun))
         arms = Arms(settings, sites, features, folder, progress)
         if not joined:  # a task that cannot pool says so before anything is trained
@@ -122,13 +121,12 @@ def compare(
         numbers = list(range(settings.seed, settings.seed + seeds))
         for seed in numbers:
             seeded = replace(arms, study=replace(settings, seed=seed))
-            trained = (
-                _beside(Run(Path(joined)), seeded, plain)
-                if joined
-                else _all_arms(seeded, plain, variants)
-            )
-            for arm, own in trained:
-                scores.setdefault(arm, []).append(own)
+            if joined:
+                trained = _joined_arms(Run(Path(joined)), seeded, plain)
+            else:
+                trained = _all_arms(seeded, plain, variants)
+            for arm, arm_scores in trained:
+                scores.setdefault(arm, []).append(arm_scores)
         _write(arms, scores, numbers, has_run=not joined)
     return Comparison(folder)
 
@@ -140,26 +138,26 @@ def _all_arms(
     report_if_missing(federated)
     plan = read_json(federated.model / "model.json")["plan"]
     unshared, own_plan = _with_options(arms, plan, plain)
-    yield "local", {site: _scores(unshared.local(site, own_plan), arms) for site in trainers}
-    yield "federated", {None: _scores(federated, arms)}
-    yield "personalised", {site: _scores(arms.personalised(site, plan), arms) for site in trainers}
-    yield "pooled", {None: _scores(unshared.pooled(own_plan), arms)}
+    yield "local", {s: score_everywhere(unshared.local(s, own_plan), arms) for s in trainers}
+    yield "federated", {None: score_everywhere(federated, arms)}
+    yield "personalised", {s: score_everywhere(arms.personalised(s, plan), arms) for s in trainers}
+    yield "pooled", {None: score_everywhere(unshared.pooled(own_plan), arms)}
     for name, variant in variants.items():
-        own = replace(arms, study=replace(variant, seed=arms.study.seed))
-        if variant.options != arms.study.options:  # they may change what is read
-            own = replace(own, data=read_sites(variant, find_task(variant.task), Silent()))
-        same = own.study.settings() == arms.study.settings()
-        yield name, {None: _scores(federated if same else own.ablation(name), own)}
+        varied = replace(arms, study=replace(variant, seed=arms.study.seed))
+        if variant.options != arms.study.options:  # options may change which data is read
+            varied = replace(varied, data=read_sites(variant, find_task(variant.task), Silent()))
+        same = varied.study.settings() == arms.study.settings()
+        yield name, {None: score_everywhere(federated if same else varied.ablation(name), varied)}
 
 
-def _beside(joined: Run, arms: Arms, plain: Section) -> Iterator[tuple[str, ArmScores]]:
+def _joined_arms(joined: Run, arms: Arms, plain: Section) -> Iterator[tuple[str, ArmScores]]:
     (site,), plan = arms.study.sites, read_json(joined.model / "model.json")["plan"]
-    # Otherwise today's test patients might have trained the model that it received.
+    # With other data, the test patients might have trained the model that the site received.
     if fingerprint_in(joined.site(site) / STATE_FILE) != arms.data[site].fingerprint:
         raise InputError(f"--data is not the data with which {joined.folder} took part.")
     unshared, own_plan = _with_options(arms, plan, plain)
-    yield "local", {site: _scores(unshared.local(site, own_plan), arms)}
-    yield "federated", {None: _scores(joined, arms)}
+    yield "local", {site: score_everywhere(unshared.local(site, own_plan), arms)}
+    yield "federated", {None: score_everywhere(joined, arms)}
 
 
 def _with_options(arms: Arms, plan: Json, options: Section) -> tuple[Arms, Json]:
@@ -167,20 +165,16 @@ def _with_options(arms: Arms, plan: Json, options: Section) -> tuple[Arms, Json]
         return arms, plan
     study = replace(arms.study, options=options)
     summaries = {s: arms.data[s].summary(study.privacy.min_patients) for s in study.training_sites}
-    own = find_task(study.task).plan(options, summaries)
+    new_plan = find_task(study.task).plan(options, summaries)
     # A comparison that an earlier release began keeps that release's kind of plan.
-    return replace(arms, study=study), {key: own[key] for key in own if key in plan}
-
-
-def _scores(run: Run, arms: Arms) -> dict[str, Json]:
-    return score_everywhere(run.model, arms.study, arms.data, arms.cache, arms.folder)
+    return replace(arms, study=study), {key: new_plan[key] for key in new_plan if key in plan}
 
 
 def _of_joined_site(study: Study, joined: Run, data: Path) -> Study:
     names = [name for name in study.sites if joined.site(name).is_dir()]
     if not (is_run(joined.folder) and joined.finished and len(names) == 1):
         raise InputError(f"{joined.folder} is not the --out of a `join` that has finished.")
-    with open_run(joined.folder, study, Silent()) as writer:  # it refuses another study
+    with open_run(joined.folder, study, Silent()) as writer:  # raises for another study
         (name,), study = names, writer.study
     if study.sites[name].role != "train":
         raise InputError(f"The site '{name}' is external, so it has no cases to train on alone.")
@@ -190,36 +184,34 @@ def _of_joined_site(study: Study, joined: Run, data: Path) -> Study:
 
 
 @contextmanager
-def _claimed(folder: Path, caches: Path | None) -> Iterator[Cache]:
+def _open_comparison(folder: Path, caches: Path | None) -> Iterator[Cache]:
     ours = any((folder / name).exists() for name in (_LOCK, f"sites/{ALL_SITES}"))
     if holds_files(make_folder(folder)) and not ours:
         raise InputError(f"{folder} is not empty, and is not a comparison. Choose a new --out.")
     if (folder / "details.json").exists():
-        read_details(folder)  # it refuses a later release's
-    own = folder / "sites" / ALL_SITES / "cache"
+        read_details(folder)  # raises if a later release wrote it
+    temporary = folder / "sites" / ALL_SITES / "cache"
     with locked(folder / _LOCK):
-        make_folder(own.parent, private=True)
-        with Cache(caches / ALL_SITES if caches else own) as cache:
+        make_folder(temporary.parent, private=True)
+        with Cache(caches / ALL_SITES if caches else temporary) as cache:
             yield cache
-        shutil.rmtree(own, ignore_errors=True)  # it holds copies of patients' images
+        shutil.rmtree(temporary, ignore_errors=True)  # it holds copies of patients' images
 
 
 def _settings_of_comparison(folder: Path) -> Json:
-    """Empty until one of its runs has begun."""
+    """The settings that the comparison began with. They are empty until a run has begun."""
     runs = [*folder.glob("federated-*/run.json"), *folder.glob("sites/*/*/run.json")]
     settings: Json = read_json(folder / "study.json") if runs else {}
     return settings
 
 
 def _require_same_study_and_data(arms: Arms, begun: Json) -> None:
-    """Otherwise the arms of one comparison would not be comparable."""
+    """Record the study and data, or refuse changes to them, so that the arms stay comparable."""
     if begun:
         require_same_study(arms.folder, begun | {"seed": arms.study.seed}, arms.study)
     else:
-        write_json(
-            arms.folder / "study.json",
-            arms.study.settings() | {"defaults": defaults_of(arms.study)},
-        )
+        settings = arms.study.settings() | {"defaults": defaults_of(arms.study)}
+        write_json(arms.folder / "study.json", settings)
     for site, data in arms.data.items():
         file = make_folder(arms.folder / "sites" / site, private=True) / "data.json"
         if not begun:
@@ -235,7 +227,8 @@ def _write(
     arms: Arms, scores: Mapping[str, list[ArmScores]], seeds: list[int], *, has_run: bool
 ) -> None:
     study, task = arms.study, find_task(arms.study.task)
-    patients = _test_patients(arms.data, study.privacy.min_patients)
+    counts = {site: count_patients(data.patients("test")) for site, data in arms.data.items()}
+    patients = {site: n for site, n in counts.items() if n >= study.privacy.min_patients}
     details = {
         "format": COMPARISON_FORMAT,
         "study": study.settings(),
@@ -248,8 +241,3 @@ def _write(
     figures = {arm: arm_metrics(task, study, by_seed) for arm, by_seed in scores.items()}
     write_json(arms.folder / "comparison.json", figures)
     write_comparison_page(arms.folder)
-
-
-def _test_patients(data: Mapping[str, SiteData], minimum: int) -> dict[str, int]:
-    counts = {site: count_patients(own.patients("test")) for site, own in data.items()}
-    return {site: count for site, count in counts.items() if count >= minimum}

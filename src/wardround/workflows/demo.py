@@ -1,6 +1,5 @@
 """`demo`: a first run, which needs no data."""
 
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from wardround.core.study.reading import Overrides
 from wardround.core.task import Predictions
 from wardround.core.task_abilities import TaskWithPhantoms
 from wardround.report.run_page import write_run_page
+from wardround.workflows import StrPath
 from wardround.workflows.predict import predict
 from wardround.workflows.runs.run_folder import Run
 from wardround.workflows.train import train
@@ -30,12 +30,18 @@ class Demo:
 
 def demo(
     task: str | None = None,
-    out: str | os.PathLike[str] = "wardround-demo",
+    out: StrPath = "wardround-demo",
     *,
     overrides: Overrides = (),
     progress: Progress | None = None,
 ) -> dict[str, Demo]:
-    """Generate phantoms, train on them and predict, for one task or for all, in `out/TASK`."""
+    """Generate phantoms, train on them and predict, in `out/TASK`, for one `task` or for all.
+
+    `overrides` replaces keys of the demo's study. Raises InputError for an unknown task, a task
+    without a demo, or an `out` whose files the demo would overwrite.
+
+        print(wardround.demo("detect")["detect"].run.metrics["mean"])
+    """
     progress = progress or Progress()
     report = Path(out) / "report.html"
     if report.exists() and not any(report.parent.glob(f"*/{_DEMO_MARK}")):
@@ -57,10 +63,9 @@ def demo(
         study, unseen = folder / "study.toml", chosen.write_phantoms(folder / "data")
         write_bytes(study, study_text.encode())
         run = train(study, folder / "run", overrides=overrides, progress=progress)
-        # They are of phantoms, and may be an earlier model's.
+        # Old predictions may be another model's. They show only phantoms, so deleting them is safe.
         shutil.rmtree(folder / "predictions", ignore_errors=True)
         predictions = predict(run.model, unseen, folder / "predictions", progress=progress)
         demos[name] = Demo(study, run, predictions)
-    runs = [done.run.folder for done in demos.values()]
-    write_run_page(report, runs, _SIMULATED)
+    write_run_page(report, [done.run.folder for done in demos.values()], _SIMULATED)
     return demos

@@ -1,6 +1,5 @@
 """`evaluate`: score a trained model on this machine's own labelled files."""
 
-import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +16,7 @@ from wardround.core.study import Compute
 from wardround.core.study.reading import parse_section
 from wardround.core.task import SPLITS, Json, Split
 from wardround.report.site_page import SITE_PAGE_WRITES, write_site_page
+from wardround.workflows import StrPath
 from wardround.workflows.data_checks.unseen_cases import choose_cases
 from wardround.workflows.models.model_folder import load_model
 from wardround.workflows.runs.run_folder import is_run, refuse_inside
@@ -25,9 +25,9 @@ _METRICS = "metrics.json"
 
 
 def evaluate(
-    model: str | os.PathLike[str],
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    model: StrPath,
+    data: StrPath,
+    out: StrPath,
     *,
     split: Split | Literal["all"] | None = None,
     device: DeviceChoice = "auto",
@@ -35,9 +35,13 @@ def evaluate(
     progress: Progress | None = None,
     **site_keys: Any,
 ) -> Json:
-    """Score the model on a labelled folder: by default, on the cases that did not train it.
+    """Score the `model` folder on the labelled folder `data`, into `out`. Return the metrics.
 
-    `site_keys` are those of a study's `[sites.NAME]` table. Returns what metrics.json holds.
+    Unless `split` says otherwise, the cases that did not train the model are scored. `device` and
+    `precision` are as in a study's `[compute]`, and `site_keys` as in its `[sites.NAME]`. Raises
+    InputError for a damaged model, faulty data, an empty split, or an `out` that is a run.
+
+        print(wardround.evaluate("run/model", "labelled-scans", out="scores")["mean"])
     """
     progress, folder, out = progress or Progress(), Path(data).resolve(), Path(out)
     refuse_inside([folder], out)
@@ -47,8 +51,8 @@ def evaluate(
         raise InputError(f"The split is one of {', '.join(SPLITS)} and all, not '{split}'.")
     compute = parse_section(Compute, {"device": device, "precision": precision})
     loaded = load_model(Path(model), compute.runtime())
-    given = {key: value for key, value in site_keys.items() if value is not None}
-    site = parse_section(loaded.task.site_options, given | {"data": folder})
+    keys = {key: value for key, value in site_keys.items() if value is not None}
+    site = parse_section(loaded.task.site_options, keys | {"data": folder})
     chosen = choose_cases(Path(model), loaded, site, split, progress)
     footprint = Footprint({folder.name: [chosen.fingerprint]}, [_METRICS, *SITE_PAGE_WRITES])
 

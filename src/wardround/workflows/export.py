@@ -1,6 +1,5 @@
 """`export`: a model as ONNX, checked against PyTorch, with all that is needed to use it."""
 
-import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from wardround.core.runtime import choose_runtime
 from wardround.core.seeds import seeded
 from wardround.core.task import Json
 from wardround.core.task_abilities import ExportingTask
+from wardround.workflows import StrPath
 from wardround.workflows.models.model_folder import load_model
 
 _RECORD, _CARD = "export.json", "MODEL_CARD.md"
@@ -28,10 +28,14 @@ class Export:
     differences: dict[str, float]
 
 
-def export(
-    model: str | os.PathLike[str], out: str | os.PathLike[str], *, progress: Progress | None = None
-) -> Export:
-    """Nothing is written to `out` unless onnxruntime gives PyTorch's results."""
+def export(model: StrPath, out: StrPath, *, progress: Progress | None = None) -> Export:
+    """Write the `model` folder to `out` as ONNX, after checking it against PyTorch.
+
+    Raises InputError without the `export` extra, for a damaged model, or if other files would be
+    overwritten. Raises WardroundError, and writes no file, if onnxruntime's results differ.
+
+        print(wardround.export("run/model", out="onnx").differences)
+    """
     require_extra("export", "onnx", "onnxscript", "onnxruntime")
     from wardround.workflows.models.onnx_files import write_checked
 
@@ -41,13 +45,8 @@ def export(
         raise loaded.task.lacks("be exported", "export")
     with torch.no_grad(), seeded("made-up inputs"):
         portable = loaded.task.export(loaded.learner, loaded.calibration)
-    written = [
-        _RECORD,
-        _CARD,
-        "README.md",
-        *portable.files,
-        *(f"{n}.onnx" for n in portable.graphs),
-    ]
+    onnx_files = [f"{stem}.onnx" for stem in portable.graphs]
+    written = [_RECORD, _CARD, "README.md", *portable.files, *onnx_files]
     taken = [name for name in written if (out / name).exists()]
     if taken and _RECORD not in taken:
         raise InputError(f"{out / taken[0]} is not an export's. Choose a new folder for --out.")

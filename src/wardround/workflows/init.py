@@ -1,16 +1,21 @@
 """`init`: a first study file."""
 
-import os
 from importlib.resources import files
 from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.core.files import make_folder, write_bytes
 from wardround.core.registry import find_task, text_beside
+from wardround.workflows import StrPath
 
 
-def init(task: str, out: str | os.PathLike[str] = "study.toml") -> Path:
-    """Write a commented study file, at `out` or, if that is a folder, in it."""
+def init(task: str, out: StrPath = "study.toml") -> Path:
+    """Write a commented study file for `task` at `out` (in it, if it is a folder), and return it.
+
+    Raises InputError if the task is unknown, or if the file exists.
+
+        study = wardround.init("detect", out="study.toml")
+    """
     plain = files("wardround.core").joinpath("template.toml").read_text(encoding="utf-8")
     template = text_beside(find_task(task), "template.toml") or plain.replace("TASK", task)
     path = Path(out) / "study.toml" if Path(out).is_dir() else Path(out)

@@ -1,6 +1,5 @@
 """`join`: one hospital's part in a study that another machine coordinates."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -13,12 +12,12 @@ from wardround.core.errors import InputError, suggest
 from wardround.core.files import make_folder
 from wardround.core.progress import Advance, Progress
 from wardround.core.registry import find_task
-from wardround.core.study import Study
 from wardround.core.study.reading import Overrides, read_study
 from wardround.core.task import Json
 from wardround.engines.errors import DeclinedError, UnreachableError
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Message
+from wardround.workflows import StrPath
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.deployment.joined_site import JoinedSite, record_traffic
 from wardround.workflows.deployment.terms import require_same_terms, terms_of
@@ -28,59 +27,58 @@ from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse
 if TYPE_CHECKING:
     from wardround.engines.flare.site_connection import SiteConnection
 
-# A site that has the model tries for so long to say so. The coordinator may have heard, and gone.
+# How long a finished site retries its last reply. The coordinator may have received it and exited.
 _FAREWELL_SECONDS = 60
 
 
 def join(
-    study: str | os.PathLike[str],
-    kit: str | os.PathLike[str],
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
+    study: StrPath,
+    kit: StrPath,
+    data: StrPath,
+    out: StrPath | None = None,
     *,
     overrides: Overrides = (),
-    cache: str | os.PathLike[str] | None = None,
+    cache: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Run:
-    """Take part, as the kit's site and with the cases in `data`, until the study ends.
+    """Take part in the `study` as the `kit`'s site, with the cases in `data`, until it ends.
 
-    `out`, by default `wardround-SITE`, gets the site's state and logs, and at last the model.
+    `out`, by default `wardround-SITE`, gets the site's state, logs and final model. `overrides` and
+    `cache` are as in `train`. Raises InputError for a wrong kit, faulty data, or a coordinator with
+    another study. Raises WardroundError if training fails, or none of the site's updates was used.
+
+        run = wardround.join("study.toml", kit="kits/north", data="scans")
     """
     from wardround.engines.flare.kits import open_kit
     from wardround.engines.flare.site_connection import SiteConnection
 
     progress = progress or Progress()
-    own_kit = open_kit(Path(kit), progress, of_site=True)
-    name = own_kit.name
+    site_kit = open_kit(Path(kit), progress, of_site=True)
+    name = site_kit.name
     folder = Path(out or f"wardround-{name}")
     settings = read_study(Path(study), overrides, deployed=True)
-    settings = _with_data(settings, name, Path(data))
+    if name not in settings.sites:
+        raise InputError(
+            f"The kit is for the site '{name}', which this study does not have. "
+            f"{suggest(name, settings.sites)}"
+        )
+    settings = settings.with_data(name, Path(data))
     refuse_inside([Path(data)], folder, cache)
     with open_run(folder, settings, progress) as writer:
         terms = terms_of(writer.study, name)
         make_folder(writer.run.site(name), private=True)
-        with SiteConnection(
-            own_kit, partial(_check_welcome, terms, writer), progress
-        ) as connection:
+        check_welcome = partial(_check_welcome, terms, writer)
+        with SiteConnection(site_kit, check_welcome, progress) as connection:
             if writer.run.finished:
-                # It may have been stopped just before it could say that it has the model.
-                connection.patience_seconds = 0
+                # The site may have stopped just before confirming that it has the model.
+                connection.retry_seconds = 0
                 _answer_requests(name, connection, lambda request: Message({}).encode(), writer)
                 progress.warn(f"{folder} is already finished. A new run needs another --out.")
                 writer.tidy()
             else:
                 features = Path(cache) / name if cache else writer.run.site(name) / "cache"
-                _take_part(name, writer.study, connection, writer, features, progress)
+                _take_part(name, connection, writer, features, progress)
     return writer.run
-
-
-def _with_data(study: Study, name: str, data: Path) -> Study:
-    if name not in study.sites:
-        raise InputError(
-            f"The kit is for the site '{name}', which this study does not have. "
-            f"{suggest(name, study.sites)}"
-        )
-    return study.with_data(name, data)
 
 
 def _check_welcome(terms: Json, writer: RunWriter, welcome: Json) -> None:
@@ -95,14 +93,9 @@ def _check_welcome(terms: Json, writer: RunWriter, welcome: Json) -> None:
 
 
 def _take_part(
-    name: str,
-    study: Study,
-    connection: SiteConnection,
-    writer: RunWriter,
-    features: Path,
-    progress: Progress,
+    name: str, connection: SiteConnection, writer: RunWriter, features: Path, progress: Progress
 ) -> None:
-    task = find_task(study.task)
+    study, task = writer.study, find_task(writer.study.task)
     learners = Learners(study, task, study.compute.runtime())
     lineage = Lineage.before(study)
     if study.earlier_model and name not in study.training_sites:
@@ -110,14 +103,15 @@ def _take_part(
         lineage = replace(lineage, trainers=connection.welcome()["earlier_trainers"])
     data = read_sites(study, task, progress, [name], lineage=lineage)[name]
     with Cache(features) as cache:
-        site = JoinedSite(name, data, cache, learners, writer, _Relayed(progress, connection))
+        relayed = _RelayedProgress(progress, connection)
+        site = JoinedSite(name, data, cache, learners, writer, relayed)
         site.trained_earlier = name in lineage.recognised
-        _answer_requests(name, connection, site.handle, writer, lambda: bool(site.bad_news))
+        _answer_requests(name, connection, site.handle, writer, lambda: bool(site.final_error))
     if writer.run.finished:
         lineage.keep_in(writer.run.folder)
         writer.tidy()
-    if site.bad_news:
-        raise site.bad_news
+    if site.final_error:
+        raise site.final_error
 
 
 def _answer_requests(
@@ -128,24 +122,21 @@ def _answer_requests(
     is_over: Callable[[], bool] = lambda: False,
 ) -> None:
     log = writer.run.site(name) / "traffic.jsonl"
-
-    def answer_one() -> bool:
-        request = connection.next_request()
-        with connection.working():
-            record_traffic(log, "received", request)
-            reply = handle(request)
-            record_traffic(log, "sent", reply)
-        if writer.run.finished or is_over():
-            connection.patience_seconds = min(connection.patience_seconds, _FAREWELL_SECONDS)
-        return connection.deliver(reply)
-
     with suppress(UnreachableError):  # the connection gives up only once the study is over
-        while not (answer_one() and (writer.run.finished or is_over())):
-            pass
+        while True:
+            request = connection.next_request()
+            with connection.working():
+                record_traffic(log, "received", request)
+                reply = handle(request)
+                record_traffic(log, "sent", reply)
+            if is_last := writer.run.finished or is_over():
+                connection.retry_seconds = min(connection.retry_seconds, _FAREWELL_SECONDS)
+            if connection.deliver(reply) and is_last:
+                return
 
 
-class _Relayed(Progress):
-    """Shows all at the site. The coordinator learns only the fraction of the work that is done."""
+class _RelayedProgress(Progress):
+    """Shows progress at the site, and tells the coordinator only the fraction that is done."""
 
     def __init__(self, shown: Progress, connection: SiteConnection) -> None:
         self._shown, self._connection = shown, connection

@@ -1,7 +1,6 @@
 """`predict`: use a trained model on this machine's own files."""
 
 import math
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,25 +18,29 @@ from wardround.core.study.reading import parse_section
 from wardround.core.task import Predictions
 from wardround.core.task_abilities import PredictingTask, TaskWithFootprint
 from wardround.imaging.images import list_files
+from wardround.workflows import StrPath
 from wardround.workflows.models.model_folder import load_model
 
 _FLAGS = "familiarity.json"
 
 
 def predict(
-    model: str | os.PathLike[str],
-    input: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    model: StrPath,
+    input: StrPath,
+    out: StrPath,
     *,
     device: DeviceChoice = "auto",
     precision: PrecisionChoice = "auto",
     progress: Progress | None = None,
     **options: Any,
 ) -> Predictions:
-    """Run the model on a file or a folder. `options` are the task's, such as `min_score`.
+    """Run the `model` folder on `input`, a file or a folder, and write the results to `out`.
 
-    An input that cannot be read is named in the result's `problems`, and the others are done.
-    It raises InputError, and writes nothing, if results or other files in `out` would be lost.
+    `device` and `precision` are as in a study's `[compute]`, and `options` are the task's. An
+    unreadable file is listed in the result's `problems`, and the others are still done. Raises
+    InputError, before writing, for wrong arguments or if files in `out` would be lost.
+
+        found = wardround.predict("run/model", "new-scans", out="results")
     """
     source, out = Path(input), Path(out)
     if not source.exists():
@@ -48,12 +51,13 @@ def predict(
     loaded = load_model(Path(model), compute.runtime())
     if not isinstance(task := loaded.task, PredictingTask):
         raise task.lacks("predict", "predict")
-    given = {key: value for key, value in options.items() if value is not None}
-    chosen = parse_section(task.predict_options, given)
+    keys = {key: value for key, value in options.items() if value is not None}
+    chosen = parse_section(task.predict_options, keys)
     progress = progress or Progress()
-    footprint = (
-        task.footprint(source) if isinstance(task, TaskWithFootprint) else _all_files(source, out)
-    )
+    if isinstance(task, TaskWithFootprint):
+        footprint = task.footprint(source)
+    else:
+        footprint = _all_files(source, out)
     footprint = replace(footprint, writes=[*footprint.writes, _FLAGS])
     with claim_results(out, "predict", loaded.record.sha256, footprint) as failed, torch.no_grad():
         done = task.predict(loaded.learner, loaded.calibration, source, out, chosen, progress)

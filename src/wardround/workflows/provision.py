@@ -1,7 +1,6 @@
 """`provision`: the kits that are carried to the hospitals before a study starts."""
 
 import ipaddress
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -10,6 +9,7 @@ from wardround.core.errors import InputError, suggest
 from wardround.core.files import holds_files, make_folder
 from wardround.core.progress import Progress
 from wardround.core.study.reading import Overrides, read_study
+from wardround.workflows import StrPath
 
 AUTHORITY = "authority.pem"
 MAX_DAYS = 3650
@@ -17,19 +17,23 @@ _HOST_NAME = re.compile(r"([A-Za-z0-9_-]{1,63}\.)*[A-Za-z0-9_-]{1,63}\.?")
 
 
 def provision(
-    study: str | os.PathLike[str],
+    study: StrPath,
     host: str,
     port: int,
-    out: str | os.PathLike[str],
+    out: StrPath,
     *,
     overrides: Overrides = (),
     renew: Collection[str] = (),
     days: int = 360,
     progress: Progress | None = None,
 ) -> dict[str, Path]:
-    """Make a kit in `out` for the coordinator and for each site, and return their folders.
+    """Make a kit in `out` for the coordinator and each of the `study`'s sites. Return the folders.
 
-    A kit that is there keeps its key, unless it is named in `renew` or is about to expire.
+    Sites will connect to `host` and `port`, and new kits last `days`. An existing kit keeps its key
+    unless it is named in `renew` or is about to expire. `overrides` replaces keys of the study.
+    Raises InputError for a wrong study, address or name, or an `out` that holds other files.
+
+        kits = wardround.provision("study.toml", "study.example.org", 8443, out="kits")
     """
     from wardround.engines.flare import kits
 

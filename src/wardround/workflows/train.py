@@ -1,6 +1,5 @@
 """`train`: run a study with all of its sites on this machine."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -11,7 +10,6 @@ from wardround.core.errors import InputError, WardroundError
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
 from wardround.core.registry import find_task
-from wardround.core.study import Study
 from wardround.core.study.reading import Overrides, read_study
 from wardround.core.task import SiteData
 from wardround.engines.local import LocalEngine
@@ -20,6 +18,7 @@ from wardround.federation.learners import Learners
 from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.site.handler import SiteHandler, SiteHost
 from wardround.federation.study_state import Plan, State
+from wardround.workflows import StrPath
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
@@ -29,16 +28,19 @@ from wardround.workflows.write_report import report_if_missing
 
 
 def train(
-    study: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    study: StrPath,
+    out: StrPath,
     *,
     overrides: Overrides = (),
-    cache: str | os.PathLike[str] | None = None,
+    cache: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Run:
-    """Train the study into `out`. An unfinished run continues, and a finished one is left alone.
+    """Train the `study` file into `out`. An unfinished run continues, and a finished one is kept.
 
-    With `cache`, the sites' features are kept in that folder for later runs.
+    `overrides` replaces keys of the study, and the folder `cache` keeps features for later runs.
+    Raises InputError for a wrong study, data or `out`, and WardroundError if training fails.
+
+        run = wardround.train("study.toml", out="run", overrides={"federation.rounds": 20})
     """
     progress = progress or Progress()
     settings = read_study(Path(study), overrides)
@@ -55,7 +57,7 @@ def train(
         else:
             task, lineage = find_task(settings.task), Lineage.before(settings)
             data = read_sites(settings, task, progress, lineage=lineage, planned=bool(writer.plan))
-            train_sites(settings, data, cache_of, writer, progress, lineage=lineage)
+            train_sites(data, cache_of, writer, progress, lineage=lineage)
         stack.close()
         writer.tidy()
         report_if_missing(writer.run)
@@ -63,7 +65,6 @@ def train(
 
 
 def train_sites(
-    study: Study,
     data: Mapping[str, SiteData],
     cache_of: Callable[[str], Cache],
     writer: RunWriter,
@@ -75,15 +76,15 @@ def train_sites(
     lineage: Lineage | None = None,
     before_round: Callable[[State], None] = lambda state: None,
 ) -> None:
-    task = find_task(study.task)
+    study, task = writer.study, find_task(writer.study.task)
     learners = Learners(study, task, study.compute.runtime())
     lineage = lineage or Lineage.before(study)
     sites = {}
-    for name, own in data.items():
+    for name in data:
         folder = make_folder(writer.run.site(name), private=True)
         kind = partial(HostWithPage, task=task) if site_pages else SiteHost
         host = kind(folder, writer.saver, name in lineage.recognised)
-        sites[name] = SiteHandler(name, own, cache_of(name), learners, host, progress)
+        sites[name] = SiteHandler(name, data[name], cache_of(name), learners, host, progress)
         if start:  # the site is never asked for round 1, in which it would record its data
             sites[name].data_guard.record()
     if plan:
@@ -97,7 +98,7 @@ def train_sites(
 
 
 def _explained(error: QuorumError, sites: Sequence[SiteHandler]) -> WardroundError:
-    """Whoever runs `train` holds every site's data, so may be told what only the sites know."""
+    """Add the sites' own errors, which is safe as whoever runs `train` holds all the data."""
     if faults := [f"Site '{s.name}': {s.error}" for s in sites if isinstance(s.error, InputError)]:
         return InputError("\n".join(faults))
     logs = ", ".join(str(site.log_file) for site in sites)

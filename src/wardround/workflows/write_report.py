@@ -1,19 +1,23 @@
 """`report`: write a run's or a comparison's page again, and its curves for TensorBoard."""
 
-import os
 from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.report.comparison_page import write_comparison_page
 from wardround.report.run_page import write_run_page
 from wardround.report.tensorboard import write_curves
+from wardround.workflows import StrPath
 from wardround.workflows.runs.run_folder import Run
 
 
-def write_report(
-    folder: str | os.PathLike[str], *, tensorboard: str | os.PathLike[str] | None = None
-) -> Path:
-    """Returns what was written: the page or, for an unfinished run, only the curves."""
+def write_report(folder: StrPath, *, tensorboard: StrPath | None = None) -> Path:
+    """Write the report.html of the run or comparison in `folder` again, and return its path.
+
+    With `tensorboard`, a run's curves go into that folder, which is returned if the run is
+    unfinished. Raises InputError if `folder` holds nothing to report on.
+
+        page = wardround.write_report("run", tensorboard="curves")
+    """
     run = Run(Path(folder))
     has_rounds = (run.folder / "rounds.jsonl").exists()
     if tensorboard:

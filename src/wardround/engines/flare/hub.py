@@ -1,6 +1,6 @@
-"""The coordinator's end: it holds each site's request until the site has collected and answered it.
+"""The coordinator's end of the network. It holds each request until its site has answered it.
 
-Sites call, and the hub answers. Every call may be repeated, so no fault needs more than that.
+The sites call, and the hub answers. Every call is safe to repeat, so a retry mends any fault.
 """
 
 import io
@@ -19,12 +19,12 @@ from wardround.engines.flare.kits import Kit, identity_of
 from wardround.engines.flare.transport import BEAT_SECONDS, PIECE_BYTES, SILENCE_SECONDS, Transport
 
 MAX_REPLY_BYTES = 4 * 2**30
-_MOMENT_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 @dataclass
-class _Seat:
-    """One site, whichever of its processes is calling."""
+class _SiteSlot:
+    """A site's connection and pending request. It outlives restarts of the site's process."""
 
     site: str
     connected: bool = False
@@ -43,7 +43,7 @@ class _Seat:
 
 
 class Hub:
-    """An `Engine`. `welcomes` has, for each site, what it is shown before it takes any request."""
+    """The `Engine` of `serve`. Each site gets its entry of `welcomes` before any request."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Hub:
         self._welcomes = welcomes
         self._before_sending = before_sending
         self._progress = progress
-        self._seats = {identity_of(site): _Seat(site) for site in welcomes}
+        self._slots = {identity_of(site): _SiteSlot(site) for site in welcomes}
         self._changed = threading.Condition()
         self._closing = False
         self._transport = Transport(kit, self._on_call, self._notice_departures)
@@ -74,8 +74,8 @@ class Hub:
     def __exit__(self, *exception: object) -> None:
         with self._changed:
             if exception[0] is None:  # let the last answers reach the sites
-                seats = self._seats.values()
-                self._changed.wait_for(lambda: not any(s.connected for s in seats), BEAT_SECONDS)
+                slots = self._slots.values()
+                self._changed.wait_for(lambda: not any(s.connected for s in slots), BEAT_SECONDS)
             self._closing = True
             self._changed.notify_all()
         self._transport.close()
@@ -83,101 +83,101 @@ class Hub:
     def send(self, site: str, request: bytes) -> None:
         self._before_sending()
         with self._changed:
-            # Random, so that a reply to an earlier start of the coordinator is not taken either.
-            self._seats[identity_of(site)].hold(secrets.token_hex(8), request, None)
+            # The id is random, so that a reply from before the coordinator restarted cannot match.
+            self._slots[identity_of(site)].hold(secrets.token_hex(8), request, None)
             self._changed.notify_all()
 
     def receive(self) -> tuple[str, bytes] | None:
-        def answered() -> _Seat | None:
-            return next((seat for seat in self._seats.values() if seat.reply is not None), None)
+        def answered() -> _SiteSlot | None:
+            return next((slot for slot in self._slots.values() if slot.reply is not None), None)
 
         self._notice_departures()
         with self._changed:
-            seat = self._changed.wait_for(answered, _MOMENT_SECONDS)
-            if seat is None or seat.reply is None:
+            slot = self._changed.wait_for(answered, _POLL_SECONDS)
+            if slot is None or slot.reply is None:
                 return None
-            reply, seat.reply = seat.reply, None
-            return seat.site, reply
+            reply, slot.reply = slot.reply, None
+            return slot.site, reply
 
     def work_done(self, site: str) -> float | None:
-        seat = self._seats[identity_of(site)]
-        return seat.work_done if seat.connected else None
+        slot = self._slots[identity_of(site)]
+        return slot.work_done if slot.connected else None
 
     def _notice_departures(self) -> None:
         with self._changed:
-            for peer, seat in self._seats.items():
-                silent = time.monotonic() - seat.heard_at > SILENCE_SECONDS
-                if seat.connected and (silent or not self._transport.reaches(peer)):
-                    seat.connected = False
+            for peer, slot in self._slots.items():
+                silent = time.monotonic() - slot.heard_at > SILENCE_SECONDS
+                if slot.connected and (silent or not self._transport.reaches(peer)):
+                    slot.connected = False
                     self._changed.notify_all()
                     if not self._closing:
-                        self._progress.warn(f"{seat.site} is no longer connected.")
+                        self._progress.warn(f"{slot.site} is no longer connected.")
 
     def _on_call(self, peer: str, call: Json, content: bytes) -> None:
         with self._changed:
-            answer, piece = self._answer(self._seats.get(peer), call, content)
+            answer, piece = self._answer(self._slots.get(peer), call, content)
         self._transport.send(peer, answer | {"number": call["number"]}, piece)
 
-    def _answer(self, seat: _Seat | None, call: Json, content: bytes) -> tuple[Json, bytes]:
-        if seat is None:
+    def _answer(self, slot: _SiteSlot | None, call: Json, content: bytes) -> tuple[Json, bytes]:
+        if slot is None:
             return {"refused": "unknown"}, b""
         if call["call"] == "hello":
-            return {}, json.dumps(self._welcomes[seat.site]).encode()
-        if call["process"] in seat.replaced:
+            return {}, json.dumps(self._welcomes[slot.site]).encode()
+        if call["process"] in slot.replaced:
             return {"refused": "replaced"}, b""
         if call["call"] == "leave":
-            self._see_off(seat, call)
+            self._on_leave(slot, call)
             return {}, b""
-        self._admit(seat, call["process"])
+        self._admit(slot, call["process"])
         match call["call"]:
             case "collect":
-                return self._piece_of_request(seat, call)
+                return self._piece_of_request(slot, call)
             case "reply":
-                return self._take_piece_of_reply(seat, call, content), b""
-            case "busy" if call["request"] == seat.request_id:
-                seat.work_done = float(call["done"])
+                return self._take_piece_of_reply(slot, call, content), b""
+            case "busy" if call["request"] == slot.request_id:
+                slot.work_done = float(call["done"])
         return {}, b""
 
-    def _admit(self, seat: _Seat, process: str) -> None:
-        """The newest process has the seat: the last one may have died without a word."""
-        if seat.process not in (None, process):
-            seat.replaced.add(str(seat.process))
-            seat.arriving = io.BytesIO()
-        seat.process, seat.heard_at = process, time.monotonic()
-        if not seat.connected:
-            seat.connected = True
-            present = sum(other.connected for other in self._seats.values())
-            self._progress.say(f"{seat.site} is connected ({present} of {len(self._seats)}).")
+    def _admit(self, slot: _SiteSlot, process: str) -> None:
+        """Let a new process replace the site's previous one, which may have died unnoticed."""
+        if slot.process not in (None, process):
+            slot.replaced.add(str(slot.process))
+            slot.arriving = io.BytesIO()
+        slot.process, slot.heard_at = process, time.monotonic()
+        if not slot.connected:
+            slot.connected = True
+            present = sum(other.connected for other in self._slots.values())
+            self._progress.say(f"{slot.site} is connected ({present} of {len(self._slots)}).")
 
-    def _see_off(self, seat: _Seat, call: Json) -> None:
-        if call["process"] == seat.process:
-            seat.connected = False
+    def _on_leave(self, slot: _SiteSlot, call: Json) -> None:
+        if call["process"] == slot.process:
+            slot.connected = False
             self._changed.notify_all()
         if call["why"] == "failed":
             self._progress.warn(
-                f"{seat.site} has stopped with an error, which only its own log tells. It goes on "
+                f"{slot.site} has stopped with an error, which only its own log tells. It goes on "
                 "when `join` is started there again."
             )
         elif call["why"] == "declined":
             keys = "".join(filter(str.isprintable, ", ".join(call["keys"])))[:500]
-            self._progress.warn(f"{seat.site} does not join, since it differs in: {keys}.")
+            self._progress.warn(f"{slot.site} does not join, since it differs in: {keys}.")
 
-    def _piece_of_request(self, seat: _Seat, call: Json) -> tuple[Json, bytes]:
-        self._changed.wait_for(lambda: seat.request_id or self._closing, BEAT_SECONDS)
-        start = call["offset"] if call["request"] == seat.request_id else 0
-        answer = {"request": seat.request_id, "size": len(seat.request)}
-        return answer, seat.request[start : start + PIECE_BYTES]
+    def _piece_of_request(self, slot: _SiteSlot, call: Json) -> tuple[Json, bytes]:
+        self._changed.wait_for(lambda: slot.request_id or self._closing, BEAT_SECONDS)
+        start = call["offset"] if call["request"] == slot.request_id else 0
+        answer = {"request": slot.request_id, "size": len(slot.request)}
+        return answer, slot.request[start : start + PIECE_BYTES]
 
-    def _take_piece_of_reply(self, seat: _Seat, call: Json, piece: bytes) -> Json:
-        """Answers with how much has arrived, or with None for a late or repeated reply."""
-        if call["request"] != seat.request_id:
+    def _take_piece_of_reply(self, slot: _SiteSlot, call: Json, piece: bytes) -> Json:
+        """Store the piece. Answer with the bytes received, or None for a late or repeated reply."""
+        if call["request"] != slot.request_id:
             return {"offset": None}
         if call["size"] > MAX_REPLY_BYTES:
             return {"refused": "too large"}
-        if call["offset"] == seat.arriving.tell():
-            seat.arriving.write(piece)
-        arrived = seat.arriving.tell()
+        if call["offset"] == slot.arriving.tell():
+            slot.arriving.write(piece)
+        arrived = slot.arriving.tell()
         if arrived >= call["size"]:
-            seat.hold(None, b"", seat.arriving.getvalue())
+            slot.hold(None, b"", slot.arriving.getvalue())
             self._changed.notify_all()
         return {"offset": arrived}

@@ -1,4 +1,4 @@
-"""A kit: one party's certificate and key, whom it trusts, and where the coordinator is."""
+"""A kit is a folder with one party's certificate and key, its root CA and the address to use."""
 
 import datetime
 import hashlib
@@ -29,7 +29,7 @@ _CLOCK_SKEW = datetime.timedelta(days=1)
 
 
 def identity_of(site: str | None) -> str:
-    """A party's name in its certificate. FLARE allows fewer characters than a site's name has."""
+    """The party's name in its certificate. It is hashed, as FLARE allows only some characters."""
     return COORDINATOR if site is None else f"site-{hashlib.sha256(site.encode()).hexdigest()[:32]}"
 
 
@@ -87,7 +87,7 @@ class Kit:
 
 
 def open_kit(folder: Path, progress: Progress, *, of_site: bool) -> Kit:
-    """A kit that is about to be used."""
+    """Read a kit, and check that it is valid now and is for the right kind of party."""
     kit = read_kit(folder)
     if of_site and kit.record.site is None:
         raise InputError(f"{folder} is the coordinator's kit. `join` needs a site's.")
@@ -130,8 +130,10 @@ class Authority:
         if not file.exists():
             key, public = lighter.generate_keys()
             name = lighter.Identity(f"wardround-{secrets.token_hex(8)}")
-            own = lighter.generate_cert(name, name, key, public, ca=True, **_span(_AUTHORITY_DAYS))
-            _write_identity(file, own, key)
+            root = lighter.generate_cert(
+                name, name, key, public, ca=True, **_validity(_AUTHORITY_DAYS)
+            )
+            _write_identity(file, root, key)
         try:
             self._certificate, self._key = _read_identity(file)
         except ValueError as error:
@@ -149,7 +151,7 @@ class Authority:
             self._key,
             public,
             extra_extensions=[(x509.ExtendedKeyUsage([usage]), False)],
-            **_span(days),
+            **_validity(days),
         )
         make_folder(folder, private=True)
         write_bytes(folder / _TRUSTED, lighter.serialize_cert(self._certificate))
@@ -176,7 +178,7 @@ def _write_identity(file: Path, certificate: x509.Certificate, key: Any) -> None
     write_bytes(file, content, private=True)
 
 
-def _span(days: int) -> dict[str, datetime.datetime]:
+def _validity(days: int) -> dict[str, datetime.datetime]:
     return {
         "not_valid_before": _now() - _CLOCK_SKEW,
         "not_valid_after": _now() + datetime.timedelta(days=days),

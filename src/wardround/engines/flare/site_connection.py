@@ -1,4 +1,4 @@
-"""A site's end: it dials out, collects requests, hands in replies, and dials again when cut off."""
+"""A site's end of the network. It fetches requests, sends replies, and reconnects when cut off."""
 
 import io
 import json
@@ -29,31 +29,31 @@ _REFUSALS = {
 
 
 class SiteConnection:
-    """`check_welcome` is shown the coordinator's welcome on every new connection."""
+    """`check_welcome` is called with the coordinator's welcome on every new connection."""
 
     def __init__(self, kit: Kit, check_welcome: Callable[[Json], None], progress: Progress) -> None:
-        #: How far the current request is, from 0 to 1.
+        #: The progress of the current request, from 0 to 1.
         self.work_done = 0.0
-        #: How long to keep dialling before an UnreachableError.
-        self.patience_seconds = float("inf")
+        #: How long to keep reconnecting before UnreachableError is raised.
+        self.retry_seconds = float("inf")
         self._kit = kit
         self._check_welcome = check_welcome
         self._progress = progress
         self._process = secrets.token_hex(8)
         self._transport: Transport | None = None
         self._changed = threading.Condition()
-        self._number = 0
+        self._call_number = 0
         self._answer: tuple[Json, bytes] | None = None
         self._request_id: str | None = None
         self._welcomed = self._ever_connected = False
         self._interrupted = False
-        self._trouble = ""
+        self._last_failure = ""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """Say goodbye, if connected. An error's text never leaves the site."""
+        """Tell the coordinator that the site is leaving. An error's text is never sent."""
         try:
             with suppress(WardroundError):
                 if self._transport and isinstance(error, DeclinedError):
@@ -64,14 +64,14 @@ class SiteConnection:
             self._hang_up()
 
     def welcome(self) -> Json:
-        """Wait for the coordinator, and return what it shows a site before any request."""
-        welcome: Json = json.loads(self._insist("hello")[1])
+        """Wait for the coordinator, and return the study's terms that it sends to a new site."""
+        welcome: Json = json.loads(self._call_with_retries("hello")[1])
         return welcome
 
     def next_request(self) -> bytes:
         arriving, self._request_id = io.BytesIO(), None
         while True:
-            answer, piece = self._insist("collect", offset=arriving.tell())
+            answer, piece = self._call_with_retries("collect", offset=arriving.tell())
             if answer["request"] != self._request_id:
                 arriving, self._request_id = io.BytesIO(), answer["request"]
             arriving.write(piece)
@@ -79,21 +79,23 @@ class SiteConnection:
                 return arriving.getvalue()
 
     def deliver(self, reply: bytes) -> bool:
-        """False if the coordinator no longer wants it."""
+        """Send the reply. Return False if the coordinator no longer wants it."""
         offset: int | None = 0
         while offset is not None and offset < len(reply):
             piece = reply[offset : offset + PIECE_BYTES]
-            offset = self._insist("reply", piece, offset=offset, size=len(reply))[0]["offset"]
+            offset = self._call_with_retries("reply", piece, offset=offset, size=len(reply))[0][
+                "offset"
+            ]
         return offset is not None
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Keep calling while the caller computes, however long that takes."""
-        self.work_done, over = 0.0, threading.Event()
+        """Send heartbeats during the block, so that a busy site is not taken to be gone."""
+        self.work_done, finished = 0.0, threading.Event()
 
         def beat() -> None:
-            while not over.wait(BEAT_SECONDS):
-                with suppress(WardroundError):  # the next call meets whatever still stands
+            while not finished.wait(BEAT_SECONDS):
+                with suppress(WardroundError):  # a lasting fault is raised by the next call
                     self._try("busy", done=round(self.work_done, 2))
 
         thread = threading.Thread(target=beat, name="wardround-beat")
@@ -101,21 +103,22 @@ class SiteConnection:
         try:
             yield
         except KeyboardInterrupt:
-            with self._changed:
-                self._interrupted = True
-                self._changed.notify_all()
+            self._interrupted = True
+            self._wake()
             raise
         finally:
-            over.set()
+            finished.set()
             thread.join()
 
-    def _insist(self, call: str, content: bytes = b"", **fields: Any) -> tuple[Json, bytes]:
+    def _call_with_retries(
+        self, call: str, content: bytes = b"", **fields: Any
+    ) -> tuple[Json, bytes]:
         started = time.monotonic()
         while True:
             try:
                 return self._try(call, content, **fields)
             except UnreachableError:
-                if time.monotonic() - started >= self.patience_seconds:
+                if time.monotonic() - started >= self.retry_seconds:
                     raise
                 time.sleep(_REDIAL_SECONDS)
 
@@ -126,21 +129,21 @@ class SiteConnection:
             return self._call(call, content, **fields)
         except UnreachableError as error:
             self._hang_up()
-            if str(error) != self._trouble and self.patience_seconds and not self._interrupted:
+            if str(error) != self._last_failure and self.retry_seconds and not self._interrupted:
                 self._progress.warn(f"{error} This site keeps trying.")
-            self._trouble = str(error)
+            self._last_failure = str(error)
             raise
 
     def _dial(self) -> None:
         self._hang_up()
         self._kit.require_valid()
-        self._transport = transport = Transport(self._kit, self._on_answer, self._on_change)
+        self._transport = transport = Transport(self._kit, self._on_answer, self._wake)
         transport.start()
         if not self._wait_for(lambda: transport.reaches(COORDINATOR), SILENCE_SECONDS):
             raise self._diagnosis(transport)
         self._check_welcome(json.loads(self._call("hello")[1]))
         self._welcomed = self._ever_connected = True
-        self._trouble = ""
+        self._last_failure = ""
         self._progress.say(f"Connected to the coordinator at {self._kit.address}.")
 
     def _hang_up(self) -> None:
@@ -151,10 +154,10 @@ class SiteConnection:
     def _call(self, call: str, content: bytes = b"", **fields: Any) -> tuple[Json, bytes]:
         assert self._transport is not None
         with self._changed:
-            self._number, self._answer = self._number + 1, None
-        fields |= {"call": call, "number": self._number}
+            self._call_number, self._answer = self._call_number + 1, None
+        fields |= {"call": call, "number": self._call_number}
         fields |= {"process": self._process, "request": self._request_id}
-        # FLARE says that it is ready just before it is, and may drop a connection's first message.
+        # FLARE reports a connection as ready slightly early, and may drop its first message.
         tries = round(SILENCE_SECONDS / BEAT_SECONDS) if call == "hello" else 1
         for _ in range(tries):
             self._transport.send(COORDINATOR, fields, content)
@@ -176,24 +179,24 @@ class SiteConnection:
 
     def _on_answer(self, peer: str, answer: Json, content: bytes) -> None:
         with self._changed:
-            if peer == COORDINATOR and answer["number"] == self._number:
+            if peer == COORDINATOR and answer["number"] == self._call_number:
                 self._answer = answer, content
                 self._changed.notify_all()
 
-    def _on_change(self) -> None:
+    def _wake(self) -> None:
         with self._changed:
             self._changed.notify_all()
 
     def _diagnosis(self, transport: Transport) -> WardroundError:
-        cause, lasting = explain(transport.failure if transport.ended else TimeoutError())
+        cause, permanent = explain(transport.failure if transport.ended else TimeoutError())
         message = f"The coordinator at {self._kit.address} cannot be reached: {cause}."
-        # Once it has been reached, the kit is known to be right, and so the fault will pass.
-        is_wrong = lasting and not self._ever_connected
-        return InputError(message) if is_wrong else UnreachableError(message)
+        # After one successful connection the kit is known to be right, so the fault is temporary.
+        kit_is_wrong = permanent and not self._ever_connected
+        return InputError(message) if kit_is_wrong else UnreachableError(message)
 
 
 def explain(failure: Exception | None) -> tuple[str, bool]:
-    """Why a connection failed, and whether that means a wrong kit, which no waiting mends."""
+    """Return why a connection failed, and whether the cause is permanent, such as a wrong kit."""
     match failure:
         case socket.gaierror(errno=socket.EAI_AGAIN):
             return "its host name cannot be looked up. Check the name in kit.json, and DNS", False

@@ -1,7 +1,7 @@
-"""Whom a party trusts: the root in its own kit, and no other authority.
+"""TLS settings that trust only the root CA in the party's own kit.
 
-FLARE's own TLS settings also trust the operating system's authorities, and let a certificate
-without a name stand for anyone.
+FLARE's own settings also trust the operating system's authorities, and accept a certificate
+without a name as anyone's.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from wardround.engines.flare.kits import Kit
 
 
 def tls_context(kit: Kit) -> ssl.SSLContext:
-    """Both ends must show a certificate that the kit's root has signed."""
+    """Require both ends to show a certificate that the kit's root CA has signed."""
     listens = kit.record.site is None
     # Unlike create_default_context, this starts with no authority at all.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if listens else ssl.PROTOCOL_TLS_CLIENT)

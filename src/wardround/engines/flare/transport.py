@@ -1,7 +1,7 @@
-"""FLARE's communicator: mutual TLS, framing, and peers named by their certificates.
+"""Send messages with FLARE's communicator, which provides mutual TLS and framing.
 
-The layers above it are left out on purpose. They pass messages from site to site, rebuild objects
-that a peer describes, and open connections that a peer names.
+FLARE's higher layers are left out for safety. They forward messages from site to site, rebuild
+objects that a peer describes, and open connections that a peer names.
 """
 
 import asyncio
@@ -24,21 +24,21 @@ from wardround.core.task import Json
 from wardround.engines.flare.kits import COORDINATOR, Kit, identity_of
 from wardround.engines.flare.tls import certified_name, tls_context
 
-#: Long messages go in pieces, so that a cut link loses one piece, and a slow one is not silent.
+#: Messages are split, so that a cut link loses only one piece and a slow link still shows activity.
 PIECE_BYTES = 2**20
-#: After so long without a word, each end takes the other to be gone.
+#: After this long without a message, each end assumes that the other is gone.
 SILENCE_SECONDS = 30.0
-#: A site that is there speaks at least this often.
+#: A connected site sends a message at least this often.
 BEAT_SECONDS = 2.0
 
-# We say what is wrong in a user's words. Without a handler, FLARE's log would go to the terminal.
+# We explain faults ourselves. Without a handler, FLARE's log would also go to the terminal.
 logging.getLogger("nvflare").addHandler(logging.NullHandler())
 
 
 class _Driver(AioTcpDriver):  # type: ignore[misc]
-    """FLARE's asyncio driver, with our TLS, made to try once, tell why it ended, and stop at once.
+    """FLARE's asyncio driver, changed to use our TLS, try once, keep its error and stop at once.
 
-    FLARE's threaded driver shakes hands as it accepts, so one silent port scan would block it.
+    FLARE's threaded driver shakes hands while accepting, so a silent port scan would block it.
     """
 
     def __init__(self, kit: Kit, on_end: Callable[[], None]) -> None:
@@ -69,9 +69,8 @@ class _Driver(AioTcpDriver):  # type: ignore[misc]
         await self._create_connection(reader, writer)
 
     async def _tcp_listen(self, host: str, port: int) -> None:
-        self.server = await asyncio.start_server(
-            self._create_connection, host, port, ssl=self.ssl_context
-        )
+        accept = self._create_connection
+        self.server = await asyncio.start_server(accept, host, port, ssl=self.ssl_context)
         async with self.server:
             await self.server.serve_forever()
 
@@ -80,7 +79,7 @@ class _Driver(AioTcpDriver):  # type: ignore[misc]
         super().close_connection(conn)
 
     def shutdown(self) -> None:
-        def abort() -> None:  # a polite close would wait for a peer that may be gone
+        def abort() -> None:  # a graceful close would wait for a peer that may be gone
             for connection in list(self.connections.values()):
                 connection.writer.transport.abort()
             if self._task:
@@ -148,12 +147,12 @@ class Transport:
         return endpoint is not None and endpoint.state == EndpointState.READY
 
     def send(self, peer: str, fields: Json, content: bytes = b"") -> None:
-        """It may be lost with the connection. A site repeats a call that gets no answer."""
+        """Send without guarantee of delivery. A site repeats any call that gets no answer."""
         with suppress(CommError):
             self._communicator.send(Endpoint(peer), AppIds.DEFAULT, Message(fields, content))
 
     def process_message(self, peer: Endpoint, connection: Any, app: int, message: Message) -> None:
-        if peer.name == certified_name(connection.writer):  # `peer.name` is only what it claims
+        if peer.name == certified_name(connection.writer):  # a peer can claim any name
             self._on_message(peer.name, message.headers, message.payload or b"")
 
     def state_change(self, peer: Endpoint) -> None:
@@ -161,7 +160,7 @@ class Transport:
 
 
 def listening_address(host: str) -> str:
-    """Every interface, since the name may be a firewall's; but a trial on loopback stays there."""
+    """Listen on all interfaces, as `host` may name a firewall. A loopback host stays local."""
     if host.lower() == "localhost":
         return "127.0.0.1"
     with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Hold a round's unmasked updates until the last site's report has fixed their weights."""
+"""Hold a round's unmasked updates until all sites have reported, and their weights are known."""
 
 import tempfile
 from collections.abc import Iterator, MutableMapping
@@ -9,7 +9,7 @@ from safetensors.torch import load, save
 
 from wardround.core.parts import Tensors
 
-# Further ones go to disk, so that memory does not grow with the sites.
+# Updates beyond this total go to disk, so that memory does not grow with the number of sites.
 _BYTES_IN_MEMORY = 2**27
 
 
@@ -19,7 +19,7 @@ class HeldUpdates(MutableMapping[str, Tensors]):
         self._held: dict[str, Tensors | IO[bytes]] = {}
 
     def __setitem__(self, site: str, update: Tensors) -> None:
-        """This takes the tensors out of `update`, so that nothing else keeps them in memory."""
+        """Store the update, and clear the caller's dict so that its tensors can be freed."""
         self._bytes += sum(tensor.nbytes for tensor in update.values())
         if self._bytes <= _BYTES_IN_MEMORY:
             self._held[site] = dict(update)

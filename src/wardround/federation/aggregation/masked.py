@@ -26,7 +26,7 @@ class MaskedAggregation(PlainAggregation):
     """The coordinator's side."""
 
     def ask_to_prepare(self, question: Question[Readiness]) -> dict[str, list[str]]:
-        # Which parts can be hidden must not depend on who was quick.
+        # Wait for all sites, so that which parts can be hidden does not depend on their speed.
         ready = self.link.ask_enough(self.study.sites, question, wait_for_all=True).replies
         parts: dict[str, list[str]] = {}
         outputs: dict[str, list[str]] = {}
@@ -35,11 +35,13 @@ class MaskedAggregation(PlainAggregation):
                 parts.setdefault(part, []).append(site)
             for output in ready[site].trained_outputs:
                 outputs.setdefault(f"the output {output}", []).append(site)
-        # A part is held back in a round in which too few train it. An output is a few rows of a
-        # part and cannot be, so it must have enough sites even when a quorum lets some stay away.
-        away = len(self.study.training_sites) - self.study.sites_needed
+        # A part that too few sites train in a round is left unchanged. An output is only some rows
+        # of a part and cannot be, so it needs enough sites even if a quorum lets some be absent.
+        may_be_absent = len(self.study.training_sites) - self.study.sites_needed
         return {part: sites for part, sites in parts.items() if len(sites) < FEWEST_TO_HIDE} | {
-            name: sites for name, sites in outputs.items() if len(sites) - away < FEWEST_TO_HIDE
+            name: sites
+            for name, sites in outputs.items()
+            if len(sites) - may_be_absent < FEWEST_TO_HIDE
         }
 
     def add_sums(self, question: Question[Offering]) -> Tensors:
@@ -49,10 +51,10 @@ class MaskedAggregation(PlainAggregation):
         if not (zeros := next(iter(answers.tensors.values()))):
             return {}
 
-        def equally(replies: Mapping[str, Offering]) -> Weights:
+        def equal_weights(replies: Mapping[str, Offering]) -> Weights:
             return {part: dict.fromkeys(replies, 1.0) for part in (WHOLE, *map(part_of, zeros))}
 
-        masked = MaskedSum(self.link, self.study, question, 0, Layout.of(zeros), equally)
+        masked = MaskedSum(self.link, self.study, question, 0, Layout.of(zeros), equal_weights)
         return apply_update(zeros, masked.add_up(answers, mean=False)[0])
 
     def ask_for_updates(
@@ -63,7 +65,7 @@ class MaskedAggregation(PlainAggregation):
     def held_back(
         self, parts: list[str], reports: Mapping[str, TrainingReport], plan: Plan
     ) -> list[str]:
-        """Those that were to be hidden, but that too few sites trained this time to hide them."""
+        """The parts that should be hidden, but that too few sites trained in this round."""
         trainers = {p: sum(bool(r.examples_by_part[p]) for r in reports.values()) for p in parts}
         return [p for p in parts if p not in plan.unhidden and trainers[p] < FEWEST_TO_HIDE]
 
@@ -83,7 +85,7 @@ class MaskedAggregation(PlainAggregation):
 
 
 def _for_offers(question: Question[TrainingReport]) -> Question[TrainingReport]:
-    """The same question, whose replies must hold keys and no tensors."""
+    """Return the question, changed to accept only replies that hold keys and no tensors."""
 
     def judge(site: str, report: TrainingReport, tensors: Tensors) -> str | None:
         fault = question.judge(site, report, tensors) or _lacks_offer(report)
@@ -106,7 +108,7 @@ class MaskedUpload(PlainUpload):
         self._masker = masker
 
     def sums(self, sums: Tensors) -> Message:
-        if not all(map(all_finite, sums.values())):  # once masked, nobody else could check them
+        if not all(map(all_finite, sums.values())):  # nobody can check them once they are masked
             return DIVERGED
         shapes = {name: torch.zeros_like(tensor) for name, tensor in sums.items()}
         offer = self._masker.offer(0, sums, set(), lambda: sums)

@@ -28,13 +28,13 @@ class PlainAggregation:
     folder: Path
 
     def ask_to_prepare(self, question: Question[Readiness]) -> dict[str, list[str]]:
-        """Return what masking cannot hide, as in `Plan.unhidden`."""
+        """Have the sites prepare. Return what masking cannot hide, as in `Plan.unhidden`."""
         self.link.ask_enough(self.study.sites, question)
         return {}
 
     def add_sums(self, question: Question[Offering]) -> Tensors:
         sums = list(self._ask_for_sums(question).tensors.values())
-        return {name: torch.stack([own[name] for own in sums]).sum(0) for name in sums[0]}
+        return {name: torch.stack([of_site[name] for of_site in sums]).sum(0) for name in sums[0]}
 
     def ask_for_updates(
         self, question: Question[TrainingReport], update_format: UpdateFormat
@@ -93,7 +93,7 @@ class PlainUpload:
     def update(
         self, trained: Message, parameters: Set[str], recall: Callable[[], Tensors]
     ) -> Message:
-        """Turn a round's report and update into the reply. `recall` gives the update again."""
+        """Turn a round's report and update into the reply. `recall` reloads the update."""
         return trained
 
     def take_step(self, request: MaskingStep) -> Message:

@@ -1,7 +1,7 @@
-"""An update: what a site's training changed, made small for the wire, and the sum of several.
+"""Compress a site's update (the change that its training made), and apply the mean of several.
 
-Every step between a site and the new model is linear, so a plain weighted sum is all that the
-coordinator needs of the updates.
+Every step between a site and the new model is linear, so the coordinator needs only a weighted
+sum of the updates.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,7 +30,7 @@ def _moment_pairs(names: Iterable[str]) -> Iterator[tuple[str, str]]:
 @dataclass(frozen=True)
 class UpdateFormat:
     compression: Compression
-    #: Only these are compressed. Buffers go exactly: a rounded variance could turn negative.
+    #: Only parameters are compressed. Buffers are exact, as a rounded variance could turn negative.
     parameters: frozenset[str]
 
     @classmethod
@@ -38,10 +38,10 @@ class UpdateFormat:
         return cls(compression, frozenset(name for name, _ in learner.model.named_parameters()))
 
     def pack(self, start: Tensors, trained: Tensors, residual: Tensors) -> tuple[Tensors, Tensors]:
-        """The update to send, and the rounding error to add to the next one."""
+        """Return the update to send, and the rounding error to add to the next one."""
         changes = {name: (trained[name].cpu() - start[name]).contiguous() for name in start}
         for mean, variance in _moment_pairs(changes):
-            # With the square that `apply_update` takes off again, this pools the sites' variances.
+            # Adding this square, and subtracting the mean's in `apply_update`, pools the variances.
             changes[variance] += changes[mean] ** 2
         update, unsent = dict(changes), {}
         for name in self.parameters & changes.keys():
@@ -71,12 +71,10 @@ class UpdateFormat:
         updates: Mapping[str, Tensors],
         weights: Mapping[str, Mapping[str, float]],
     ) -> Tensors:
-        """The model moved by the mean update. `weights` gives, by part, each site's share."""
+        """Return the model plus the weighted mean update. `weights` is by part, then by site."""
         mean = {
-            name: torch.zeros_like(
-                tensor, dtype=None if tensor.is_floating_point() else torch.double
-            )
-            for name, tensor in model.items()
+            name: torch.zeros_like(t, dtype=None if t.is_floating_point() else torch.double)
+            for name, t in model.items()
         }
         for site in sorted({site for shares in weights.values() for site in shares}):
             update = updates[site]
@@ -87,12 +85,12 @@ class UpdateFormat:
 
 
 def apply_update(model: Tensors, mean_update: Tensors) -> Tensors:
-    """Add the update to the model, reusing the update's memory. What it lacks stays as it is."""
+    """Return the model plus the update, whose memory is reused. A missing tensor counts as zero."""
     changes = {}
     for name, tensor in model.items():
         change = mean_update[name] if name in mean_update else torch.zeros_like(tensor)
         changes[name] = (change if tensor.is_floating_point() else change.round()).to(tensor.dtype)
     for mean, variance in _moment_pairs(model):
-        # Bounded, since rounding can take a variance of nearly 0 below it.
+        # Clamp, because rounding could make a variance that is nearly 0 negative.
         changes[variance].sub_(changes[mean] ** 2).clamp_(min=-model[variance])
     return {name: change.add_(model[name]) for name, change in changes.items()}

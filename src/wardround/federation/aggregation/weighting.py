@@ -10,9 +10,9 @@ from wardround.federation.replies import TrainingReport
 def site_weights(
     reports: Mapping[str, TrainingReport], rule: Federation, part: str | None = None
 ) -> dict[str, float]:
-    """FedAvg's share of the cases or, for Fed-UQ-Avg, a blend of it with the site's confidence.
+    """Weigh sites by their cases (FedAvg), or by a blend of cases and confidence (Fed-UQ-Avg).
 
-    For a part, only the cases that trained it count: unchanged copies would only slow it.
+    For a `part`, only the cases that trained it count, since unchanged copies would slow it down.
     """
     cases = {
         site: report.cases * (report.examples_by_part[part] / report.examples if part else 1)
@@ -26,11 +26,11 @@ def site_weights(
     measured = {s: u for s in shares if (u := 0.0 if equal else reports[s].uncertainty) is not None}
     lowest = min(measured.values(), default=0)
     confidence = {site: math.exp((lowest - u) / rule.temperature) for site, u in measured.items()}
-    # "Not measured" is not "certain": such a site keeps its share, and the others divide the rest.
-    room, all_confidence = sum(shares[site] for site in measured), sum(confidence.values())
+    # A site that measured no uncertainty keeps its share of cases. The others divide the rest.
+    rest, all_confidence = sum(shares[site] for site in measured), sum(confidence.values())
     return shares | {
-        site: (1 - rule.alpha) * shares[site] + rule.alpha * room * own / all_confidence
-        for site, own in confidence.items()
+        site: (1 - rule.alpha) * shares[site] + rule.alpha * rest * value / all_confidence
+        for site, value in confidence.items()
     }
 
 

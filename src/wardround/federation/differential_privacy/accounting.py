@@ -1,4 +1,4 @@
-"""What noisy sums cost in epsilon, by the accountants of Opacus."""
+"""Compute the epsilon that noisy sums cost, with the accountants of Opacus."""
 
 import logging
 import math
@@ -20,7 +20,7 @@ _LARGEST_MU = 20
 
 
 class Spending(NamedTuple):
-    """So many sums, each over patients drawn with this chance, with this multiple of noise."""
+    """`steps` noisy sums, each with this patient sampling `rate` and this noise `multiplier`."""
 
     steps: int
     rate: float
@@ -28,17 +28,17 @@ class Spending(NamedTuple):
 
 
 def delta_for(patients: int) -> float:
-    """A tenth of one patient's share, rounded down to one digit."""
+    """Return 1 / (10 * patients), rounded down to one significant digit."""
     return float(Context(prec=1, rounding=ROUND_DOWN).divide(1, 10 * patients))
 
 
 def epsilon_of(spendings: Sequence[Spending], delta: float) -> float:
-    """The lower of two upper bounds."""
+    """Return the total epsilon, as the lower of two valid upper bounds."""
     return max(0.0, min(_by_renyi(spendings, delta), _without_sampling(spendings, delta)))
 
 
 def _without_sampling(spendings: Sequence[Spending], delta: float) -> float:
-    """Gaussian differential privacy (Dong and others, 2022): exact if all are in every step."""
+    """Gaussian differential privacy (Dong and others, 2022), exact at a sampling rate of 1."""
     gaussian, mu = _opacus("gdp"), math.sqrt(sum(s.steps / s.multiplier**2 for s in spendings))
     if gaussian.delta_eps_mu(eps=0, mu=mu) <= delta:
         return 0.0
@@ -47,7 +47,7 @@ def _without_sampling(spendings: Sequence[Spending], delta: float) -> float:
 
 def _by_renyi(spendings: Sequence[Spending], delta: float) -> float:
     divergence = sum(one.steps * _divergence(one.rate, one.multiplier) for one in spendings)
-    with warnings.catch_warnings(action="ignore"):  # that more orders might give a lower bound
+    with warnings.catch_warnings(action="ignore"):  # it warns that more orders might help
         epsilon, _ = _opacus("rdp").get_privacy_spent(orders=_ORDERS, rdp=divergence, delta=delta)
     return float(epsilon)
 
@@ -55,7 +55,7 @@ def _by_renyi(spendings: Sequence[Spending], delta: float) -> float:
 def least_noise(
     epsilon: float, delta: float, steps: int, rate: float, spent: Sequence[Spending] = ()
 ) -> float:
-    """The multiplier, to 0.1%, with which these steps and all that is spent stay in the budget."""
+    """The smallest multiplier, within 0.1%, that keeps `spent` and these steps in the budget."""
     low, high = _LEAST_NOISE, _MOST_NOISE
     while high > 1.001 * low:
         middle = math.sqrt(low * high)
@@ -73,7 +73,7 @@ def _divergence(rate: float, multiplier: float) -> NDArray[np.float64]:
 
 @cache
 def _opacus(analysis: str) -> ModuleType:
-    """Its import takes a second, and would set up the root logger if that had no handler."""
+    """Import Opacus on first use, as that takes a second, and keep it off the root logger."""
     root, placeholder = logging.getLogger(), logging.NullHandler()
     root.addHandler(placeholder)
     try:

@@ -1,4 +1,4 @@
-"""What a training site does without differential privacy, and what it does with it."""
+"""The steps of a site's training that differential privacy changes, without it and with it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
@@ -28,15 +28,12 @@ class NoiselessSite:
     adds_noise = False
 
     def require_named_model(self, model: Tensors, sha256: str) -> None:
-        """Hashing takes time, and only noise depends on it."""
+        """Skip checking the model's hash, which takes time and matters only with noise."""
 
     def sums(self, site: PreparedSite) -> Tensors:
-        learner = site.learner
-        return (
-            learner.sums(site.data, site.min_patients)
-            if isinstance(learner, SummingLearner)
-            else {}
-        )
+        if isinstance(site.learner, SummingLearner):
+            return site.learner.sums(site.data, site.min_patients)
+        return {}
 
     def work(self, plain: LocalWork, site: PreparedSite, start: Tensors) -> LocalWork:
         """`start` is every tensor that the round starts from: the model and the site's state."""
@@ -67,14 +64,15 @@ class PrivateSite(NoiselessSite):
             raise refusal("its model is not the one it names")
 
     def sums(self, site: PreparedSite) -> Tensors:
-        """They are made once. A repeated request gets the same."""
-        learner, asked = site.learner, {"plan": digest(site.plan), "data": site.fingerprint}
+        """Compute the noisy sums once. A repeated request gets the stored ones."""
+        learner = site.learner
+        identity = {"plan": digest(site.plan), "data": site.fingerprint}
         self._saver.wait()
         if self._sums_file.exists():
-            kept = Message.decode(self._sums_file.read_bytes())
-            if kept.body == asked:
-                return kept.tensors
-        inputs, numbers = (asked, sha256_of(snapshot(tensors_of(learner, "shared")))), count(1)
+            stored = Message.decode(self._sums_file.read_bytes())
+            if stored.body == identity:
+                return stored.tensors
+        inputs, numbers = (identity, sha256_of(snapshot(tensors_of(learner, "shared")))), count(1)
 
         def noisy_sum(rows: Iterable[Tensor], width: int, share: float) -> Tensor:
             return self.ledger.noisy_sum(f"sum {next(numbers)}", inputs, rows, width, share)
@@ -83,16 +81,16 @@ class PrivateSite(NoiselessSite):
         sums = {}
         if isinstance(learner, PrivatelySummingLearner):
             sums = learner.private_sums(site.data, site.min_patients, noisy_sum)
-        self._saver.later(partial(Message(asked, sums).save, self._sums_file))
+        self._saver.later(partial(Message(identity, sums).save, self._sums_file))
         return sums
 
     def figures(
         self, work: LocalWork, trained: Trained, site: PreparedSite
     ) -> tuple[Mapping[str, int], Json]:
-        """What the learner counted or measured has no noise, so none of it is used."""
+        """Report nothing that the learner counted or measured, since no noise protects it."""
         idle = site.untrained_parts()
         by_part = {part: work.examples * (part not in idle) for part in site.learner.parts}
-        return by_part, {"epsilon": self.ledger.epsilon, "delta": self.ledger.delta}
+        return by_part, {"epsilon": self.ledger.account.epsilon, "delta": self.ledger.account.delta}
 
     def work(self, plain: LocalWork, site: PreparedSite, start: Tensors) -> PrivateWork:
         """Pay for the round from the site's budget, and return work that adds the noise."""
@@ -100,10 +98,10 @@ class PrivateSite(NoiselessSite):
         inputs = (plain.round, site.plan, site.fingerprint, sha256_of(start))
         noise, multiplier = self.ledger.pay_for_round(inputs, steps, rate, plain.federation.rounds)
         idle = site.untrained_parts()
-        given = {field.name: getattr(plain, field.name) for field in fields(plain) if field.init}
-        given["rng"] = np.random.default_rng(noise.seed(32))
+        arguments = {f.name: getattr(plain, f.name) for f in fields(plain) if f.init}
+        arguments["rng"] = np.random.default_rng(noise.seed(32))
         return PrivateWork(
-            **given,
+            **arguments,
             privacy=self._study.privacy,
             patients=self._patients,
             trainable={

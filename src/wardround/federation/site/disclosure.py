@@ -1,4 +1,4 @@
-"""Which of a site's figures may leave it. All of them pass through here, whatever the task."""
+"""Decide which of a site's figures may leave it. Every task's figures pass through here."""
 
 import math
 from collections.abc import Mapping
@@ -19,15 +19,13 @@ class Disclosure:
         self._patients = {split: count_patients(data.patients(split)) for split in SPLITS}
         self._cases = self._count(len(data.patients("train")))
         #: A hash of all of the data. None for too few patients, and with privacy.epsilon.
-        self.seal = (
-            digest("seal", data.fingerprint)[:16]
-            if self.allows("train") and not privacy.epsilon
-            else None
-        )
+        self.seal: str | None = None
+        if self.allows("train") and not privacy.epsilon:
+            self.seal = digest("seal", data.fingerprint)[:16]
 
     def allows(self, split: Split) -> bool:
         if split == "val" and self._privacy.epsilon:
-            return False  # validation chooses the round and the thresholds, so it shapes the model
+            return False  # validation would shape the model (round, thresholds) without noise
         return self._patients[split] >= self._minimum
 
     def summary(self) -> SiteSummary:
@@ -75,6 +73,6 @@ class Disclosure:
         )
 
     def _count(self, exact: int) -> int:
-        """A site of too few patients still needs a weight, so its counts are rounded up."""
+        """A site with too few patients still needs a weight, so its counts are rounded up."""
         step = 1 if self.allows("train") else self._minimum
         return math.ceil(exact / step) * step

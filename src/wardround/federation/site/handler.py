@@ -33,7 +33,7 @@ from wardround.federation.study_state import GlobalModel
 
 @dataclass
 class SiteHost:
-    """What the program around a site knows and adds. `train` and `join` each have their own."""
+    """The hooks through which `train` and `join` each adapt a site."""
 
     #: The site's private folder.
     folder: Path
@@ -42,13 +42,13 @@ class SiteHost:
     trained_earlier: bool = False
 
     def before(self, request: AnyRequest) -> None:
-        """Is shown each request before it is carried out, and may raise to refuse it."""
+        """Called before each request is carried out. It may raise to refuse the request."""
 
     def show_test(self, scores: Scores, patients: Sequence[str]) -> None:
-        """Is shown the test's scores and each case's patient, which stay at the site."""
+        """Called with the test's scores and each case's patient, which stay at the site."""
 
     def keep_model(self, request: requests.Finish, model: GlobalModel) -> None:
-        """Is given the final model, where the coordinator is on another machine."""
+        """Called with the final model, if the coordinator is on another machine."""
 
 
 class SiteHandler:
@@ -80,12 +80,9 @@ class SiteHandler:
             name, self._state, self._privacy, self._upload, self._disclosure, self._progress
         )
         self.data_guard = DataGuard(name, data, folder, self._state, self._disclosure.seal)
-        key = unlisted_key(study, learners.task) if self._trains else None
-        self.names = (
-            OwnNames(name, data.summary(study.privacy.min_patients)[key], study, key)
-            if key
-            else None
-        )
+        self.names: OwnNames | None = None
+        if self._trains and (key := unlisted_key(study, learners.task)):
+            self.names = OwnNames(name, data.summary(study.privacy.min_patients)[key], study, key)
         self._prepared: PreparedSite | None = None
         #: The hash of the global model that the coordinator sent last, and that model.
         self._model_sha256, self._model = "", GlobalModel({})
@@ -98,11 +95,10 @@ class SiteHandler:
             message = Message.decode(content)
             request = parse_request(message.body)
             self._refuse_outside_study(request)
-            reply = (
-                self._answer(request)
-                if self._has_model(request, message)
-                else Message({"lacks_model": True})
-            )
+            if self._has_model(request, message):
+                reply = self._answer(request)
+            else:
+                reply = Message({"lacks_model": True})
             self.log(f"{request.ask}: {len(content)} bytes in, {len(reply.encode())} bytes out")
         except Exception as error:
             # An error's text may name a patient's file, so it stays in the site's own log.
@@ -125,11 +121,8 @@ class SiteHandler:
                 return Message(self._disclosure.summary().model_dump())
             case requests.Prepare():
                 prepared = self._prepare(request.plan)
-                return Message(
-                    prepared.readiness().model_dump()
-                    if self._trains and not self._upload.is_readable
-                    else {}
-                )
+                is_masked = self._trains and not self._upload.is_readable
+                return Message(prepared.readiness().model_dump() if is_masked else {})
             case requests.Sums():
                 return self._upload.sums(self._privacy.sums(self._prepare(request.plan)))
             case requests.Train():
@@ -153,7 +146,7 @@ class SiteHandler:
             raise refusal(f"it asks for round {request.round}, and this site's study has {rounds}")
 
     def _has_model(self, request: AnyRequest, message: Message) -> bool:
-        """Take the request's model if it came along. False if it is needed and is not here."""
+        """Keep the request's model, if it is attached. Return False if a needed one is missing."""
         if isinstance(request, requests.RequestWithModel) and request.model != self._model_sha256:
             if not message.tensors:
                 return False

@@ -37,21 +37,16 @@ class PreparedSite:
     def readiness(self) -> Readiness:
         learner = self.learner
         shared = {part for part, sharing in learner.parts.items() if sharing == "shared"}
-        outputs = (
-            learner.trained_outputs(self.data)
-            if isinstance(learner, LearnerSkippingOutputs)
-            else ()
-        )
-        return Readiness(
-            trained_parts=sorted(shared.difference(self.untrained_parts())),
-            trained_outputs=list(outputs),
-        )
+        outputs = []
+        if isinstance(learner, LearnerSkippingOutputs):
+            outputs = list(learner.trained_outputs(self.data))
+        parts = sorted(shared.difference(self.untrained_parts()))
+        return Readiness(trained_parts=parts, trained_outputs=outputs)
 
     def load_model(self, model: GlobalModel, state: Tensors) -> None:
-        """Overwrite all that another site of this process may have left in the learner."""
+        """Load the global model and this site's local parts into the learner that sites share."""
         if self.learners.loaded is not model:
             assign(tensors_of(self.learner, "shared"), model.tensors)
             self.learners.loaded = model
-        assign(
-            tensors_of(self.learner, "local"), group("local", state) or self.built.untrained_local
-        )
+        local = group("local", state) or self.built.untrained_local
+        assign(tensors_of(self.learner, "local"), local)

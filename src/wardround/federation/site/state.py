@@ -20,7 +20,7 @@ STATE_FILE = "state.safetensors"
 
 
 class SiteState:
-    """Read from disk each time, so that memory does not grow with the sites of one process."""
+    """The state is read from disk each time, so that many sites in one process fit in memory."""
 
     def __init__(self, path: Path, saver: Saver) -> None:
         self._path = path
@@ -32,16 +32,15 @@ class SiteState:
         return self._writing is not None or self._path.exists()
 
     def read(self, groups: tuple[str, ...] = ()) -> Message:
-        """With the tensors whose names start with one of `groups`."""
+        """Read the body, and the tensors whose names start with one of `groups`."""
         if self._writing:
             self._writing.result()
         if not self._path.exists():
             return Message({})
         with safe_open(self._path, "pt") as file:
             names = [name for name in file.offset_keys() if name.startswith(groups)]
-            return Message(
-                json.loads(file.metadata()["body"]), {name: file.get_tensor(name) for name in names}
-            )
+            tensors = {name: file.get_tensor(name) for name in names}
+            return Message(json.loads(file.metadata()["body"]), tensors)
 
     def last_reply(self) -> Message:
         return Message.decode(self.read(("reply",)).tensors["reply"].numpy().tobytes())
@@ -55,7 +54,7 @@ class SiteState:
 
 
 def fingerprint_in(state_file: Path) -> str | None:
-    """Of the data with which the site trained."""
+    """Return the fingerprint of the data that the site trained on, or None if it is unreadable."""
     with suppress(OSError, SafetensorError), safe_open(state_file, "pt") as file:
         return str(json.loads(file.metadata()["body"])["data"])
     return None

@@ -45,7 +45,7 @@ class TrainedOn(BaseModel):
 
 
 class DataGuard:
-    """Holds a site to the data with which it began the run."""
+    """Refuses to go on if a site's data has changed since the run began."""
 
     def __init__(
         self, site: str, data: SiteData, folder: Path, state: SiteState, seal: str | None
@@ -56,7 +56,7 @@ class DataGuard:
             raise _changed_data(site)
 
     def record(self) -> None:
-        """From now on, the site takes part in this run with this data only."""
+        """Record the site's data. From now on, this run accepts no other from the site."""
         TrainedOn.of(self._site, self._data).write(self._file)
         self._is_recorded = True
 

@@ -31,11 +31,11 @@ class SiteTrainer:
     progress: Progress
 
     def train(self, site: PreparedSite, model: GlobalModel, request: Train) -> Message:
-        """A repeated request gets the stored reply, so no round is ever trained twice."""
+        """Train a round. A repeated request gets the stored reply, so no round is trained twice."""
         before = self.state.read(("optimiser/", "local/", "residual/"))
-        asked = {"round": request.round, "model": request.model, "data": site.fingerprint}
+        identity = {"round": request.round, "model": request.model, "data": site.fingerprint}
         update_format = UpdateFormat.of(site.learner, site.learners.study.federation.compression)
-        if before.body == asked:
+        if before.body == identity:
             reply = self.state.last_reply()
         elif request.round <= before.body.get("round", 0):
             raise InputError(
@@ -46,8 +46,8 @@ class SiteTrainer:
             reply, after = self._train(site, model, request.round, before.tensors, update_format)
             # A diverged round is not kept: the coordinator rejects it, and a retry starts clean.
             if all(map(all_finite, reply.tensors.values())):
-                self.state.write(Message(asked, after), reply.encode())
-            # A mask would hide the NaN, and where it lies would reveal more than noise allows.
+                self.state.write(Message(identity, after), reply.encode())
+            # Send no numbers: a mask would hide the NaN, and its position is not covered by noise.
             elif self.privacy.adds_noise or not self.upload.is_readable:
                 return DIVERGED
         return self.upload.update(
@@ -83,9 +83,8 @@ class SiteTrainer:
 
         shared = tensors_of(learner, "shared")
         if self.privacy.adds_noise:  # a buffer would hold statistics that no noise covers
-            shared |= {
-                name: model.tensors[name] for name in shared.keys() - update_format.parameters
-            }
+            buffers = shared.keys() - update_format.parameters
+            shared |= {name: model.tensors[name] for name in buffers}
         update, residual = update_format.pack(model.tensors, shared, group("residual", before))
         report = self.disclosure.training_report(work, *self.privacy.figures(work, trained, site))
         after = under("optimiser", optimisers_state(optimisers)) | under("residual", residual)

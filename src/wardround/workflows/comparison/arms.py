@@ -26,7 +26,7 @@ _PERSONAL_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Arms:
-    """Every arm trains on as many examples as the federated run does."""
+    """Trains each arm (a way of training), on as many examples as the federated run sees."""
 
     study: Study
     data: Mapping[str, SiteData]
@@ -41,9 +41,8 @@ class Arms:
             if state.round == rounds - max(1, round(_PERSONAL_SHARE * rounds)):
                 Message({"round": state.round}, state.model.tensors).save(self._fork)
 
-        return self._train(
-            "federated", self.study, self.federated_folder, before_round=keep_for_personalising
-        )
+        folder = self.federated_folder
+        return self._train("federated", self.study, folder, before_round=keep_for_personalising)
 
     @property
     def federated_folder(self) -> Path:
@@ -76,8 +75,8 @@ class Arms:
         )
         return replace(self, study=study, data={ALL_SITES: pool})._alone("pooled", ALL_SITES, plan)
 
-    def _alone(self, arm: str, site: str, plan: Json, **course: Any) -> Run:
-        """Nothing is sent anywhere, so nothing is withheld, and the run stays with the site."""
+    def _alone(self, arm: str, site: str, plan: Json, **options: Any) -> Run:
+        """Train at one site. Nothing is sent, so nothing is withheld, and the run stays there."""
         unshared = {"algorithm": "fedavg", "compression": "fp32", "quorum": None}
         study = replace(
             self.study,
@@ -87,19 +86,17 @@ class Arms:
         )
         folder = make_folder(self.folder / "sites" / site, private=True) / self._named(arm)
         own_plan = Plan(plan, {site: len(self.data[site].patients("train"))})
-        return self._train(arm, study, folder, site_pages=False, plan=own_plan, **course)
+        return self._train(arm, study, folder, site_pages=False, plan=own_plan, **options)
 
-    def _train(self, title: str, study: Study, folder: Path, **course: Any) -> Run:
+    def _train(self, title: str, study: Study, folder: Path, **options: Any) -> Run:
         with open_run(folder, study, Silent()) as writer:
             if not writer.run.finished:
                 where = next(iter(study.sites)) if len(study.sites) == 1 else "all sites"
                 self.progress.say(f"Training {title}: {where.strip('()')}, seed {study.seed}")
                 data = {name: self.data[name] for name in study.sites}
-                train_sites(
-                    writer.study, data, lambda site: self.cache, writer, self.progress, **course
-                )
+                train_sites(data, lambda site: self.cache, writer, self.progress, **options)
             writer.tidy()
-        for site in study.sites:  # optimisers' state, which dozens of runs would add up
+        for site in study.sites:  # over dozens of runs, the optimisers' state would fill the disk
             (writer.run.site(site) / STATE_FILE).unlink(missing_ok=True)
         return writer.run
 

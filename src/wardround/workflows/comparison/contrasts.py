@@ -1,4 +1,4 @@
-"""From each model's scores at each site to the arms' figures, differences and intervals."""
+"""Turn each model's scores at each site into the arms' figures, differences and intervals."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,10 +13,10 @@ _BySite = dict[str, Estimate]
 
 
 def arm_metrics(task: Task, study: Study, by_seed: Sequence[ArmScores]) -> Json:
-    """In the shape of metrics.json."""
+    """Average an arm's scores over its seeds, in the shape of metrics.json."""
     figures = {
         site: mean_metrics(
-            [mean_metrics([s["metrics"] for s in _counting(arm, site)]) for arm in by_seed]
+            [mean_metrics([s["metrics"] for s in _scores_at(arm, site)]) for arm in by_seed]
         )
         for site in study.sites
     }
@@ -28,7 +28,7 @@ def contrasts(
 ) -> Json:
     """By judged metric: each arm's "figures", the federated arm's "lead" on it, and a "matrix"."""
 
-    def written(estimate: Estimate) -> Json:
+    def as_json(estimate: Estimate) -> Json:
         seeds = estimate.by_seed
         return {
             "value": estimate.value,
@@ -39,19 +39,17 @@ def contrasts(
     def table(by_site: _BySite) -> Json:
         trainers = [by_site[site] for site in study.training_sites if site in by_site]
         return {
-            "sites": {site: written(estimate) for site, estimate in by_site.items()},
-            "mean": written(Estimate.mean(trainers)) if trainers else None,
+            "sites": {site: as_json(estimate) for site, estimate in by_site.items()},
+            "mean": as_json(Estimate.mean(trainers)) if trainers else None,
         }
 
     results = {}
     for metric in (name for name, measure in task.metrics.items() if measure.judged):
         figures = {arm: _estimates(by_seed, metric, study) for arm, by_seed in arms.items()}
-        shared, lower = figures["federated"], task.metrics[metric].lower_is_better
+        federated, lower = figures["federated"], task.metrics[metric].lower_is_better
         leads = {
-            arm: {
-                s: own[s] - shared[s] if lower else shared[s] - own[s] for s in own if s in shared
-            }
-            for arm, own in figures.items()
+            arm: _lead(federated, other, lower_is_better=lower)
+            for arm, other in figures.items()
             if arm != "federated"
         }
         results[metric] = {
@@ -62,8 +60,13 @@ def contrasts(
     return results
 
 
-def _counting(arm: ArmScores, site: str) -> list[Json]:
-    """A site is judged by its own model if the arm has one, and else by the mean over all."""
+def _lead(ours: _BySite, theirs: _BySite, *, lower_is_better: bool) -> _BySite:
+    high, low = (theirs, ours) if lower_is_better else (ours, theirs)
+    return {site: high[site] - low[site] for site in theirs if site in ours}
+
+
+def _scores_at(arm: ArmScores, site: str) -> list[Json]:
+    """The scores that count at a site: of its own model if it has one, else of every model."""
     return [arm[site][site]] if site in arm else [scores[site] for scores in arm.values()]
 
 
@@ -73,13 +76,13 @@ def _estimates(by_seed: Sequence[ArmScores], metric: str, study: Study) -> _BySi
         models = [
             [
                 Estimate.of(site, value, scores["draws"].get(metric))
-                for scores in _counting(arm, site)
+                for scores in _scores_at(arm, site)
                 if (value := scores["metrics"].get(metric)) is not None
             ]
             for arm in by_seed
         ]
         if all(models):
-            estimates[site] = Estimate.over_seeds([Estimate.mean(own) for own in models])
+            estimates[site] = Estimate.over_seeds([Estimate.mean(of_seed) for of_seed in models])
     return estimates
 
 

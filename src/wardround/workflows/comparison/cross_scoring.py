@@ -1,43 +1,40 @@
-"""Score one of a comparison's models at every site, once, and keep the results at the sites."""
+"""Score one of a comparison's models at every site. The scores are cached in each site's folder."""
 
 import math
-from collections.abc import Mapping
-from pathlib import Path
 
 import torch
 
-from wardround.core.cache import Cache
 from wardround.core.cases.patient_ids import count_patients
 from wardround.core.files import make_folder, read_json, write_json
 from wardround.core.privacy.min_patients import without_small_groups
 from wardround.core.progress import Silent
 from wardround.core.seeds import digest, seeded
 from wardround.core.statistics.intervals import bootstrap
-from wardround.core.study import Study
-from wardround.core.task import Json, SiteData
+from wardround.core.task import Json
+from wardround.workflows.comparison.arms import Arms
 from wardround.workflows.models.model_folder import LoadedModel, load_model
+from wardround.workflows.runs.run_folder import Run
 
 
-def score_everywhere(
-    model: Path, study: Study, data: Mapping[str, SiteData], cache: Cache, folder: Path
-) -> dict[str, Json]:
-    """For each site, the "metrics", and the "draws" of those that are judged."""
-    name = f"{digest(read_json(model / 'model.json'))[:16]}.json"
-    files = {site: folder / "sites" / site / "scores" / name for site in data}
+def score_everywhere(run: Run, arms: Arms) -> dict[str, Json]:
+    """Return each site's "metrics", and the bootstrap "draws" of the metrics that are judged."""
+    name = f"{digest(read_json(run.model / 'model.json'))[:16]}.json"
+    files = {site: arms.folder / "sites" / site / "scores" / name for site in arms.data}
     if missing := [site for site, file in files.items() if not file.exists()]:
-        loaded = load_model(model, study.compute.runtime())
+        loaded = load_model(run.model, arms.study.compute.runtime())
         for site in missing:
             make_folder(files[site].parent)
-            write_json(files[site], _score(loaded, site, data[site], cache, study))
+            write_json(files[site], _score(loaded, site, arms))
     return {site: read_json(file) for site, file in files.items()}
 
 
 @torch.no_grad()
-def _score(model: LoadedModel, site: str, data: SiteData, cache: Cache, study: Study) -> Json:
+def _score(model: LoadedModel, site: str, arms: Arms) -> Json:
+    data, study = arms.data[site], arms.study
     patients, minimum = data.patients("test"), study.privacy.min_patients
     if count_patients(patients) < minimum:
         return {"metrics": {}, "draws": {}}
-    prepared = model.learner.prepare(data, cache, Silent())
+    prepared = model.learner.prepare(data, arms.cache, Silent())
     with seeded(study.seed, site, "test"):
         scores = model.learner.score(prepared, "test", model.calibration, minimum)
     review = scores.review

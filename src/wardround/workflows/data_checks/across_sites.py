@@ -1,4 +1,4 @@
-"""What shows only when sites are read together: copies, shared ids, and labels that differ."""
+"""Checks that need several sites at once: copied scans, shared ids, and labels that differ."""
 
 import json
 from collections import Counter
@@ -27,11 +27,11 @@ class _Place(NamedTuple):
 
 
 class SharedCases:
-    """What one site trains on, another must not be scored on."""
+    """Finds scans and ids that sites share, so that none is scored on what another trains on."""
 
     def __init__(self, seen: Cache) -> None:
         self._seen = seen
-        #: For each hash that several sites have, where.
+        #: Every place of each scan that several sites have, by the scan's hash.
         self._copies: dict[str, list[_Place]] = {}
         self._can_leave_out: set[str] = set()
 
@@ -56,7 +56,7 @@ class SharedCases:
         )
 
     def settle(self, checks: Mapping[str, SiteCheck]) -> None:
-        """A scan stays in the earliest of its splits, so a test loses a case and leaks none."""
+        """Keep a copied scan only in its earliest split, so that a test may shrink but not leak."""
         same: dict[str, list[str]] = {site: [] for site in checks}
         left_out: dict[str, list[str]] = {site: [] for site in checks}
         for sha256, places in self._copies.items():
@@ -86,7 +86,7 @@ class SharedCases:
     def _met_before(
         self, site: str, entries: Iterable[tuple[str, str, Split]]
     ) -> Iterator[tuple[str, _Place, _Place]]:
-        """Each key that an earlier site had, with its place here and there."""
+        """Yield each key that an earlier site also had, with its place here and its place there."""
         places = ((key, _Place(site, name, split)) for key, name, split in entries)
         while batch := [(digest(key), key, at) for key, at in islice(places, _COMPARED_AT_ONCE)]:
             for stored, key, here in batch:
@@ -98,9 +98,9 @@ class SharedCases:
 
 
 def refuse_stray_names(checks: Sequence[SiteCheck], study: Study, key: str) -> None:
-    """`key` is the option, such as "labels", that the study leaves unset."""
+    """Add a problem for names that most sites lack. `key` is the unset option, such as "labels"."""
     trainers = [check for check in checks if check.trains]
-    if not all(check.labels for check in trainers):  # its problem is named, and hides its names
+    if not all(check.labels for check in trainers):  # a site's other problem hides its names
         return
     holders = Counter(plain_name(name) for check in trainers for name in check.labels)
     for check in trainers:
@@ -115,18 +115,18 @@ def compare_classes(checks: Sequence[SiteCheck]) -> None:
     trainers = [check for check in checks if check.trains]
     trained = list({plain_name(n): n for check in trainers for n in check.labels}.values())
     for check in (check for check in checks if check.labels):
-        own = list(check.labels)
-        for name in dict.fromkeys([*lacking(trained, own), *check.lacking]):
-            alike = similar_name(name, own)
+        labels = list(check.labels)
+        for name in dict.fromkeys([*lacking(trained, labels), *check.lacking]):
+            alike = similar_name(name, labels)
             hint = f" If '{alike}' is the same, spell them alike." if alike else ""
             check.notes.append(
                 f"'{name}' is not labelled here, so it is neither trained nor scored here.{hint}"
             )
         if not check.trains and all(t.labels for t in trainers):
-            if (unknown := lacking(own, trained)) == own:
+            if (unknown := lacking(labels, trained)) == labels:
                 check.problems.append(
                     f"The data labels none of these: {', '.join(trained)}. Give its classes, "
-                    f"{some_of(own)}, the names that the training sites use."
+                    f"{some_of(labels)}, the names that the training sites use."
                 )
             elif unknown:
                 check.notes.append(f"Not scored, as no site trains them: {', '.join(unknown)}.")

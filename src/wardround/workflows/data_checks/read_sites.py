@@ -32,7 +32,7 @@ def read_sites(
     lineage: Lineage | None = None,
     planned: bool = False,
 ) -> dict[str, SiteData]:
-    """The data of all sites, or of those named. Raises the problems of all of them at once.
+    """Return the data of all sites, or of those named. One InputError lists all their problems.
 
     In a run that is already `planned`, the model's outputs are fixed and need no agreement.
     """
@@ -41,9 +41,8 @@ def read_sites(
     def keep(check: SiteCheck, data: SiteData, survey: Survey) -> None:
         sites[check.name] = data
         counts = ", ".join(f"{count} {split}" for split, count in check.cases.items())
-        progress.about(check.name).say(
-            f"{counts} cases, of {sum(check.patients.values())} patients"
-        )
+        patients = sum(check.patients.values())
+        progress.about(check.name).say(f"{counts} cases, of {patients} patients")
 
     checks = check_sites(study, task, names, progress, keep, lineage=lineage, planned=planned)
     for check in checks:
@@ -69,7 +68,7 @@ def check_sites(
     lineage: Lineage | None = None,
     planned: bool = False,
 ) -> list[SiteCheck]:
-    """`use` is given each site that could be read. Unless it keeps them, one is held at a time."""
+    """Check the sites in turn, and pass each readable one to `use`, which may keep its data."""
     for name in names or ():
         if name not in study.sites:
             raise InputError(f"The study has no site '{name}'. {suggest(name, study.sites)}")
@@ -126,7 +125,7 @@ def _check_site(
 
 
 def _trained_without_record(name: str, study: Study, task: Task, lineage: Lineage) -> bool:
-    """Where no record lists an ancestor's cases, its site is known by name, or by all its data."""
+    """Whether the site trained an ancestor that lists no cases, judging by its name or data."""
     if lineage.named_like(name):
         return True
     if all(record.scans for record in lineage.records):
@@ -134,7 +133,7 @@ def _trained_without_record(name: str, study: Study, task: Task, lineage: Lineag
     as_trainer = study.sites[name].model_copy(update={"role": "train"})
     try:
         return lineage.trained_on(task.read_site(study.options, as_trainer, Silent()))
-    except InputError:  # it could not have trained with this fault
+    except InputError:  # data with this fault cannot have trained a model
         return False
 
 
@@ -153,9 +152,9 @@ def _count(check: SiteCheck, data: SiteData, minimum: int) -> None:
     for split in SPLITS if check.trains else SPLITS[-1:]:
         patients = data.patients(split)
         check.cases[split], check.patients[split] = len(patients), len(set(patients))
-    if check.problems:  # the counts may be short only for that reason
+    if check.problems:  # those problems may be why the counts are low
         return
-    # An update made from one patient is a statement about that patient.
+    # An update made from one patient would reveal information about that patient.
     if check.trains and check.patients["train"] < min(2, minimum):
         found = "only one patient" if check.patients["train"] else "no case"
         check.problems.append(

@@ -19,7 +19,7 @@ _OR_ALL = "--split all scores every case."
 class Chosen:
     data: SiteData
     split: Split
-    #: Of the whole folder.
+    #: The fingerprint of the whole folder, including cases that are not scored.
     fingerprint: str
     #: What the reader of the scores must know about the cases. It names no patient.
     note: str = ""
@@ -33,8 +33,8 @@ def choose_cases(
     progress: Progress,
 ) -> Chosen:
     def read(role: str) -> SiteData:
-        own = site.model_copy(update={"role": role})
-        return cast(SiteData, loaded.task.read_site(loaded.options, own, progress))
+        with_role = site.model_copy(update={"role": role})
+        return cast(SiteData, loaded.task.read_site(loaded.options, with_role, progress))
 
     try:
         whole = read("train")
@@ -48,19 +48,18 @@ def choose_cases(
     lineage, name = Lineage.of(model), site.data.name
     seen = lineage.seen_patients(name, whole) if isinstance(whole, SplitCases) else set()
     seen = seen.intersection(p for split in ("train", "val", "test") for p in whole.patients(split))
-    sign = None if seen else _sign_of_training(lineage, name, whole)
+    evidence = None if seen else _evidence_of_training(lineage, name, whole)
     split: Split = "test" if asked in (None, "all") else asked
     data, note = whole, ""
-    if asked == "all" or (asked is None and not sign):
-        data = (
-            cast(SiteData, whole.all_as_test())
-            if isinstance(whole, SplitCases)
-            else read("external")
-        )
+    if asked == "all" or (asked is None and not evidence):
+        if isinstance(whole, SplitCases):
+            data = cast(SiteData, whole.all_as_test())
+        else:
+            data = read("external")
     if asked in ("all", "train", "val"):
-        note = "The model learnt from these patients, so this is no test." * bool(seen or sign)
-    elif sign:
-        note = f"{sign}, so only its test split is scored. {_OR_ALL}"
+        note = "The model learnt from these patients, so this is no test." * bool(seen or evidence)
+    elif evidence:
+        note = f"{evidence}, so only its test split is scored. {_OR_ALL}"
     elif asked is None and not seen and (unknown := lineage.without_record()):
         sites = some_of(list(dict.fromkeys(one["site"] or "an unnamed site" for one in unknown)))
         note = (
@@ -68,7 +67,7 @@ def choose_cases(
             "it. If this is one of their folders, give --split test."
         )
     if isinstance(data, SplitCases):
-        data, left_out = _narrowed(data, split, seen if asked in (None, "test") else set())
+        data, left_out = _without_seen(data, split, seen if asked in (None, "test") else set())
         if left_out:
             note = (
                 f"The model learnt from this folder. Its {left_out} training and validation cases "
@@ -81,22 +80,22 @@ def choose_cases(
     return Chosen(data, split, whole.fingerprint, note)
 
 
-def _narrowed(data: SplitCases[Any], split: Split, seen: set[str]) -> tuple[SiteData, int]:
-    """The split without the patients that the model has seen, and how many cases that cost."""
-    own = data.only(split)
-    kept = own.where([case.patient not in seen for case in own.cases])
-    return cast(SiteData, kept), len(own.cases) - len(kept.cases)
+def _without_seen(data: SplitCases[Any], split: Split, seen: set[str]) -> tuple[SiteData, int]:
+    """Return the split without the `seen` patients, and the number of cases that were dropped."""
+    in_split = data.only(split)
+    kept = in_split.where([case.patient not in seen for case in in_split.cases])
+    return cast(SiteData, kept), len(in_split.cases) - len(kept.cases)
 
 
-def _sign_of_training(lineage: Lineage, name: str, data: SiteData) -> str | None:
-    """Why the folder is taken as a training site's, where no record lists that site's cases."""
+def _evidence_of_training(lineage: Lineage, name: str, data: SiteData) -> str | None:
+    """Say why the folder seems to have trained the model, when no record lists its cases."""
     if lineage.trained_on(data):
         return "The model was trained on this folder"
     if not (trainer := lineage.named_like(name)):
         return None
-    count, sign = len(data.patients("train")), "A site of this folder's name trained the model"
+    count, evidence = len(data.patients("train")), "A site of this folder's name trained the model"
     differ = (
         f" (with {trainer['cases']} training cases, against {count} now: if it had a "
         "patient_pattern, give it)"
     )
-    return sign if count == trainer["cases"] else sign + differ
+    return evidence if count == trainer["cases"] else evidence + differ

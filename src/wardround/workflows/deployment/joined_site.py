@@ -1,4 +1,4 @@
-"""A site that does not trust its coordinator: it refuses, keeps a record, and saves the model."""
+"""The site that `join` runs. It checks requests, logs its traffic, and saves the final model."""
 
 import datetime
 import hashlib
@@ -11,17 +11,9 @@ from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.progress import Progress
 from wardround.core.study import differences
 from wardround.core.task import SiteData
+from wardround.federation import requests
 from wardround.federation.learners import Learners
 from wardround.federation.messages import header_of
-from wardround.federation.requests import (
-    AnyRequest,
-    Finish,
-    RequestWithModel,
-    RequestWithPlan,
-    Sums,
-    Train,
-    refusal,
-)
 from wardround.federation.site.handler import SiteHandler
 from wardround.federation.site.state import STATE_FILE
 from wardround.federation.study_state import GlobalModel, Plan
@@ -45,11 +37,11 @@ class JoinedSite(HostWithPage):
         self.name, self._learners, self._writer, self._progress = name, learners, writer, progress
         self._handler = SiteHandler(name, data, cache, learners, self, progress)
         self._begun = False
-        #: What the site's operator must be told, once the last reply has been delivered.
-        self.bad_news: WardroundError | None = None
+        #: An error to raise for the site's operator, once the last reply has been delivered.
+        self.final_error: WardroundError | None = None
 
     def handle(self, content: bytes) -> bytes:
-        """A failure is raised and not answered, so the request waits for the next `join`."""
+        """Answer a request. A failure is raised, so that the request waits for the next `join`."""
         handler = self._handler
         reply = handler.handle(content)
         if isinstance(handler.error, WardroundError):
@@ -61,16 +53,16 @@ class JoinedSite(HostWithPage):
             ) from handler.error
         self.saver.wait()
         if handler.names and handler.names.disagreement:
-            self.bad_news = handler.names.disagreement
+            self.final_error = handler.names.disagreement
         return reply
 
-    def before(self, request: AnyRequest) -> None:
-        if isinstance(request, RequestWithPlan) and (agreed := self._writer.plan):
+    def before(self, request: requests.AnyRequest) -> None:
+        if isinstance(request, requests.RequestWithPlan) and (agreed := self._writer.plan):
             for key, was, now in differences(agreed.content, request.plan):
-                raise refusal(
+                raise requests.refusal(
                     f"it changes the plan's {key} from {was!r} to {now!r} in the middle of the run"
                 )
-        if isinstance(request, RequestWithModel):
+        if isinstance(request, requests.RequestWithModel):
             # A model is sent only once the run has begun, so the folder now belongs to that run.
             if not self._begun:
                 self._writer.begin(Plan(request.plan, {}), self._learners.runtime, self._progress)
@@ -78,12 +70,12 @@ class JoinedSite(HostWithPage):
             if reason := request.rejected.get(self.name):
                 self._handler.log(text := f"The last round went on without this site: {reason}.")
                 self._progress.warn(text)
-        if isinstance(request, Train):
+        if isinstance(request, requests.Train):
             self._announce(request.round)
-        if isinstance(request, Sums) and (
-            own := {p: s for p, s in request.unhidden.items() if self.name in s}
-        ):
-            self._progress.warn(unhidden_parts(own))
+        if isinstance(request, requests.Sums):
+            unhidden = {p: sites for p, sites in request.unhidden.items() if self.name in sites}
+            if unhidden:
+                self._progress.warn(unhidden_parts(unhidden))
 
     def _announce(self, number: int) -> None:
         self._progress.say(f"Round {number} of {self._learners.study.federation.rounds}")
@@ -93,14 +85,14 @@ class JoinedSite(HostWithPage):
                 "local parts start afresh. Its data is the same as when the run began."
             )
 
-    def keep_model(self, request: Finish, model: GlobalModel) -> None:
+    def keep_model(self, request: requests.Finish, model: GlobalModel) -> None:
         outcome, run = StudyOutcome.received(request.plan, request.outcome, model), self._writer.run
         save_model(run.model, self._learners.study, self.task, outcome)
         self._writer.finish(outcome.metrics)
-        if (own := outcome.participation.get(self.name)) and not own["rounds"]:
-            self.bad_news = WardroundError(
+        if (share := outcome.participation.get(self.name)) and not share["rounds"]:
+            self.final_error = WardroundError(
                 "This site did not train the model, as none of its updates was used. The last "
-                f"time, {own['rejection']}. The model of the other sites is in {run.model}."
+                f"time, {share['rejection']}. The model of the other sites is in {run.model}."
             )
 
 

@@ -10,37 +10,40 @@ from wardround.engines.errors import DeclinedError
 
 
 def terms_of(study: Study, site: str) -> Json:
-    """It raises if this machine lacks an encoder.
+    """Return the version, settings and encoder hashes. Raises if this machine lacks an encoder.
 
-    Of the other sites only the roles count, and how a site finds its patients is its own business.
+    Other sites' settings are left out except for their roles, and so is `patient_pattern`.
     """
     settings = study.settings()
-    own = {key: value for key, value in settings["sites"][site].items() if key != "patient_pattern"}
+    table = {
+        key: value for key, value in settings["sites"][site].items() if key != "patient_pattern"
+    }
     roles = {name: {"role": other.role} for name, other in study.sites.items()}
     return {
         "wardround": version("wardround"),
-        "study": settings | {"sites": roles | {site: own}, "start_from": bool(study.earlier_model)},
+        "study": settings
+        | {"sites": roles | {site: table}, "start_from": bool(study.earlier_model)},
         "encoders": {
             Path(name).name: find_pretrained(name).sha256 for name in study.options.encoders()
         },
     }
 
 
-def require_same_terms(own: Json, offered: Json) -> None:
-    if offered["wardround"] != own["wardround"]:
+def require_same_terms(expected: Json, offered: Json) -> None:
+    if offered["wardround"] != expected["wardround"]:
         raise DeclinedError(
             f"The coordinator runs version {offered['wardround']} of wardround, and this site "
-            f"version {own['wardround']}. Install the same at both.",
-            [f"the version of wardround ({own['wardround']} at the site)"],
+            f"version {expected['wardround']}. Install the same at both.",
+            [f"the version of wardround ({expected['wardround']} at the site)"],
         )
-    if found := list(differences(own["study"], offered["study"])):
+    if found := list(differences(expected["study"], offered["study"])):
         lines = "".join(f"\n  {key}: {here!r} here, {there!r} there" for key, here, there in found)
         raise DeclinedError(
             f"The coordinator asks for another study than this site's, and is refused:{lines}\n"
             "Give `serve` and `join` the same study file and the same --set.",
             [key for key, _, _ in found],
         )
-    for name, here, there in differences(own["encoders"], offered["encoders"]):
+    for name, here, there in differences(expected["encoders"], offered["encoders"]):
         raise DeclinedError(
             f"The encoder {name} has other weights here ({here}) than at the coordinator "
             f"({there}). Carry in the copy that `wardround fetch` makes there.",

@@ -11,7 +11,7 @@ from wardround.workflows.models.model_folder import read_model, require_intact
 
 
 def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -> None:
-    """Copy each tensor that still fits. Other classes, say, leave only the last layer untrained."""
+    """Copy each tensor whose shape still fits. With other classes, only the last layer is new."""
     assert study.earlier_model is not None
     record, earlier = read_model(study.earlier_model)
     require_intact(study.earlier_model, record, earlier)
@@ -39,7 +39,7 @@ def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -
 
 
 def _refuse_moved_outputs(earlier: list[str], now: list[str], key: str, cannot: str) -> None:
-    """With as many outputs as before the last layer fits, so each must keep its place in it."""
+    """Refuse reordered outputs. With the same number of them, the last layer is copied as it is."""
     places = {plain_name(name): place for place, name in enumerate(earlier)}
     moved = any(places.get(plain_name(name), place) != place for place, name in enumerate(now))
     if moved and len(earlier) == len(now):

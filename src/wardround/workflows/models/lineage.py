@@ -29,18 +29,18 @@ class Lineage:
     #: Each "site", with its number of training "cases" and the hash of the "model" that it trained.
     #: The site is None for a model that does not name its sites.
     trainers: Sequence[Json] = ()
-    #: Those that can be read on this machine.
+    #: The sites' records of their cases, as far as they can be read on this machine.
     records: Sequence[TrainedOn] = ()
-    #: The sites of today's study whose data an ancestor has learnt from. Reading them fills it.
+    #: The current study's sites whose data trained an ancestor. `read_sites` fills this in.
     recognised: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, model: Path) -> Self:
         record = read_record(model)
-        own = [trainer.model_dump() for trainer in record.trained_by]
+        sites = [trainer.model_dump() for trainer in record.trained_by]
         if record.format == 1:
-            own = _in_card(model)
-        trainers = [one | {"model": record.sha256[:12]} for one in own]
+            sites = _in_card(model)
+        trainers = [one | {"model": record.sha256[:12]} for one in sites]
         trainers += [trainer.model_dump() for trainer in record.earlier_trainers]
         # glob passes over folders that this user may not open.
         run = model.resolve().parent
@@ -54,12 +54,12 @@ class Lineage:
 
     @classmethod
     def before(cls, study: Study) -> Self:
-        """Of the model that the study starts from, which a site that joins need not have."""
+        """The lineage of the study's earlier model. It is empty at a site that lacks that model."""
         model = study.earlier_model
         return cls.of(model) if model and (model / "model.json").is_file() else cls()
 
     def keep_in(self, run: Path) -> None:
-        """A model that starts from this one has learnt from the same cases."""
+        """Copy the records into the run, whose model has also learnt from its ancestors' cases."""
         for record in self.records:
             name = RECORD_FILE.replace(".", f"-{digest(record.site, record.fingerprint)[:16]}.")
             record.write(make_folder(run / "sites" / _EARLIER_MODELS, private=True) / name)
@@ -91,7 +91,7 @@ class Lineage:
 
 
 def _in_card(model: Path) -> list[Json]:
-    """In format 1, only the card names a model's sites, and nothing names its ancestors'."""
+    """Read the sites from the card of a format 1 model. Nothing names its ancestors' sites."""
     file = model / "README.md"
     card = read_text(file) if file.is_file() else ""
     sites = [

@@ -34,7 +34,7 @@ def model_card(study: Study, task: Task, outcome: StudyOutcome) -> str:
     paragraphs = [
         f"# A `{study.task}` model",
         "**For research only. This is not a medical device, and must not guide a patient's care.**",
-        *(text for title, own in sections.items() for text in (f"## {title}", *own)),
+        *(text for title, texts in sections.items() for text in (f"## {title}", *texts)),
     ]
     return "\n\n".join(paragraphs) + "\n"
 
@@ -45,10 +45,10 @@ def _sites(study: Study, outcome: StudyOutcome) -> list[str]:
         counts = outcome.plan.cases.get(site), outcome.details.get(site, {}).get("patients")
         role = _external_role(site, study, outcome) if external else _training_role(site, outcome)
         rows.append([site, role, *(f"{n:,}" if n else "\N{EN DASH}" for n in counts)])
-    earlier = [as_text(on_earlier_models(outcome.earlier_trainers))] * bool(
-        outcome.earlier_trainers
-    )
-    return [table(["Site", "Role", "Training cases", "Test patients"], rows), *earlier]
+    paragraphs = [table(["Site", "Role", "Training cases", "Test patients"], rows)]
+    if outcome.earlier_trainers:
+        paragraphs.append(as_text(on_earlier_models(outcome.earlier_trainers)))
+    return paragraphs
 
 
 def _external_role(site: str, study: Study, outcome: StudyOutcome) -> str:
@@ -65,7 +65,7 @@ def _training_role(site: str, outcome: StudyOutcome) -> str:
 
 
 def _scores(study: Study, task: Task, outcome: StudyOutcome) -> list[str]:
-    """The report's own table."""
+    """The same table of test scores as in the run's report."""
     run = RunRecord({"study": study.settings()}, {}, [], outcome.metrics, outcome.details)
     (scores,) = scores_section(run, task.metrics).tables
     rows = [

@@ -44,7 +44,7 @@ class ModelRecord(BaseModel):
     options: dict[str, Any]
     plan: dict[str, Any]
     calibration: dict[str, Any]
-    #: Format 1 has neither.
+    #: These two are absent in format 1.
     trained_by: list[Trainer] = []
     earlier_trainers: list[Trainer] = []
 
@@ -110,7 +110,7 @@ def load_model(folder: Path, runtime: Runtime) -> LoadedModel:
         options = task.options.model_validate(record.options)
         with seeded("unused initial weights"):
             learner = task.learner(options, record.plan, runtime)
-        # The card reads all of the plan and calibration that prediction will need.
+        # Describing the model reads every key that prediction needs, so damage shows up here.
         task.describe(options, record.plan, record.calibration)
         moments_in(record.calibration)
     except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -34,9 +34,9 @@ class _Traced(nn.Module):
 
 @torch.no_grad()
 def write_checked(graph: Graph, path: Path) -> Json:
-    """Returns the file's inputs and outputs, and its difference from PyTorch."""
+    """Export and check a graph. Return its inputs, outputs and difference from PyTorch."""
     module = _Traced(graph).eval()
-    axes = tuple({n: name for n, name in enumerate(own) if name} for own in graph.free_axes)
+    axes = tuple({n: name for n, name in enumerate(names) if name} for names in graph.free_axes)
     try:
         with _quiet():
             program = torch.onnx.export(
@@ -53,7 +53,7 @@ def write_checked(graph: Graph, path: Path) -> Json:
         cause = str(error.__cause__ or error).partition("\n")[0]
         raise WardroundError(f"PyTorch cannot export {path.name}: {cause}") from error
     assert program is not None
-    ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
+    ClearMetadataAndDocStringPass()(program.model)  # removes stack traces, which hold local paths
     program.save(path)
 
     onnxruntime.disable_telemetry_events()
@@ -83,7 +83,7 @@ def write_checked(graph: Graph, path: Path) -> Json:
 
 
 def _rounded(size: Any, digits: None = None) -> Any:
-    """The exporter lacks Python's `round` of a size. Both take a half to the even side."""
+    """Translate Python's `round`, which the exporter lacks. ONNX also rounds halves to even."""
     return opset20.Cast(opset20.Round(size), to=INT64.dtype)
 
 
@@ -109,7 +109,7 @@ def _ports(ports: Sequence[Any], meanings: Mapping[str, str]) -> list[Json]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter remarks on its own workings, such as that torchvision is not installed."""
+    """Silence the exporter's irrelevant warnings, such as that torchvision is not installed."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

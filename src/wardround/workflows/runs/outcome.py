@@ -20,9 +20,9 @@ class StudyOutcome:
     details: Json
     #: Each site's "epsilon" and "delta".
     spent: Json
-    #: For each training site, the "rounds" of it that the model holds, and its last "rejection".
+    #: For each training site, the number of "rounds" it contributed to, and its last "rejection".
     participation: Json
-    #: As in `Lineage`, of the model that the study started from.
+    #: `Lineage.trainers` of the model that the study started from.
     earlier_trainers: Sequence[Json]
 
     @classmethod
@@ -46,7 +46,7 @@ class StudyOutcome:
             "merits": self.chosen.merits,
             "calibration": self.chosen.calibration,
             "metrics": self.metrics,
-            "details": {site: own | {"plots": []} for site, own in self.details.items()},
+            "details": {site: details | {"plots": []} for site, details in self.details.items()},
             "spent": self.spent,
             "participation": self.participation,
             "earlier_trainers": self.earlier_trainers,

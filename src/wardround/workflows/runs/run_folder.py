@@ -1,6 +1,5 @@
 """A run's folder: which study it belongs to, who may write to it, and whether it is finished."""
 
-import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -33,6 +32,7 @@ from wardround.federation.checkpoint import Checkpoints
 from wardround.federation.differential_privacy.ledger import SECRET_FILE
 from wardround.federation.saver import Saver
 from wardround.federation.study_state import Plan
+from wardround.workflows import StrPath
 
 RUN_FORMAT = 1
 _LOCK = ".wardround-lock"
@@ -82,10 +82,9 @@ class RunWriter:
         if self._begun:
             if not set(self._begun) >= _KEYS_OF_A_RUN:
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
-            self.study = as_begun(
-                study, self._begun["study"], self._begun.get("defaults"), progress
-            )
-            require_same_study(self.run.folder, self._begun["study"], self.study)
+            settings = self._begun["study"]
+            self.study = as_begun(study, settings, self._begun.get("defaults"), progress)
+            require_same_study(self.run.folder, settings, self.study)
         #: Tells this run from another of the same study. A site's folder takes the coordinator's.
         self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
 
@@ -96,7 +95,7 @@ class RunWriter:
         return Plan(begun["plan"], begun["cases"], begun["unhidden"], begun.get("seals", {}))
 
     def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
-        """Bind the folder to this study. Until now, a mended study could still use it."""
+        """Bind the folder to this study and plan. Before this, a corrected study may reuse it."""
         if self._begun is None:
             record = {
                 "format": RUN_FORMAT,
@@ -138,12 +137,12 @@ def open_run(folder: Path, study: Study, progress: Progress) -> Iterator[RunWrit
 
 
 def is_run(folder: Path) -> bool:
-    """By its lock until round 1, and by its sites too, since copying may drop hidden files."""
+    """Recognise a run by its lock file, or by its content, since copying may drop hidden files."""
     begun = (folder / "run.json").exists() and (folder / "sites").is_dir()
     return begun or (folder / _LOCK).exists()
 
 
-def refuse_inside(data: Iterable[Path], *written: str | os.PathLike[str] | None) -> None:
+def refuse_inside(data: Iterable[Path], *written: StrPath | None) -> None:
     for folder in data:
         for out in map(Path, filter(None, written)):
             if out.resolve().is_relative_to(folder.resolve()):

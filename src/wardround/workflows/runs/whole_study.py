@@ -1,4 +1,4 @@
-"""The coordinator's whole study, whichever engine reaches the sites."""
+"""Run a whole study at the coordinator, whichever engine reaches the sites."""
 
 from collections.abc import Callable
 from functools import partial
@@ -33,7 +33,7 @@ def conduct(
     start: State | None = None,
     before_round: Callable[[State], None] = lambda state: None,
 ) -> None:
-    """Go on from the run's checkpoint, or else from `start`, or else from an untrained model."""
+    """Train, test and save the model, from the run's checkpoint, else from `start`, else anew."""
     if writer.plan is None:
         # Build the model first, so that a wrong setting is not blamed on a site.
         learner = learners.for_plan(coordinator.plan.content).learner
@@ -68,8 +68,8 @@ def conduct(
     outcome = StudyOutcome.of_run(
         writer.run.folder, coordinator.plan, state.best, (metrics, details), lineage.trainers
     )
-    for site, own in outcome.participation.items():
-        if not own["rounds"]:
+    for site, share in outcome.participation.items():
+        if not share["rounds"]:
             progress.warn(f"{site} did not train the model, as none of its updates was used.")
     lineage.keep_in(writer.run.folder)
     save_model(writer.run.model, study, task, outcome)
@@ -87,6 +87,6 @@ def _announce(record: Json, study: Study, task: Task, progress: Progress) -> Non
         )
     main = next(iter(task.metrics))
     scores = [site.get("validation", {}).get(main) for site in record["sites"].values()]
-    if given := [score for score in scores if score is not None]:
+    if known := [score for score in scores if score is not None]:
         rounds = study.federation.rounds
-        progress.say(f"Round {record['round']} of {rounds}: validation {main} {fmean(given):.3f}")
+        progress.say(f"Round {record['round']} of {rounds}: validation {main} {fmean(known):.3f}")

@@ -1,6 +1,6 @@
 """Secure aggregation, after Bonawitz and others (CCS 2017): the coordinator learns only a sum.
 
-Each site adds to its numbers a mask of its own, and one for each other site, which that site
-subtracts. The secrets behind both are shared out among the sites. They then give the coordinator
-the first secret of each site whose upload came and the second of each other site, never both.
+Each site adds a mask of its own to its numbers, and a pairwise mask for each other site, which that
+site subtracts. The secrets of both kinds are secret-shared among the sites. To unmask the sum, they
+reveal a site's own secret if its upload arrived, and else its pairwise secret, but never both.
 """

@@ -1,4 +1,4 @@
-"""The protocol's cryptography: agreed keys, sealed and shared secrets, and masks."""
+"""The protocol's cryptography: key agreement, encryption, secret sharing and masks."""
 
 import secrets
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ _ZEROS = memoryview(bytes(2**17))
 
 
 class KeyPair:
-    """X25519. It follows from the secret, so that sharing the secret shares the key."""
+    """An X25519 key pair derived from a secret, so that the secret's shares can restore it."""
 
     def __init__(self, secret: bytes) -> None:
         self._private = X25519PrivateKey.from_private_bytes(derive(secret, "key pair", length=32))
@@ -41,16 +41,16 @@ def unseal(key: bytes, sealed: str, address: str) -> bytes:
 
 
 def split(secret: bytes, holders: int, needed: int) -> list[bytes]:
-    """A share for each holder. Fewer than `needed` of them say nothing of the secret."""
+    """Split a secret into one share per holder. Fewer than `needed` shares reveal nothing."""
     if needed < holders:
         return [share for _, share in Shamir.split(needed, holders, secret)]
-    # Where all are needed, random strings do the same, in time that does not grow as a cube.
+    # If all shares are needed, XOR with random strings is as safe, and avoids Shamir's cubic time.
     shares = [new_secret() for _ in range(holders - 1)]
     return [*shares, _xor([secret, *shares])]
 
 
 def combine(shares: Mapping[int, bytes], holders: int, needed: int) -> bytes:
-    """The secret, from shares under their places in the list that `split` gave."""
+    """Restore a secret. `shares` is keyed by each share's index in the list from `split`."""
     if needed < holders:
         return Shamir.combine([(place + 1, share) for place, share in shares.items()][:needed])
     return _xor(shares.values())
@@ -61,13 +61,13 @@ def _xor(strings: Iterable[bytes]) -> bytes:
 
 
 def add_mask(vectors: Iterable[Tensor], key: bytes, *, subtract: bool = False) -> None:
-    """In place. The vectors hold integers, and the sums wrap around."""
-    source, room = stream(key), np.empty(len(_ZEROS) + 16, np.uint8)
+    """Add the key's pseudorandom mask to integer vectors, in place. Overflow wraps around."""
+    source, buffer = stream(key), np.empty(len(_ZEROS) + 16, np.uint8)
     operation = np.subtract if subtract else np.add
     for vector in vectors:
         values = vector.numpy()
         step = len(_ZEROS) // values.itemsize
         for start in range(0, len(values), step):
             piece = values[start : start + step]
-            source.update_into(_ZEROS[: piece.nbytes], room.data)
-            operation(piece, room[: piece.nbytes].view(piece.dtype), out=piece)
+            source.update_into(_ZEROS[: piece.nbytes], buffer.data)
+            operation(piece, buffer[: piece.nbytes].view(piece.dtype), out=piece)

@@ -1,4 +1,4 @@
-"""Tensors as vectors of integers, whose masks cancel exactly, in a range that follows the data."""
+"""Encode tensors as fixed-point integers, scaled to the data, so that masks cancel exactly."""
 
 import math
 from collections.abc import Mapping, Set
@@ -14,7 +14,7 @@ from wardround.federation.replies import LOWEST_RANGE
 
 @dataclass(frozen=True)
 class Vector:
-    """Tensors of one part, end to end. A range of `r` means that no value is beyond `2 ** r`."""
+    """One part's tensors, concatenated. A range of `r` means that no value exceeds `2 ** r`."""
 
     part: str
     bits: int
@@ -31,7 +31,7 @@ class Vector:
         return torch.cat([tensors[name].reshape(-1).to(kind) for name in self.shapes])
 
     def range_of(self, values: Tensor) -> int:
-        """It leaves the site, so it is coarse: in factors of 16 or, with 64 bits, of 256."""
+        """The range leaves the site, so it is coarse: in factors of 16, or of 256 with 64 bits."""
         low, high = values.aminmax()
         largest, step = max(-float(low), float(high), 2.0**LOWEST_RANGE), self.bits // 8
         return math.ceil(math.frexp(largest)[1] / step) * step
@@ -40,7 +40,7 @@ class Vector:
         return (values * (weight / self._unit(range_of_sum))).round_().to(self.template.dtype)
 
     def holds(self, total: Tensor, sites: int) -> bool:
-        """Masks that do not cancel leave half of all values outside the range."""
+        """Whether the total is in range. If masks did not cancel, half of its values are not."""
         low, high = total.aminmax()
         return max(-int(low), int(high)) <= math.ldexp(1.001, self.bits - 2) + sites
 
@@ -55,7 +55,7 @@ class Vector:
 
 
 class Layout(dict[str, Vector]):
-    """Parameters take 32 bits. Counters, statistics and sums differ far more in size: 64."""
+    """Vectors by name. Parameters take 32 bits. Other tensors vary more in size, and take 64."""
 
     @classmethod
     def of(cls, tensors: Tensors, parameters: Set[str] = frozenset()) -> Self:
@@ -73,5 +73,5 @@ class Layout(dict[str, Vector]):
 
 
 def range_of_sum(weights: Mapping[str, float], ranges: Mapping[str, int]) -> int:
-    """The least that holds the weighted sum, whichever of the sites are in it."""
+    """The smallest range that holds the weighted sum, whichever sites end up in it."""
     return math.frexp(sum(weight * 2.0 ** ranges[site] for site, weight in weights.items()))[1]

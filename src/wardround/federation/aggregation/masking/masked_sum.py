@@ -1,4 +1,4 @@
-"""The coordinator's side: it carries keys and sealed shares, adds uploads, and takes masks off."""
+"""The coordinator's side of masking: relay keys and shares, add uploads, and remove the masks."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -20,8 +20,8 @@ from wardround.federation.requests import Mask, Share, Unmask
 _ATTEMPTS = 10
 
 
-class _BeginAgain(Exception):
-    """Nothing has been unmasked, and an attempt with new keys may succeed."""
+class _Retry(Exception):
+    """The attempt failed before anything was unmasked, so one with new keys may succeed."""
 
 
 @dataclass
@@ -36,50 +36,45 @@ class MaskedSum[OfferingT: Offering]:
     layout: Layout
     weigh: Callable[[Mapping[str, OfferingT]], Weights]
 
-    @property
-    def stage(self) -> str:
-        return self.question.stage
-
     def add_up(self, answers: Answers[OfferingT], *, mean: bool) -> tuple[Tensors, Weights]:
-        """The sum in float64, and the weights in it. `answers` are left with only its sites.
+        """Return the float64 sum and its weights. Sites that drop out are removed from `answers`.
 
-        For a `mean`, the sites that remain take over the weight of those that dropped out.
+        For a `mean`, the remaining sites take over the weight of those that dropped out.
         """
-        self._answers = answers
+        self._answers, self.stage = answers, self.question.stage
         for _ in range(_ATTEMPTS):
             try:
                 return self._attempt(mean=mean)
-            except _BeginAgain:
+            except _Retry:
                 lost = [site for site, reason in answers.rejected.items() if reason == RESTARTED]
                 self._gather_again([*answers.replies, *lost], wait_for_all=False)
         raise WardroundError(f"In {self.stage}, sites lost their keys {_ATTEMPTS} times over.")
 
     def _attempt(self, *, mean: bool) -> tuple[Tensors, Weights]:
-        answers, settled = self._answers, self._hold_to_earlier_sum()
+        answers, earlier = self._answers, self._repeat_earlier_sum()
         for site, offer in self._offers().items():
             if offer.ranges.keys() != self.layout.keys():
                 answers.reject(site, "its offer is for another model")
-        self._require(self.study.sites_needed)
+        self._require_sites(self.study.sites_needed)
         offers = self._offers()
-        needed = len(settled[WHOLE]) if settled else self.study.sites_needed
+        needed = len(earlier[WHOLE]) if earlier else self.study.sites_needed
         sealed = self._exchange_shares(offers, needed)
 
-        weights = settled or self.weigh(answers.replies)
+        weights = earlier or self.weigh(answers.replies)
         ranges = {
-            name: range_of_sum(own, {site: offers[site].ranges[name] for site in own})
+            name: range_of_sum(by_site, {site: offers[site].ranges[name] for site in by_site})
             for name, vector in self.layout.items()
-            if (own := weights[vector.part])
+            if (by_site := weights[vector.part])
         }
         totals = self._add_uploads(sealed, weights, ranges, needed)
-        if not settled and any(
-            weights[p] and not w for p, w in self.weigh(answers.replies).items()
-        ):
-            raise _BeginAgain  # so few of a part's sites are left that it must stay out of the sum
+        remaining = earlier or self.weigh(answers.replies)
+        if any(weights[part] and not remaining[part] for part in remaining):
+            raise _Retry  # too few sites are left to hide a part, so it must stay out of the sum
 
         self._unmask(totals, offers, weights, digest(self.round, weights, ranges))
         weights = among(weights, answers.replies)
         summed: Tensors = {}
-        divisors = {part: (mean and sum(own.values())) or 1.0 for part, own in weights.items()}
+        divisors = {p: (mean and sum(weights[p].values())) or 1.0 for p in weights}
         for name, total in totals.items():
             vector = self.layout[name]
             if not vector.holds(total, len(offers)):
@@ -88,37 +83,40 @@ class MaskedSum[OfferingT: Offering]:
                     "wrong. The model is unchanged, and the same command tries again."
                 )
             summed |= vector.decode(total, ranges[name], divisors[vector.part])
-        return summed, {
-            p: {s: w / divisors[p] for s, w in own.items()} for p, own in weights.items()
-        }
+        shares = {p: {s: w / divisors[p] for s, w in weights[p].items()} for p in weights}
+        return summed, shares
 
-    def _hold_to_earlier_sum(self) -> Weights | None:
-        """If this round was unmasked before a restart, its sites agree to no other sum."""
-        held = {site: offer.unmasked for site, offer in self._offers().items() if offer.unmasked}
+    def _repeat_earlier_sum(self) -> Weights | None:
+        """If a sum was unmasked before a restart, keep to its sites and return its weights.
+
+        Those sites refuse any other sum for the same round.
+        """
+        unmasked = {s: offer.unmasked for s, offer in self._offers().items() if offer.unmasked}
         parts = {WHOLE, *(vector.part for vector in self.layout.values())}
-        for weights in held.values():
+        for weights in unmasked.values():
             sites = weights.get(WHOLE, {}).keys()
             possible = parts <= weights.keys() and sites <= set(self.study.training_sites)
-            if possible and all(held.get(site, weights) == weights for site in sites):
+            if possible and all(unmasked.get(site, weights) == weights for site in sites):
                 if sites - self._answers.replies.keys():
                     self._gather_again(sites, wait_for_all=True)
                 for site in self._answers.replies.keys() - sites:
                     self._answers.reject(site, "it was not in this round before the restart")
-                self._require(len(sites))
+                self._require_sites(len(sites))
                 return weights
         return None
 
     def _exchange_shares(
         self, offers: Mapping[str, Offer], needed: int
     ) -> dict[str, dict[str, str]]:
-        """For each site that goes on, what the others have sealed for it."""
+        """Return, for each remaining site, the shares that the others have encrypted for it."""
 
         def judge(site: str, reply: SealedShares, tensors: Tensors) -> str | None:
             return None if reply.sealed.keys() == offers.keys() - {site} else "it left out a share"
 
         keys = {site: [offer.sealing_key, offer.pairing_key] for site, offer in offers.items()}
-        asked = {site: Share(key=offer.pairing_key, keys=keys) for site, offer in offers.items()}
-        replies = self._step(Question(self.stage, asked, SealedShares, None, judge), needed).replies
+        requests = {site: Share(key=offer.pairing_key, keys=keys) for site, offer in offers.items()}
+        question = Question(self.stage, requests, SealedShares, None, judge)
+        replies = self._step(question, needed).replies
         return {
             site: {by: reply.sealed[site] for by, reply in replies.items() if by != site}
             for site in replies
@@ -137,16 +135,16 @@ class MaskedSum[OfferingT: Offering]:
             expected = {name: totals[name] for name in self.layout.sent_by(weights, site)}
             if fault := find_mismatch(upload, expected):
                 return f"its upload was rejected: {fault}"
-            while upload:  # no upload is held, so memory does not grow with the sites
+            while upload:  # free each vector at once, so that memory does not grow with the sites
                 name, vector = upload.popitem()
                 totals[name].numpy()[...] += vector.numpy()
             return None
 
-        asked = {
+        requests = {
             site: Mask(key=offer.pairing_key, weights=weights, ranges=ranges, sealed=sealed[site])
             for site, offer in self._offers().items()
         }
-        self._step(Question(self.stage, asked, Ready, None, add), needed)
+        self._step(Question(self.stage, requests, Ready, None, add), needed)
         return totals
 
     def _unmask(
@@ -157,20 +155,21 @@ class MaskedSum[OfferingT: Offering]:
         def judge(site: str, reply: Shares, tensors: Tensors) -> str | None:
             return None if reply.shares.keys() == weights[WHOLE].keys() else "it left out a share"
 
-        asked = {site: Unmask(key=offers[site].pairing_key, arrived=arrived) for site in arrived}
-        # A site that goes now is in the sum all the same, if enough others hold its shares.
-        given = self.link.ask(asked, Question(self.stage, asked, Shares, None, judge), needed)
-        if len(given.replies) < needed:
-            if RESTARTED in given.rejected.values():
-                raise _BeginAgain
-            raise QuorumError(self.stage, given.rejected)
+        requests = {site: Unmask(key=offers[site].pairing_key, arrived=arrived) for site in arrived}
+        question = Question(self.stage, requests, Shares, None, judge)
+        # A site that drops out now still counts in the sum, if enough others hold its shares.
+        answers = self.link.ask(requests, question, needed)
+        if len(answers.replies) < needed:
+            if RESTARTED in answers.rejected.values():
+                raise _Retry
+            raise QuorumError(self.stage, answers.rejected)
 
         def vectors(*sites: str) -> list[torch.Tensor]:
             return [totals[name] for name in self.layout.sent_by(weights, *sites)]
 
         places = {site: place for place, site in enumerate(sorted(offers))}
         for site in weights[WHOLE]:
-            shares = {places[by]: bytes.fromhex(r.shares[site]) for by, r in given.replies.items()}
+            shares = {places[s]: bytes.fromhex(r.shares[site]) for s, r in answers.replies.items()}
             secret = combine(shares, len(offers), needed)
             if site in arrived:
                 add_mask(vectors(site), derive(secret, terms), subtract=True)
@@ -181,20 +180,19 @@ class MaskedSum[OfferingT: Offering]:
                 add_mask(vectors(site, other), key, subtract=other < site)
 
     def _step[ReplyT: Reply](self, question: Question[ReplyT], needed: int) -> Answers[ReplyT]:
-        given = self.link.ask(self._offers(), question, needed)
-        for site, reason in given.rejected.items():
+        answers = self.link.ask(self._offers(), question, needed)
+        for site, reason in answers.rejected.items():
             self._answers.reject(site, reason)
-        self._answers.missing += given.missing
-        if RESTARTED in given.rejected.values():
-            raise _BeginAgain  # it still has its update, so a restart need not change the model
-        self._require(needed)
-        return given
+        self._answers.missing += answers.missing
+        if RESTARTED in answers.rejected.values():
+            raise _Retry  # a restarted site still has its update, so a retry gives the same model
+        self._require_sites(needed)
+        return answers
 
     def _gather_again(self, sites: Collection[str], *, wait_for_all: bool) -> None:
         answers = self._answers
-        new = self.link.ask_enough(
-            sites, self.question, wait_for_all=wait_for_all or self.round == 0
-        )
+        wait_for_all = wait_for_all or self.round == 0
+        new = self.link.ask_enough(sites, self.question, wait_for_all=wait_for_all)
         answers.replies = new.replies
         answers.rejected = {s: r for s, r in answers.rejected.items() if s not in sites}
         answers.rejected |= new.rejected
@@ -203,6 +201,6 @@ class MaskedSum[OfferingT: Offering]:
     def _offers(self) -> dict[str, Offer]:
         return {site: reply.offer for site, reply in self._answers.replies.items() if reply.offer}
 
-    def _require(self, needed: int) -> None:
+    def _require_sites(self, needed: int) -> None:
         if len(self._answers.replies) < needed:
             raise QuorumError(self.stage, self._answers.rejected)

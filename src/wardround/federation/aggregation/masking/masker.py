@@ -1,4 +1,4 @@
-"""A site's side: it offers keys, shares their secrets, uploads once, and helps to unmask once."""
+"""A site's side of masking: offer keys, share their secrets, upload, and help to unmask."""
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
@@ -27,24 +27,24 @@ from wardround.federation.saver import Saver
 
 @dataclass
 class _Attempt:
-    """Its secrets are never on disk. If they are lost, all sites begin again with new ones."""
+    """One try at a masked sum. Its secrets are never saved, so if they are lost all sites retry."""
 
     round: int
     layout: Layout
-    #: Gives the tensors again, so that the sites of one process need not all hold theirs.
+    #: Reloads the tensors, so that the sites in one process need not all keep theirs in memory.
     recall: Callable[[], Tensors]
     ranges: dict[str, int]
     own_secret: bytes
     pair_secret: bytes
     pairing: KeyPair
-    #: It protects the shares on their way through the coordinator, and is itself never shared.
+    #: Encrypts the shares on their way through the coordinator. Its secret is never shared.
     sealing: KeyPair
     next_step: type[MaskingStep] = Share
     #: For each site, its two public keys.
     keys: dict[str, list[str]] = field(default_factory=dict)
     #: For each other site, the key that seals the shares between the two.
     seals: dict[str, bytes] = field(default_factory=dict)
-    #: For each site, this one's shares of its two secrets.
+    #: This site's shares of each site's two secrets.
     shares: dict[str, bytes] = field(default_factory=dict)
     weights: Weights = field(default_factory=dict)
 
@@ -75,13 +75,10 @@ class Masker:
         )
 
     def answer(self, request: MaskingStep) -> Message:
-        """Each step is taken once: two uploads under one mask would give away their difference."""
+        """Take each step only once: two uploads under one mask would reveal their difference."""
         attempt = self._attempt
-        if not (
-            attempt
-            and request.key == attempt.pairing.public
-            and isinstance(request, attempt.next_step)
-        ):
+        is_next = attempt and isinstance(request, attempt.next_step)
+        if not (attempt and is_next and request.key == attempt.pairing.public):
             return Message({"lacks_keys": True})
         self._attempt = None  # if the step is refused, the attempt is over
         if isinstance(request, Share):
@@ -121,7 +118,7 @@ class Masker:
             if not 0 < weight * 2.0 ** attempt.ranges[name] <= 2.0 ** ranges[name]:
                 raise refusal("its range would clip this site's numbers")
             upload[name] = layout[name].encode(layout[name].join(tensors), weight, ranges[name])
-        # Sites that were told different things get masks that do not cancel.
+        # Masks depend on these terms, so they do not cancel if sites were sent different ones.
         terms = digest(attempt.round, weights, ranges)
         add_mask(upload.values(), derive(attempt.own_secret, terms))
         for site in weights[WHOLE].keys() - {self._name}:
@@ -138,9 +135,7 @@ class Masker:
         weights = among(attempt.weights, arrived)
         self._require_first_or_same(attempt.round, weights)
         # A site never trains an earlier round again, but it may be asked for its sums again.
-        kept = {number: earlier for number, earlier in self._unmasked.items() if number == "0"}
-        if attempt.round == 0:
-            kept = self._unmasked
+        kept = {n: w for n, w in self._unmasked.items() if n == "0" or attempt.round == 0}
         self._unmasked = kept | {str(attempt.round): weights}
         self._saver.later(partial(write_json, self._record, self._unmasked))
         shares = {
@@ -155,11 +150,11 @@ class Masker:
             raise refusal(f"it asks for a sum that is not of this site and {needed - 1} others")
 
     def _require_first_or_same(self, number: int, weights: Weights) -> None:
-        """Two sums of one round that differ by a site, or by its weight, would give it away."""
+        """Refuse a different sum of the same round. The difference would reveal a site's update."""
         if self._unmasked.get(str(number), weights) != weights:
             raise refusal(f"it asks for round {number} again, with other sites or weights")
 
 
 def _address(attempt: _Attempt, sender: str, receiver: str) -> str:
-    """It ties a sealed share to its direction and its attempt."""
+    """Associated data for encryption, which ties a share to its sender, receiver and attempt."""
     return attempt.keys[sender][1] + attempt.keys[receiver][1]
