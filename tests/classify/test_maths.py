@@ -17,7 +17,7 @@ from wardround.tasks.classify.features import Features
 from wardround.tasks.classify.image_encoder import ImageEncoder
 from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.metrics import (
-    Tally,
+    Scorer,
     average_precision,
     coverage_ece,
     probability_ece,
@@ -30,7 +30,7 @@ from wardround.tasks.classify.networks.attention import (
     EncoderLayer,
     SingleTokenAttention,
 )
-from wardround.tasks.classify.networks.common import Reading, beta_nll, masked_bce
+from wardround.tasks.classify.networks.common import Output, beta_nll, masked_bce
 from wardround.tasks.classify.networks.scaling import Scaling, moment_sums
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.reports.text_encoder import TextEncoder, sentences_of
@@ -199,9 +199,9 @@ def test_auc_skips_unknown_cells_and_undefined_labels_and_hides_rare_ones():
     torch.manual_seed(0)
     logits, values = torch.randn(40, 4), (torch.rand(40, 4) < 0.5).to(torch.int8)
     values[:8, 0], values[:, 2], values[:, 3], values[0, 3] = UNKNOWN, 0, 0, 1
-    tally = Tally("abcd", [str(n) for n in range(40)], values)
-    tally.add(
-        Reading(logits, -logits, torch.ones(40), logits, None, None),
+    scorer = Scorer("abcd", [str(n) for n in range(40)], values)
+    scorer.add(
+        Output(logits, -logits, torch.ones(40), logits, None, None),
         torch.ones(40, dtype=torch.bool),
     )
 
@@ -209,18 +209,18 @@ def test_auc_skips_unknown_cells_and_undefined_labels_and_hides_rare_ones():
         positive, negative = (logits[values[:, label] == answer, label] for answer in (1, 0))
         return float((positive[:, None] > negative).float().mean())
 
-    metrics = tally.scores(5).metrics
+    metrics = scorer.scores(5).metrics
     assert metrics["auc"] == pytest.approx(np.mean([pairs_in_order(n) for n in (0, 1, 3)]))
     assert metrics["auc_image_only"] == pytest.approx(1 - metrics["auc"])
     assert [metrics[f"auc/{name}"] is None for name in "abcd"].count(True) == 3
-    assert tally.scores(1).metrics["auc/a"] == pytest.approx(pairs_in_order(0))
+    assert scorer.scores(1).metrics["auc/a"] == pytest.approx(pairs_in_order(0))
 
 
 def test_a_mean_that_is_one_patients_rank_is_withheld():
     logits, values = torch.randn(20, 1), torch.eye(20, 1, dtype=torch.int8)
-    tally = Tally("a", [str(n) for n in range(20)], values)
-    tally.add(Reading(logits, logits, torch.ones(20), logits, None, None), torch.zeros(20) > 0)
-    assert tally.scores(5).metrics["auc"] is None
+    scorer = Scorer("a", [str(n) for n in range(20)], values)
+    scorer.add(Output(logits, logits, torch.ones(20), logits, None, None), torch.zeros(20) > 0)
+    assert scorer.scores(5).metrics["auc"] is None
 
 
 def test_sentences():

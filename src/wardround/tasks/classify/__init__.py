@@ -1,1 +1,1 @@
-"""Findings in radiographs, when only some have reports: P-FIN, and a default recipe."""
+"""Classify radiographs when only some have reports, with P-FIN or a default recipe."""

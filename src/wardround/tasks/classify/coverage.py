@@ -1,6 +1,6 @@
-"""A site's counts of wrong answers: at each limit for calibration, and in the end as coverage.
+"""Count a site's wrong answers: at each candidate limit for calibration, and later as coverage.
 
-Each patient counts once. Their error is the share of their findings, in all images, that is wrong.
+Each patient counts once. Their error is the share of wrong findings over all their images.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,12 @@ from wardround.tasks.classify.conformal import (
     ABSENT,
     ALL_LABELS,
     ANSWERS,
+    EVIDENCE_KEY,
     GRID,
     IMAGE_ONLY,
     PRESENT,
     UNSURE,
     WITH_REPORT,
-    as_evidence,
-    counts_under,
 )
 from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.metrics import Array
@@ -38,53 +37,51 @@ class TrueLabels:
         self._patient_of_case = np.unique(patients, return_inverse=True)[1]
 
     def evidence(self, with_reports: Array, without: Array, has_report: Array) -> Json:
-        """From the logits less the typical image's."""
+        """Count the errors at each limit. Pass logits with the typical image's subtracted."""
         entries = []
-        ways = ((IMAGE_ONLY, without, True), (WITH_REPORT, with_reports, has_report[:, None]))
-        for way, beyond, counted in ways:
-            for truth, margins in ((PRESENT, beyond), (ABSENT, -beyond)):
+        modes = ((IMAGE_ONLY, without, True), (WITH_REPORT, with_reports, has_report[:, None]))
+        for mode, logits, counted in modes:
+            for truth, margins in ((PRESENT, logits), (ABSENT, -logits)):
                 for label, (cells, weights) in self._groups((self._values == truth) & counted):
                     first_wrong_at = np.searchsorted(GRID, margins[cells], "right")
                     wrong = np.bincount(first_wrong_at, weights, len(GRID) + 1).cumsum()[:-1]
                     rounded_up = (np.ceil(wrong * 10 - 1e-6) / 10 + 0.0).tolist()
-                    entries.append(
-                        counts_under(way, truth, label, round(weights.sum()), rounded_up)
-                    )
-        return as_evidence(entries)
+                    group, patients = [mode, ANSWERS[truth], label], round(weights.sum())
+                    entries.append({"group": group, "patients": patients, "wrong": rounded_up})
+        return {EVIDENCE_KEY: entries}
 
-    def coverage(self, answers: Array, ending: str) -> Metrics:
-        covered, both = (answers == self._values) | (answers == UNSURE), []
+    def coverage(self, answers: Array, suffix: str) -> Metrics:
+        covered = (answers == self._values) | (answers == UNSURE)
         metrics: Metrics = {}
+        shares = []
         for truth in (PRESENT, ABSENT):
-            groups, name = (
-                dict(self._groups(self._values == truth)),
-                f"coverage{ending}/{ANSWERS[truth]}",
-            )
-            both.append(_share(covered, groups.get(ALL_LABELS)))
-            metrics[name] = both[-1]
+            groups = dict(self._groups(self._values == truth))
+            name = f"coverage{suffix}/{ANSWERS[truth]}"
+            metrics[name] = _share(covered, groups.get(ALL_LABELS))
+            shares.append(metrics[name])
             metrics |= {f"{name}/{k}": _share(covered, groups.get(k)) for k in self._labels}
-        known = [share for share in both if share is not None]
-        metrics[f"coverage{ending}"] = min(known) if len(known) == len(both) else None
+        known = [share for share in shares if share is not None]
+        metrics[f"coverage{suffix}"] = min(known) if len(known) == len(shares) else None
         labelled = dict(self._groups(self._values != UNKNOWN)).get(ALL_LABELS)
-        return metrics | {f"unsure{ending}": _share(answers == UNSURE, labelled)}
+        return metrics | {f"unsure{suffix}": _share(answers == UNSURE, labelled)}
 
-    def _groups(self, chosen: Array) -> Iterator[tuple[str, Group]]:
-        """All chosen findings, and those of each label, as far as the site may report on them."""
-        rows, columns = np.nonzero(chosen)
+    def _groups(self, selected: Array) -> Iterator[tuple[str, Group]]:
+        """Yield the selected findings together, then by label. Skip groups of too few patients."""
+        rows, columns = np.nonzero(selected)
         patients = self._patient_of_case[rows]
         if len(set(patients)) < self._min_patients:
             return
         members = {self._labels[n]: columns == n for n in np.unique(columns).tolist()}
-        shown = reportable(
-            {k: set(patients[own]) for k, own in members.items()}, self._min_patients
-        )
-        members = {label: own for label, own in members.items() if label in shown}
-        for label, own in ({ALL_LABELS: np.ones(len(rows), bool)} | members).items():
-            yield label, ((rows[own], columns[own]), 1 / np.bincount(patients[own])[patients[own]])
+        by_label = {label: set(patients[mask]) for label, mask in members.items()}
+        shown = reportable(by_label, self._min_patients)
+        members = {label: mask for label, mask in members.items() if label in shown}
+        for label, mask in ({ALL_LABELS: np.ones(len(rows), bool)} | members).items():
+            weights = 1 / np.bincount(patients[mask])[patients[mask]]
+            yield label, ((rows[mask], columns[mask]), weights)
 
 
-def _share(true: Array, group: Group | None) -> float | None:
+def _share(flags: Array, group: Group | None) -> float | None:
     if group is None:
         return None
     cells, weights = group
-    return SubgroupFigure(np.average(true[cells], weights=weights), round(weights.sum()))
+    return SubgroupFigure(np.average(flags[cells], weights=weights), round(weights.sum()))

@@ -30,7 +30,7 @@ from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
 
 @dataclass(frozen=True, slots=True)
 class ReportedCase(Case):
-    #: Empty if there is none.
+    #: The text of the report, or "" if there is none.
     report: str
 
 
@@ -40,7 +40,7 @@ class ClassifyData(SplitCases[ReportedCase]):
     labels: list[str]
     #: A row for each case and a column for each label: 1, 0 or UNKNOWN.
     values: NDArray[np.int8]
-    #: The labels that the study asks for, and this site has no column for.
+    #: The labels that the study asks for, but that this site has no column for.
     lacking: list[str]
     notes: list[str]
 
@@ -64,10 +64,10 @@ class ClassifyData(SplitCases[ReportedCase]):
         return {"labels": self.labels}
 
     def values_of(self, labels: Sequence[str]) -> NDArray[np.int8]:
-        """The columns in the study's order. A label that this site lacks is unknown throughout."""
-        own = dict(zip(map(plain_name, self.labels), self.values.T, strict=True))
+        """Return the values in the order of `labels`. A label that the site lacks is UNKNOWN."""
+        columns = dict(zip(map(plain_name, self.labels), self.values.T, strict=True))
         unknown = np.full(len(self.cases), UNKNOWN, np.int8)
-        return np.stack([own.get(plain_name(label), unknown) for label in labels], 1)
+        return np.stack([columns.get(plain_name(label), unknown) for label in labels], 1)
 
     def survey(self) -> Survey:
         splits = [case.split for case in self.cases]
@@ -104,7 +104,7 @@ def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) 
     listing = None
     with remarks.problems.gathered():
         listing = read_listing(files, images, options, site, remarks)
-    # If the table cannot be read, the images are still read for their own faults.
+    # Check the images even if the table cannot be read, so that all faults show at once.
     rows, listed = (listing.rows, Files(site.data, listing.rows)) if listing else ({}, images)
     with Cache() as thumbnails:
         scans = check_scans(listed, thumbnails, remarks, progress)
@@ -120,22 +120,23 @@ def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) 
         for scan, patient, split in zip(scans, patients, splits, strict=True)
         for frame in range(scan.shape.frames)
     ]
-    places = {name: place for place, name in enumerate(rows)}
+    row_numbers = {name: number for number, name in enumerate(rows)}
     values = listing.values
     disputed: list[str] = []
 
     def merge_labels(copies: list[ReportedCase]) -> ReportedCase:
         kept = max(copies, key=lambda case: bool(case.report))
         if kept.frame == 0:  # a row labels all frames of its clip
-            each = values[[places[case.name] for case in copies]]
-            conflicts = (each == 1).any(0) & (each == 0).any(0)
-            values[places[kept.name]] = np.where(conflicts, UNKNOWN, each.max(0))
-            disputed.extend([kept.name] if conflicts.any() else [])
+            of_copies = values[[row_numbers[case.name] for case in copies]]
+            conflicts = (of_copies == 1).any(0) & (of_copies == 0).any(0)
+            values[row_numbers[kept.name]] = np.where(conflicts, UNKNOWN, of_copies.max(0))
+            if conflicts.any():
+                disputed.append(kept.name)
         return kept
 
     cases = without_copies(cases, remarks, merge_labels)
     remarks.count(disputed, "Copies that disagree on a label, which so counts as unknown")
-    labels, matrix = listing.labels, values[[places[case.name] for case in cases]]
+    labels, matrix = listing.labels, values[[row_numbers[case.name] for case in cases]]
     if unknown := int((matrix == UNKNOWN).sum()):
         remarks.notes.append(
             f"{unknown} of {matrix.size} label cells are blank or uncertain, and are neither "

@@ -1,4 +1,4 @@
-"""The classifier for ONNX: one graph for the image and the answers, and one for a report."""
+"""Export the classifier to ONNX: one graph for the image and the answers, and one for a report."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.metrics import uncertainty_of
 from wardround.tasks.classify.phantom import LABELS, draw_phantom
-from wardround.tasks.classify.reports.foreign_reports import finding_margin
+from wardround.tasks.classify.reports.foreign_reports import EXAMPLES, finding_margin
 from wardround.tasks.classify.reports.text_encoder import SENTENCE_END, WORD, TextEncoder
 
 _IMAGE_STEP = (
@@ -73,14 +73,14 @@ def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
 
     def run(image: Tensor, report: Tensor, has_report: Tensor) -> tuple[Tensor, ...]:
         features = encoder.of_batch(image)
-        given = Features(features, report, has_report)
-        reading = network(given)
+        combined = Features(features, report, has_report)
+        output = network(combined)
         distances = familiarity.distances(descriptors_of(features, options))
         answers = rule.answers(
-            reading.logits, has_report, learner.stances_in(given), is_unfamiliar(distances)
+            output.logits, has_report, learner.stances_in(combined), is_unfamiliar(distances)
         )
-        uncertainty = uncertainty_of(reading.logits, reading.strangeness)
-        return reading.logits.sigmoid(), answers, uncertainty, distances
+        uncertainty = uncertainty_of(output.logits, output.strangeness)
+        return output.logits.sigmoid(), answers, uncertainty, distances
 
     def run_on_image(image: Tensor) -> tuple[Tensor, ...]:
         report = torch.zeros(image.shape[0], len(scaling.mean))
@@ -109,11 +109,12 @@ def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
 
 
 def _report_graph(encoder: TextEncoder) -> Graph:
-    names, known = encoder.names(), encoder.examples()
+    names, example_vectors = encoder.embed_names(), encoder.embed(EXAMPLES)
 
     def run(input_ids: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
         vectors = encoder.pooled({"input_ids": input_ids, "attention_mask": attention_mask})
-        return encoder.of_texts(vectors, names)[None], finding_margin(vectors, known)[None]
+        features = encoder.report_features(vectors, names)
+        return features[None], finding_margin(vectors, example_vectors)[None]
 
     inputs = {
         "input_ids": "The tokens of one report's texts",

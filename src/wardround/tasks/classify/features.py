@@ -1,4 +1,4 @@
-"""Turn cases into feature vectors: once and cached if the encoders are frozen, else each time."""
+"""Turn cases into feature vectors, which are cached unless the encoders are being trained."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -28,53 +28,46 @@ NO_REPORT = "Texts that count as missing reports, as they state no finding that 
 @dataclass(frozen=True)
 class Features:
     image: Tensor
-    #: Zeros where there is no report.
+    #: The report's features, or zeros for a case without a report.
     text: Tensor
     has_report: Tensor
 
 
 class Encoders:
-    """Each is loaded on first use: a site without reports never needs the text encoder."""
+    """Loads each encoder on first use, since a site without reports needs no text encoder."""
 
     def __init__(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> None:
         self._options, self._plan, self._runtime = options, plan, runtime
         self._reader = FrameReader()
-        shaping = options.model_dump(include={"image_size", "image_pooling"})
-        self._image_method = method_key(plan["image_sha256"], shaping, str(runtime))
-        self._text_method = method_key(
-            plan["text_sha256"],
-            options.text_pooling,
-            plan["labels"],
-            reads_stances(plan),
-            str(runtime),
-        )
+        image_options = options.model_dump(include={"image_size", "image_pooling"})
+        self._image_method = method_key(plan["image_sha256"], image_options, str(runtime))
+        text_options = options.text_pooling, plan["labels"], reads_stances(plan)
+        self._text_method = method_key(plan["text_sha256"], *text_options, str(runtime))
 
     @cached_property
     def image(self) -> ImageEncoder:
         source = find_pretrained(self._options.image_encoder, self._plan["image_sha256"])
-        return self._placed(ImageEncoder(source, self._options))
+        return self._to_device(ImageEncoder(source, self._options))
 
     @cached_property
     def text(self) -> TextEncoder:
         source = find_pretrained(
             self._options.text_encoder, self._plan["text_sha256"], reads_text=True
         )
-        return self._placed(TextEncoder(source, self._options, self._plan))
+        return self._to_device(TextEncoder(source, self._options, self._plan))
 
     def encode(self, images: Sequence[Tensor], reports: Sequence[str]) -> Features:
-        written = [report for report in reports if report]
+        texts = [report for report in reports if report]
         with self._runtime.autocast():
-            return self._assembled(
-                self.image(images), self.text(written) if written else None, reports
-            )
+            return self._combine(self.image(images), self.text(texts) if texts else None, reports)
 
     @torch.no_grad()
     def stating_findings(self, reports: Iterable[str], cache: Cache) -> set[str]:
-        """Those of the texts that count as reports."""
+        """Return the texts that state a finding. Only those count as reports."""
 
-        def verdicts(some: list[str]) -> list[bytes]:
+        def verdicts(batch: list[str]) -> list[bytes]:
             with self._runtime.autocast():
-                return [bytes([verdict]) for verdict in self.text.state_findings(some)]
+                return [bytes([verdict]) for verdict in self.text.state_findings(batch)]
 
         texts = list(dict.fromkeys(filter(None, reports)))
         judged = Cached(
@@ -87,9 +80,9 @@ class Encoders:
         reports, images = [case.report for case in cases], self._images(cache).read(cases)
         if self._options.train_encoders:
             side = self._options.image_size
-            return self.encode(list(_stacked(images, torch.uint8).view(-1, side, side)), reports)
+            return self.encode(list(_unpack(images, torch.uint8).view(-1, side, side)), reports)
         texts = self._texts(cache).read([report for report in reports if report])
-        return self._assembled(_stacked(images), _stacked(texts) if texts else None, reports)
+        return self._combine(_unpack(images), _unpack(texts) if texts else None, reports)
 
     @torch.no_grad()
     def fill(self, cache: Cache, cases: Sequence[ReportedCase], progress: Progress) -> None:
@@ -101,23 +94,21 @@ class Encoders:
                 self.warn_of_cuts(progress)
 
     def _images(self, cache: Cache) -> Cached[ReportedCase]:
-        """A frozen encoder's features, or else pixels, so that no clip is decoded in each round."""
+        """Cache a frozen encoder's features, or else the pixels, so that clips are decoded once."""
         frozen = not self._options.train_encoders
 
         def compute(cases: list[ReportedCase]) -> list[bytes]:
             images = (self._reader.read(case.scan.path, case.frame) for case in cases)
             pixels = [to_pixels(image, self._options.image_size) for image in images]
-            return _stored(self.image(pixels)) if frozen else [p.numpy().tobytes() for p in pixels]
+            return _pack(self.image(pixels)) if frozen else [p.numpy().tobytes() for p in pixels]
 
-        kind = "" if frozen else "/pixels"
+        suffix = "" if frozen else "/pixels"
         return Cached(
-            cache, lambda c: self._image_method + c.content + kind, compute, IMAGES_AT_ONCE
+            cache, lambda c: self._image_method + c.content + suffix, compute, IMAGES_AT_ONCE
         )
 
     def _texts(self, cache: Cache) -> Cached[str]:
-        return Cached(
-            cache, self._text_key, lambda texts: _stored(self.text(texts)), REPORTS_AT_ONCE
-        )
+        return Cached(cache, self._text_key, lambda texts: _pack(self.text(texts)), REPORTS_AT_ONCE)
 
     def warn_of_cuts(self, progress: Progress) -> None:
         if "text" in vars(self) and self.text.cuts:
@@ -126,15 +117,15 @@ class Encoders:
             )
             self.text.cuts = 0
 
-    def _assembled(self, image: Tensor, written: Tensor | None, reports: Sequence[str]) -> Features:
+    def _combine(self, image: Tensor, encoded: Tensor | None, reports: Sequence[str]) -> Features:
         device = self._runtime.device
         has_report = torch.tensor([bool(report) for report in reports], device=device)
         text = torch.zeros(len(reports), self._plan["text_width"], device=device)
-        if written is not None:
-            text[has_report] = written.to(text)
+        if encoded is not None:
+            text[has_report] = encoded.to(text)
         return Features(image.to(text), text, has_report)
 
-    def _placed[EncoderT: nn.Module](self, encoder: EncoderT) -> EncoderT:
+    def _to_device[EncoderT: nn.Module](self, encoder: EncoderT) -> EncoderT:
         if not self._options.train_encoders:
             freeze(encoder, self._runtime.dtype)
         return encoder.eval().to(self._runtime.device)
@@ -143,9 +134,9 @@ class Encoders:
         return self._text_method + digest(report)
 
 
-def _stored(vectors: Tensor) -> list[bytes]:
+def _pack(vectors: Tensor) -> list[bytes]:
     return [row.tobytes() for row in vectors.half().cpu().numpy()]
 
 
-def _stacked(stored: Sequence[bytes], kind: torch.dtype = torch.float16) -> Tensor:
-    return torch.frombuffer(bytearray().join(stored), dtype=kind).view(len(stored), -1)
+def _unpack(stored: Sequence[bytes], dtype: torch.dtype = torch.float16) -> Tensor:
+    return torch.frombuffer(bytearray().join(stored), dtype=dtype).view(len(stored), -1)

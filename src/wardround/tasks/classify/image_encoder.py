@@ -1,4 +1,4 @@
-"""A radiograph as one vector."""
+"""Encode a radiograph as one feature vector."""
 
 from collections.abc import Sequence
 
@@ -16,32 +16,31 @@ from wardround.encoders.vit_weights import is_plain_vit, load_vit
 from wardround.tasks.classify.options import ClassifyOptions
 
 _REGIONS = 4
-# Of each channel. "centre" has one over the whole image, and one over its middle.
+# How many means each pooling takes of a channel. "centre" takes the whole image and its middle.
 _MEANS = {"regions": _REGIONS**2, "centre": 2, "mean": 1}
 
 
 def image_width(source: Pretrained, options: ClassifyOptions) -> int:
-    return (
-        output_width(source) * _MEANS[options.image_pooling] * len(_tapped_blocks(source, options))
-    )
+    blocks = len(_tapped_blocks(source, options))
+    return output_width(source) * _MEANS[options.image_pooling] * blocks
 
 
 def _tapped_blocks(source: Pretrained, options: ClassifyOptions) -> set[int]:
-    """Middle blocks keep the texture that the last ones, made for photographs, let go."""
+    """Choose the blocks to read. The last ones suit photographs, and middle ones keep texture."""
     depth = source.config["num_hidden_layers"] if is_plain_vit(source.config) else 1
     middle = (depth + 1) // 2
     return {"regions": {middle, depth}, "centre": {middle}, "mean": {depth}}[options.image_pooling]
 
 
 def descriptors_of(features: Tensor, options: ClassifyOptions) -> Tensor:
-    """Without where things are, they say what kind of image it is."""
+    """Average the features over positions, which leaves what kind of image it is."""
     if options.image_pooling == "mean":
-        return F.normalize(features)  # the length of a ResNet's varies among like images
+        return F.normalize(features)  # a ResNet's vector length varies even among similar images
     return torch.unflatten(features, 1, (-1, _MEANS[options.image_pooling])).mean(2)
 
 
 def to_pixels(image: Image.Image, size: int) -> Tensor:
-    """The whole image as a square: cropping would cut off the apices and the angles."""
+    """Resize the whole image to a square. Cropping would cut off the lungs' apices and angles."""
     return torch.from_numpy(np.array(image.resize((size, size), Image.Resampling.BICUBIC)))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import batched, compress
 
 import torch
 from torch import Tensor, nn
@@ -23,14 +23,14 @@ from wardround.tasks.classify.data import ClassifyData, ReportedCase
 from wardround.tasks.classify.features import NO_REPORT, Encoders, Features
 from wardround.tasks.classify.image_encoder import descriptors_of
 from wardround.tasks.classify.labels.columns import UNKNOWN
-from wardround.tasks.classify.metrics import Tally
+from wardround.tasks.classify.metrics import Scorer
 from wardround.tasks.classify.networks.additive import (
     AdditiveNetwork,
     ImageEvidence,
     ReportEvidence,
 )
 from wardround.tasks.classify.networks.attention import AttentionNetwork
-from wardround.tasks.classify.networks.common import Network, Reading
+from wardround.tasks.classify.networks.common import Network, Output
 from wardround.tasks.classify.networks.scaling import DirectionScaling
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.reports.text_encoder import reads_stances
@@ -38,7 +38,7 @@ from wardround.tasks.classify.review import ClassifyReview, coverage_plots
 
 _SCORING_BATCH = 32
 _ENCODER_RATE = 1e-5
-# Of a site's privacy budget, for the mean of each kind of feature.
+# The shares of a site's privacy budget that are spent on the mean image and text features.
 _IMAGE_SHARE, _TEXT_SHARE = 0.25, 0.1
 _SCALINGS = ("image_scaling", "text_scaling")
 
@@ -55,14 +55,14 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         self.labels: list[str] = plan["labels"]
         self.options, self.encoders = options, Encoders(options, plan, runtime)
         self._device, self._has_stances = runtime.device, reads_stances(plan)
-        kind = AdditiveNetwork if options.network == "additive" else AttentionNetwork
-        self.network: Network = kind(
+        network_type = AdditiveNetwork if options.network == "additive" else AttentionNetwork
+        self.network: Network = network_type(
             options, plan["image_width"], plan["text_width"], len(self.labels)
         )
         if options.shared_evidence and isinstance(self.network.image, ImageEvidence):
             self.network.image.share_between(self.labels)
         if self._has_stances and isinstance(self.network.fusion, ReportEvidence):
-            self.network.fusion.read_by_rules(self.labels, alone=not options.train_encoders)
+            self.network.fusion.use_stances(self.labels, exclusively=not options.train_encoders)
         self.network.to(runtime.device)
         self.model = nn.ModuleDict(dict(self.network.named_children()))
         if options.train_encoders:
@@ -88,7 +88,7 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
     @torch.no_grad()
     def sums(self, prepared: PreparedCases, min_patients: int) -> dict[str, Tensor]:
         cases = self._training_cases(prepared, min_patients)
-        enough = cases if _patients(cases) >= min_patients else []
+        enough = cases if _count_patients(cases) >= min_patients else []
         images = (features.image for features in self._batches(enough, prepared))
         sums = {"image": self.network.image_scaling.sums(images)}
         if self.options.reads_reports:
@@ -101,26 +101,24 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         self, prepared: PreparedCases, min_patients: int, noisy_sum: NoisySum
     ) -> dict[str, Tensor]:
         def each_patient(cases: Sequence[ReportedCase]) -> Iterator[list[Features]]:
-            for own in by_patient(case.patient for case in cases):
-                yield list(self._batches([cases[index] for index in own], prepared))
+            for indices in by_patient(case.patient for case in cases):
+                yield list(self._batches([cases[index] for index in indices], prepared))
 
         image, text = self.network.image_scaling, self.network.text_scaling
         assert isinstance(image, DirectionScaling) and isinstance(text, DirectionScaling)
         cases = self._training_cases(prepared, min_patients)
-        images = (torch.cat([f.image for f in own]) for own in each_patient(cases))
+        images = (torch.cat([f.image for f in batches]) for batches in each_patient(cases))
         sums = {"image": image.private_sums(images, noisy_sum, _IMAGE_SHARE), "text": text.sums([])}
         if reported := [case for case in cases if case.report]:
-            texts = (torch.cat([f.text for f in own]) for own in each_patient(reported))
+            texts = (torch.cat([f.text for f in batches]) for batches in each_patient(reported))
             sums["text"] = text.private_sums(texts, noisy_sum, _TEXT_SHARE)
         return sums
 
     def start_from(self, totals: Mapping[str, Tensor]) -> None:
-        for name, scaling in (
-            ("image", self.network.image_scaling),
-            ("text", self.network.text_scaling),
-        ):
-            if name in totals:
-                scaling.fit(totals[name])
+        if "image" in totals:
+            self.network.image_scaling.fit(totals["image"])
+        if "text" in totals:
+            self.network.text_scaling.fit(totals["text"])
 
     def untrained_parts(self, prepared: PreparedCases, min_patients: int) -> list[str]:
         reports = any(case.report for case in self._training_cases(prepared, min_patients))
@@ -135,20 +133,20 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
     ) -> Trained:
         cases = self._training_cases(prepared, work.min_patients)
         values = prepared.values[prepared.data.indices("train")]
-        # With noise there is no need, and one patient must not change what another is taught.
+        # DP needs no masking, and forbids it: one patient must not change another's labels.
         private = isinstance(work, PrivateWork)
         if self.options.network == "additive" and work.min_patients > 1 and not private:
-            values = _without_lone_answers(values, cases)
+            values = _mask_unique_answers(values, cases)
         for part in self._encoder_parts:
             part.eval()  # small batches would upset the pretrained normalisation
         variances: list[Tensor] = []
 
         def loss_of(batch: list[int]) -> Tensor:
             features = self.encoders.features_of([cases[index] for index in batch], prepared.cache)
-            reading = self.read(features)
-            if reading.variance is not None:
-                variances.append(reading.variance.detach().mean(1).sum())
-            return self.network.loss(reading, features.has_report, values[batch].to(self._device))
+            output = self.run_network(features)
+            if output.variance is not None:
+                variances.append(output.variance.detach().mean(1).sum())
+            return self.network.loss(output, features.has_report, values[batch].to(self._device))
 
         reports = 0
         for batch in work.batches(len(cases), self.options.batch_size):
@@ -165,94 +163,93 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         indices = prepared.data.indices(split)
         cases = [prepared.data.cases[index] for index in indices]
         patients, values = [case.patient for case in cases], prepared.values[indices]
-        tally = Tally(self.labels, patients, values)
-        described, said = [], []
+        scorer = Scorer(self.labels, patients, values)
+        descriptor_batches, stance_batches = [], []
         for features in self._batches(cases, prepared):
-            tally.add(self.read(features), features.has_report)
-            described.append(descriptors_of(features.image, self.options).cpu())
-            said.append(self.stances_in(features).cpu())
-        descriptors, stances = torch.cat(described), torch.cat(said)
-        scores, ways = tally.scores(min_patients), tally.logits(min_patients)
+            scorer.add(self.run_network(features), features.has_report)
+            descriptor_batches.append(descriptors_of(features.image, self.options).cpu())
+            stance_batches.append(self.stances_in(features).cpu())
+        descriptors, stances = torch.cat(descriptor_batches), torch.cat(stance_batches)
+        scores, by_suffix = scorer.scores(min_patients), scorer.logits(min_patients)
         truth = TrueLabels(self.labels, patients, values.numpy(), min_patients)
         reported = torch.tensor([bool(case.report) and self.knows_reports for case in cases])
         typical = self.typical_logits()
         if split == "val":
-            with_reports, without = ((t - typical).numpy() for t in tally.both_logits())
-            scores = replace(
-                scores, evidence=truth.evidence(with_reports, without, reported.numpy())
-            )
+            with_reports, without = ((t - typical).numpy() for t in scorer.both_logits())
+            evidence = truth.evidence(with_reports, without, reported.numpy())
+            scores = replace(scores, evidence=evidence)
         limits = Limits(calibration, self.labels, self.options.error_rate)
         if scores.metrics and limits.exist:
             rule = limits.rule(typical)
             unfamiliar = is_unfamiliar(Familiarity(calibration).distances(descriptors))
-            for ending, logits in ways.items():
-                answers = rule.answers(logits, reported & (not ending), stances, unfamiliar)
-                scores.metrics.update(truth.coverage(answers.numpy(), ending))
-        chances = {n: t.double().sigmoid().numpy() for n, t in ways.items()}
+            for suffix, logits in by_suffix.items():
+                answers = rule.answers(logits, reported & (not suffix), stances, unfamiliar)
+                scores.metrics.update(truth.coverage(answers.numpy(), suffix))
+        probs = {name: t.double().sigmoid().numpy() for name, t in by_suffix.items()}
         bars = coverage_plots(scores.metrics, self.options.error_rate)
-        review = ClassifyReview(cases, self.labels, values.numpy(), chances, min_patients, bars)
+        review = ClassifyReview(cases, self.labels, values.numpy(), probs, min_patients, bars)
         return replace(scores, review=review).with_familiarity(descriptors, patients, calibration)
 
     def typical_logits(self) -> Tensor:
-        """Of the training sites' mean image. They are low for a rare finding."""
+        """Return the logits of the training sites' mean image. They are low for a rare finding."""
         image, text = self.network.image_scaling.mean[None], self.network.text_scaling.mean[None]
-        none = torch.zeros(1, dtype=torch.bool, device=self._device)
-        return self.read(Features(image, text, none)).logits[0].cpu()
+        no_report = torch.zeros(1, dtype=torch.bool, device=self._device)
+        return self.run_network(Features(image, text, no_report)).logits[0].cpu()
 
     @property
     def knows_reports(self) -> bool:
-        """False if no site had reports to train on. The text parts are then never used."""
+        """Whether any site had reports to train on. If not, the text parts are never used."""
         return bool(self.network.text_scaling.count)
 
-    def read(self, features: Features) -> Reading:
+    def run_network(self, features: Features) -> Output:
         if not self.knows_reports:
             features = replace(features, has_report=torch.zeros_like(features.has_report))
         # The network is small, so only the encoders gain from half precision.
         with torch.autocast(self._device.type, enabled=False):
-            reading: Reading = self.network(features)
-        return reading if self.knows_reports else replace(reading, imputed=None, variance=None)
+            output: Output = self.network(features)
+        return output if self.knows_reports else replace(output, imputed=None, variance=None)
 
     def _without_empty_reports(
         self, data: ClassifyData, cache: Cache, progress: Progress
     ) -> ClassifyData:
+        """Drop the reports that state no finding, and warn of them."""
         real = {"", *self.encoders.stating_findings((case.report for case in data.cases), cache)}
         remarks = Remarks()
         remarks.count([*{c.name: None for c in data.cases if c.report not in real}], NO_REPORT)
         for note in remarks.notes:
             progress.warn(note)
-        return replace(
-            data, cases=[c if c.report in real else replace(c, report="") for c in data.cases]
-        )
+        cases = [c if c.report in real else replace(c, report="") for c in data.cases]
+        return replace(data, cases=cases)
 
     def stances_in(self, features: Features) -> Tensor:
-        """What each case's report says of each label. Zeros where that is not known."""
+        """Return what each case's report says of each label, or zeros where that is not known."""
         stances = features.text[:, -len(self.labels) :]
         return stances if self._has_stances else stances.new_zeros(len(stances), len(self.labels))
 
     def _batches(
         self, cases: Sequence[ReportedCase], prepared: PreparedCases
     ) -> Iterator[Features]:
-        for start in range(0, len(cases), _SCORING_BATCH):
-            yield self.encoders.features_of(cases[start : start + _SCORING_BATCH], prepared.cache)
+        for batch in batched(cases, _SCORING_BATCH, strict=False):
+            yield self.encoders.features_of(batch, prepared.cache)
 
     def _training_cases(self, prepared: PreparedCases, min_patients: int) -> list[ReportedCase]:
-        """An update of the text parts from a handful of reports would give those reports away."""
+        """Drop the reports if too few patients have one, since the update would reveal them."""
         cases = [case for case in prepared.data.cases if case.split == "train"]
-        if 0 < _patients([case for case in cases if case.report]) < min_patients:
+        if 0 < _count_patients([case for case in cases if case.report]) < min_patients:
             return [replace(case, report="") for case in cases]
         return cases
 
 
-def _without_lone_answers(values: Tensor, cases: Sequence[ReportedCase]) -> Tensor:
-    """If one patient alone has a finding, a linear layer's update for it is their features."""
+def _mask_unique_answers(values: Tensor, cases: Sequence[ReportedCase]) -> Tensor:
+    """Mask an answer that only one patient has: the layer's update would reveal their features."""
     values = values.clone()
     for column in values.T:
         for answer in (0, 1):
             rows = (column == answer).nonzero()[:, 0]
-            if _patients([cases[row] for row in rows.tolist()]) == 1:
+            if _count_patients([cases[row] for row in rows.tolist()]) == 1:
                 column[rows] = UNKNOWN
     return values
 
 
-def _patients(cases: Sequence[ReportedCase]) -> int:
+def _count_patients(cases: Sequence[ReportedCase]) -> int:
     return len({case.patient for case in cases})

@@ -1,4 +1,4 @@
-"""Scores by label, with and without reports, and how honest the imputation's variance is."""
+"""Score each label with and without reports, and check the imputer's predicted variance."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from wardround.core.figures import Measure
 from wardround.core.privacy.min_patients import SubgroupFigure, reportable
 from wardround.core.task import Metrics, Scores
 from wardround.tasks.classify.labels.columns import UNKNOWN
-from wardround.tasks.classify.networks.common import Reading, masked_bce
+from wardround.tasks.classify.networks.common import Output, masked_bce
 
 Array = NDArray[Any]
 
@@ -28,28 +28,28 @@ MEASURES = {
     "imputation_ece": Measure("Imputation ECE", lower_is_better=True),
 }
 _COVERAGE_LEVELS = np.arange(1, 20) / 20
-# More reports than this would cost memory, and change no figure.
+# Scoring the imputer on more reports than this would cost memory and change no figure.
 _MAX_IMPUTATIONS = 5000
 
 
 def uncertainty_of(logits: Tensor, strangeness: Tensor) -> Tensor:
-    """The labels' mean entropy in bits, with what is left of 1 discounted for a strange image."""
+    """Return the labels' mean entropy in bits, moved towards 1 the stranger the image is."""
     entropy = torch.special.entr(logits.sigmoid()) + torch.special.entr((-logits).sigmoid())
     uncertainty: Tensor = 1 - (1 - entropy.mean(1) / math.log(2)) / strangeness
     return uncertainty
 
 
 def counts_by_score(true: Array, probability: Array) -> tuple[Array, Array]:
-    """Positives and negatives at each distinct score, from the highest down.
+    """Count the positives and the negatives at each distinct score, from the highest down.
 
-    scikit-learn's checks of its input took a fifth of a study's time, so it is only the oracle.
+    Only the tests use scikit-learn for this, as its input checks cost a fifth of a study's time.
     """
     _, rank = np.unique(-probability, return_inverse=True)
     return np.bincount(rank, true == 1), np.bincount(rank, true == 0)
 
 
 def auc_of_draws(true: Array, probability: Array, counts: Array) -> Array:
-    """In each draw, from each positive's count of drawn negatives below it. A tie counts half."""
+    """Return the AUC of each bootstrap draw. `counts[draw, case]` is a weight. Ties count half."""
     negatives = np.flatnonzero(true == 0)
     negatives = negatives[np.argsort(probability[negatives])]
     below = np.pad(counts[:, negatives].cumsum(1), [(0, 0), (1, 0)])
@@ -67,9 +67,9 @@ def roc_auc(true: Array, probability: Array) -> float:
 
 
 def rarer_patients(patients: Array, values: Array) -> dict[int, set[str]]:
-    """By label, those with its rarer answer. Its figures rest on them, or else are undefined."""
-    rarer = (min(set(patients[own == 0]), set(patients[own == 1]), key=len) for own in values.T)
-    return {column: own for column, own in enumerate(rarer) if own}
+    """For each label that has both answers, return the patients who have the rarer one."""
+    rarer = (min(set(patients[true == 0]), set(patients[true == 1]), key=len) for true in values.T)
+    return {column: group for column, group in enumerate(rarer) if group}
 
 
 def average_precision(true: Array, probability: Array) -> float:
@@ -93,8 +93,8 @@ def coverage_ece(error: Array, variance: Array) -> float:
     return float(np.abs(covered - _COVERAGE_LEVELS).mean())
 
 
-class Tally:
-    """Takes a split's readings batch by batch, and keeps only what the scores need."""
+class Scorer:
+    """Collects a split's outputs batch by batch, and keeps only what the scores need."""
 
     def __init__(self, labels: Sequence[str], patients: Sequence[str], values: Tensor) -> None:
         self._labels, self._patients, self._values = labels, np.array(patients), values
@@ -102,29 +102,26 @@ class Tally:
         self._imputations: list[tuple[int, Array, Array]] = []
         self._seen = 0
 
-    def add(self, reading: Reading, has_report: Tensor) -> None:
-        self._batches.append((reading.logits, reading.image_only_logits, reading.strangeness))
-        if reading.imputed is not None and reading.variance is not None:
-            error, variance = (
-                (reading.text - reading.imputed).cpu().numpy(),
-                reading.variance.cpu().numpy(),
-            )
-            for row in has_report.nonzero()[:, 0].tolist():
-                if len(self._imputations) < _MAX_IMPUTATIONS:
-                    self._imputations.append(
-                        (self._seen + row, error[row].copy(), variance[row].copy())
-                    )
+    def add(self, output: Output, has_report: Tensor) -> None:
+        self._batches.append((output.logits, output.image_only_logits, output.strangeness))
+        if output.imputed is not None and output.variance is not None:
+            error = (output.text - output.imputed).cpu().numpy()
+            variance = output.variance.cpu().numpy()
+            room = _MAX_IMPUTATIONS - len(self._imputations)
+            for row in has_report.nonzero()[:room, 0].tolist():
+                case = self._seen + row
+                self._imputations.append((case, error[row].copy(), variance[row].copy()))
         self._seen += len(has_report)
 
     def both_logits(self) -> tuple[Tensor, Tensor]:
-        """With the reports that there are, and without any."""
+        """Return the logits with the available reports, and those from the images alone."""
         logits, without = (torch.cat([batch[n] for batch in self._batches]).cpu() for n in (0, 1))
         return logits, without
 
     def logits(self, min_patients: int) -> dict[str, Tensor]:
-        """With reports and without, under the ending of their metrics' names."""
+        """Return the logits that the site may report on, by the suffix of their metrics' names."""
         logits, without = self.both_logits()
-        # With few reports, the two sets of scores would differ by just those patients.
+        # If few patients have reports, the difference of the two scores would reveal theirs.
         changed = set(self._patients[(logits != without).any(1).numpy()])
         return ({} if 0 < len(changed) < min_patients else {"": logits}) | {"_image_only": without}
 
@@ -132,16 +129,15 @@ class Tally:
         labelled = (self._values != UNKNOWN).any(1).numpy()
         if len(set(self._patients[labelled])) < min_patients:
             return Scores({})
-        ways = self.logits(min_patients)
+        by_suffix = self.logits(min_patients)
         strangeness = torch.cat([batch[2] for batch in self._batches]).cpu()
         metrics = self._imputation(min_patients)
-        for suffix, own in ways.items():
-            metrics |= self._by_label(own.double().sigmoid().numpy(), suffix, min_patients)
-            metrics |= self._by_certainty(own, strangeness, suffix, min_patients)
-        # Small sites' AUC jumps from round to round, and their log loss does not.
-        return Scores(
-            metrics, merit=-fmean(float(masked_bce(own, self._values)) for own in ways.values())
-        )
+        for suffix, logits in by_suffix.items():
+            metrics |= self._by_label(logits.double().sigmoid().numpy(), suffix, min_patients)
+            metrics |= self._by_certainty(logits, strangeness, suffix, min_patients)
+        # Rounds are compared by log loss, because a small site's AUC jumps from round to round.
+        loss = fmean(float(masked_bce(logits, self._values)) for logits in by_suffix.values())
+        return Scores(metrics, merit=-loss)
 
     def _by_label(self, probabilities: Array, suffix: str, min_patients: int) -> Metrics:
         measures: dict[str, Callable[[Array, Array], Any]] = {
@@ -151,18 +147,17 @@ class Tally:
         }
         values = self._values.numpy()
         rarer = rarer_patients(self._patients, values)
-        # With one such patient in all, even the mean would be that patient's rank.
+        # If only one patient has any rarer answer, even the mean would reveal that patient's rank.
         if len(set().union(*rarer.values())) < min(2, min_patients):
             rarer = {}
         shown, known = reportable(rarer, min_patients), values != UNKNOWN
         metrics: Metrics = {}
         for name, measure in measures.items():
-            figures = {
-                c: SubgroupFigure(
-                    measure(values[known[:, c], c], probabilities[known[:, c], c]), len(own)
-                )
-                for c, own in rarer.items()
-            }
+            figures = {}
+            for column, group in rarer.items():
+                cells = known[:, column], column
+                value = measure(values[cells], probabilities[cells])
+                figures[column] = SubgroupFigure(value, len(group))
             metrics[name + suffix] = fmean(figures.values()) if figures else None
             for column, label in enumerate(self._labels):
                 metrics[f"{name}{suffix}/{label}"] = figures[column] if column in shown else None
@@ -175,21 +170,17 @@ class Tally:
         known = (self._values != UNKNOWN).numpy()
         squared = ((logits.sigmoid() - self._values) ** 2).numpy() * known
         order = uncertainty_of(logits, strangeness).argsort(stable=True).numpy()
-        halves = dict(
-            zip(("surer", "less_sure"), np.array_split(order[known[order].any(1)], 2), strict=True)
-        )
-        patients = {half: set(self._patients[rows]) for half, rows in halves.items()}
-        shown = reportable(patients, min_patients)
-        return {
-            f"brier{suffix}/{half}_half": SubgroupFigure(
-                squared[rows].sum() / known[rows].sum(), len(patients[half])
-            )
-            if half in shown
-            else None
-            for half, rows in halves.items()
-        }
+        surer, less_sure = np.array_split(order[known[order].any(1)], 2)
+        halves = {f"brier{suffix}/surer_half": surer, f"brier{suffix}/less_sure_half": less_sure}
+        patients = {name: set(self._patients[rows]) for name, rows in halves.items()}
+        metrics: Metrics = dict.fromkeys(halves)
+        for name in reportable(patients, min_patients):
+            brier = squared[halves[name]].sum() / known[halves[name]].sum()
+            metrics[name] = SubgroupFigure(brier, len(patients[name]))
+        return metrics
 
     def _imputation(self, min_patients: int) -> Metrics:
+        """Score the imputer: its calibration, and its error in each decile of its variance."""
         patients = self._patients[[case for case, _, _ in self._imputations]]
         if len(set(patients)) < min_patients:
             return {}
@@ -198,15 +189,11 @@ class Tally:
         squared, cases = error**2, np.arange(len(error))
         by_value = squared.ravel(), variance.ravel(), cases.repeat(error.shape[1])
         by_case = squared.mean(1), variance.mean(1), cases
-        for name, (errors, variances, owners) in (("error", by_value), ("case_error", by_case)):
-            deciles = dict(enumerate(np.array_split(variances.argsort(kind="stable"), 10), 1))
-            owned = {n: set(patients[np.unique(owners[places])]) for n, places in deciles.items()}
-            shown = reportable(owned, min_patients)
-            for number, places in deciles.items():
-                figure = (
-                    SubgroupFigure(errors[places].mean(), len(owned[number]))
-                    if number in shown
-                    else None
-                )
-                metrics[f"imputation_{name}/decile_{number}"] = figure
+        for kind, (errors, variances, case_of) in (("error", by_value), ("case_error", by_case)):
+            parts = np.array_split(variances.argsort(kind="stable"), 10)
+            deciles = {f"imputation_{kind}/decile_{n}": rows for n, rows in enumerate(parts, 1)}
+            groups = {k: set(patients[np.unique(case_of[rows])]) for k, rows in deciles.items()}
+            metrics |= dict.fromkeys(deciles)
+            for name in reportable(groups, min_patients):
+                metrics[name] = SubgroupFigure(errors[deciles[name]].mean(), len(groups[name]))
         return metrics

@@ -24,7 +24,7 @@ ErrorRate = Annotated[float, AfterValidator(_calibrated)]
 class ClassifyOptions(Section):
     labels: DistinctNames | None = None
     uncertain: Literal["unknown", "positive", "negative"] = "unknown"
-    #: None is "unknown", unless the table's format says otherwise.
+    #: What a blank cell means. None is "negative" in CheXpert's table, and else "unknown".
     blank: Literal["unknown", "negative"] | None = None
     network: Literal["additive", "attention"] = "additive"
     missing_text: Literal["probabilistic", "deterministic", "mean", "zeros", "image-only"] = (
@@ -65,7 +65,7 @@ class ClassifyOptions(Section):
 class Part(Section):
     number: int = Field(ge=1)
     of: int = Field(ge=1, le=1000)
-    #: The lower, the more the parts differ in their findings. None makes them alike.
+    #: The lower it is, the more the parts differ in their findings. None makes them alike.
     dirichlet: float | None = Field(None, ge=0.01)
 
     @model_validator(mode="after")
@@ -121,7 +121,7 @@ RECIPES: dict[str, Json] = {
     },
 }
 
-# Noise grows with the number of features, and would be all that an imputer learns.
+# Noise grows with the number of features, so these use few. An imputer would learn only noise.
 PRIVATE_DEFAULTS: Json = {
     "privacy": {"clip_norm": 0.75},
     "classify": {

@@ -44,13 +44,8 @@ def draw_phantom(
         ellipse(rng.choice([0.29, 0.71]), rng.uniform(0.8, 0.88), 0.19, 0.18, 165)
     if findings["Nodule"]:
         radius = rng.uniform(0.02, 0.04)
-        ellipse(
-            rng.choice([0.3, 0.7]) + rng.uniform(-0.05, 0.05),
-            rng.uniform(0.3, 0.45),
-            radius,
-            radius,
-            150,
-        )
+        x = rng.choice([0.3, 0.7]) + rng.uniform(-0.05, 0.05)
+        ellipse(x, rng.uniform(0.3, 0.45), radius, radius, 150)
     ellipse(0.54, 0.64, rng.uniform(0.12, 0.16) + 0.06 * findings["Cardiomegaly"], 0.14, 200)
     ribs = 10 * np.sin(np.arange(_SIDE)[:, None] / rng.uniform(3, 4))
     shown = np.asarray(chest.filter(ImageFilter.GaussianBlur(2))) * gain + ribs
@@ -65,14 +60,13 @@ def write_site(folder: Path, patients: int, seed: int, *, reports: bool) -> None
         findings = {label: bool(rng.random() < 0.35) for label in LABELS}
         name = f"images/phantom-{number:03}.png"
         draw_phantom(rng, findings, gain).save(folder / name, compress_level=1)
-        report = " ".join(
-            f"{rng.choice(_SENTENCES[k][not there])}." for k, there in findings.items()
-        )
+        sentences = [rng.choice(_SENTENCES[k][not present]) for k, present in findings.items()]
+        report = " ".join(f"{sentence}." for sentence in sentences)
         row = {
             "image": name,
             "patient_id": f"{seed}-{number}",
             "split": ("train", "train", "train", "val", "test")[number % 5],
             "report": report if reports else "",
         }
-        rows.append(row | {label: str(int(there)) for label, there in findings.items()})
+        rows.append(row | {label: str(int(present)) for label, present in findings.items()})
     write_table(folder / "cases.csv", list(rows[0]), rows)

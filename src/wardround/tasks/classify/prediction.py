@@ -28,14 +28,12 @@ _RESULTS = "predictions.csv"
 def footprint_of(source: Path) -> Footprint:
     files, rows = _inputs(source, Remarks(), reports=False)
     reports = {name: report_of(row) for name, row in rows.items()}
-    reads: dict[str, list[Path | str]] = {
-        n: [path, reports.get(n, "")] for n, path in files.items()
-    }
+    reads: dict[str, list[Path | str]] = {n: [p, reports.get(n, "")] for n, p in files.items()}
     return Footprint(reads, [_RESULTS, *RUN_WRITES])
 
 
-def own_columns(labels: Sequence[str]) -> list[str]:
-    """Those after the probabilities."""
+def extra_columns(labels: Sequence[str]) -> list[str]:
+    """Return the columns of predictions.csv that follow the probabilities."""
     fixed = ["report_used", "uncertainty", "imputation_variance", "frame", "unfamiliar"]
     return [*fixed, *(f"answer/{label}" for label in labels)]
 
@@ -64,24 +62,18 @@ def predict_files(
     by_file: dict[str, list[Json]] = {}
 
     def classify(frames: Sequence[Frame]) -> list[list[Json]]:
-        findings = []
         classified, distances = _classify(learner, rule, familiarity, frames, texts)
         run.note_distances(frames, distances)
         for frame, row in zip(frames, classified, strict=True):
             named = {"image": names.get(frame.name, frame.name)}
             by_file.setdefault(frame.name, []).append(named | row)
-            findings.append(
-                [
-                    {
-                        "frame": frame.number,
-                        "label": k,
-                        "score": row[k],
-                        "answer": row[f"answer/{k}"],
-                    }
-                    for k in learner.labels
-                ]
-            )
-        return findings
+        return [findings_in(row) for row in classified]
+
+    def findings_in(row: Json) -> list[Json]:
+        return [
+            {"frame": row["frame"], "label": k, "score": row[k], "answer": row[f"answer/{k}"]}
+            for k in learner.labels
+        ]
 
     run = PredictionRun(learner.labels, out, remarks)
     results: list[Json] = []
@@ -91,18 +83,18 @@ def predict_files(
             run.write_overlays(outcome)
     learner.encoders.warn_of_cuts(progress)
     progress.say(f"The answers are for an error rate of {limits.error_rate:.0%}.")
-    for way in sorted({WITH_REPORT if row["report_used"] else IMAGE_ONLY for row in results}):
-        for gap in limits.gaps(way):
+    for mode in sorted({WITH_REPORT if row["report_used"] else IMAGE_ONLY for row in results}):
+        for gap in limits.gaps(mode):
             progress.warn(gap)
     file = out / _RESULTS
-    write_table(file, ["image", *learner.labels, *own_columns(learner.labels)], results)
+    write_table(file, ["image", *learner.labels, *extra_columns(learner.labels)], results)
     return run.predictions(file, results)
 
 
 def _inputs(
     source: Path, remarks: Remarks, *, reports: bool
 ) -> tuple[dict[str, Path], dict[str, Row]]:
-    """A table's images first, in its order. Of a folder, then every other image."""
+    """List the images and their table rows: the table's first, then the rest of a folder."""
     is_table = source.name.lower().endswith(TABLE_SUFFIXES) and not source.is_dir()
     if not is_table and not source.is_dir():
         return {source.name: source}, {}
@@ -129,31 +121,28 @@ def _classify(
     frames: Sequence[Frame],
     texts: dict[str, str],
 ) -> tuple[list[Json], list[float]]:
-    """Each frame's row, and its distance from the training data."""
+    """Return each frame's row of predictions.csv, and its distance from the training data."""
     pixels = [to_pixels(frame.seen, learner.options.image_size) for frame in frames]
     reports = [texts.get(frame.name, "") for frame in frames]
     features = learner.encoders.encode(pixels, reports)
-    reading = learner.read(features)
+    output = learner.run_network(features)
     distances = familiarity.distances(descriptors_of(features.image, learner.options))
     unfamiliar = is_unfamiliar(distances)
     has_report, stances = features.has_report.cpu(), learner.stances_in(features).cpu()
-    answers = rule.answers(reading.logits.cpu(), has_report, stances, unfamiliar).tolist()
-    uncertainty = uncertainty_of(reading.logits, reading.strangeness).tolist()
-    variance = None if reading.variance is None else reading.variance.mean(1).tolist()
-    rows = [
-        {
-            **{label: round(p, 6) for label, p in zip(learner.labels, probabilities, strict=True)},
+    answers = rule.answers(output.logits.cpu(), has_report, stances, unfamiliar).tolist()
+    uncertainty = uncertainty_of(output.logits, output.strangeness).tolist()
+    variance = None if output.variance is None else output.variance.mean(1).tolist()
+    probabilities = output.logits.sigmoid().tolist()
+    rows = []
+    for n, (frame, report) in enumerate(zip(frames, reports, strict=True)):
+        row: Json = {k: round(p, 6) for k, p in zip(learner.labels, probabilities[n], strict=True)}
+        row |= {
             "report_used": bool(report),
-            "uncertainty": round(uncertainty[row], 6),
-            "imputation_variance": None if report or not variance else round(variance[row], 6),
-            "frame": frames[row].number,
-            "unfamiliar": bool(unfamiliar[row]) if familiarity.known else None,
-            **{
-                f"answer/{k}": ANSWERS[n] for k, n in zip(learner.labels, answers[row], strict=True)
-            },
+            "uncertainty": round(uncertainty[n], 6),
+            "imputation_variance": None if report or not variance else round(variance[n], 6),
+            "frame": frame.number,
+            "unfamiliar": bool(unfamiliar[n]) if familiarity.known else None,
         }
-        for row, (report, probabilities) in enumerate(
-            zip(reports, reading.logits.sigmoid().tolist(), strict=True)
-        )
-    ]
+        row |= {f"answer/{k}": ANSWERS[a] for k, a in zip(learner.labels, answers[n], strict=True)}
+        rows.append(row)
     return rows, distances.tolist()

@@ -27,7 +27,7 @@ def session(name: str) -> Any:
 
 @cache
 def text_tools() -> tuple[Any, Any]:
-    """The tokenizer, and the reader of what a report states."""
+    """Load the tokenizer and the report reader."""
     sys.path.insert(0, str(HERE))
     reading = import_module("report_reading")
     tokenizer = Tokenizer.from_file(str(HERE / "tokenizer.json"))
@@ -47,7 +47,7 @@ def encode(report: str, by_sentence: bool) -> Any:
 
 
 def report_features(report: str) -> Any:
-    """None for a text that states no finding."""
+    """Return the report's features, or None if the text states no finding."""
     reader = text_tools()[1]
     if MODEL["multilingual"] and not reader.is_english(report):
         states_a_finding = encode(report, by_sentence=True)[1][0] > 0
@@ -60,7 +60,7 @@ def report_features(report: str) -> Any:
 
 
 def classify(image: Image.Image, report: str = "") -> dict[str, Any]:
-    """Of an 8-bit image."""
+    """Classify an 8-bit image, with its report if there is one."""
     square = image.convert("L").resize((MODEL["image_size"],) * 2, Image.Resampling.BICUBIC)
     inputs = {"image": np.asarray(square)[None]}
     if "report_width" in MODEL:

@@ -16,12 +16,12 @@ _TINY = 1e-7
 
 @dataclass(frozen=True)
 class Targets:
-    """The true boxes of a batch, a row for each, in the pixels of the batch."""
+    """The true boxes of a batch, with a row for each box, in the batch's pixels."""
 
     image: Tensor
     label: Tensor
     box: Tensor
-    #: For each image and class, whether its site labels it. The others' scores are not trained.
+    #: For each image and class, whether its site labels the class. Only those scores are trained.
     labelled: Tensor
 
 
@@ -49,14 +49,14 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
-    """IoU less the distance of the centres and the difference in shape (arXiv:1911.08287)."""
+    """IoU with penalties for centre distance and aspect ratio (CIoU, arXiv:1911.08287)."""
     overlap = iou(first, second)
     hull = first[..., 2:].maximum(second[..., 2:]) - first[..., :2].minimum(second[..., :2])
-    apart = (centres(first) - centres(second)).square().sum(-1) / (hull.square().sum(-1) + _TINY)
+    offset = (centres(first) - centres(second)).square().sum(-1) / (hull.square().sum(-1) + _TINY)
     angles = [torch.atan2(*sizes(boxes).clamp(min=_TINY).unbind(-1)) for boxes in (first, second)]
     shape = (2 / math.pi * (angles[0] - angles[1])) ** 2
     trade_off = (shape / (1 - overlap + shape + _TINY)).detach()
-    return overlap - apart - trade_off * shape
+    return overlap - offset - trade_off * shape
 
 
 def cell_centres(rows: int, columns: int, stride: int, device: torch.device) -> Tensor:
@@ -73,29 +73,28 @@ def suppress(
     With `vote`, a kept box becomes the mean of those it suppresses, weighted by squared score.
     Those count even if they are under `min_score`, so a box is the same at any threshold.
     """
-    top, places = scores.flatten().topk(min(CANDIDATES, scores.numel()))
-    top, places = top[top >= MIN_SCORE], places[top >= MIN_SCORE]
-    labels, cells = places // scores.shape[1], places % scores.shape[1]
+    top, indices = scores.flatten().topk(min(CANDIDATES, scores.numel()))
+    top, indices = top[top >= MIN_SCORE], indices[top >= MIN_SCORE]
+    labels, cells = indices // scores.shape[1], indices % scores.shape[1]
     score, label = top.cpu().numpy(), labels.cpu().numpy()
     box = boxes[labels, cells].clamp(0, 1).cpu().numpy()
     left, upper, right, lower = box.T.copy()
     area, free = (right - left) * (lower - upper), (right > left) & (lower > upper)
     kept: list[int] = []
     merged = []
-    # In NumPy, and one row of overlaps at a time: few of the candidates are ever kept.
-    while (
-        len(kept) < MAX_DETECTIONS and free.any() and score[best := int(free.argmax())] >= min_score
-    ):
+    # Few candidates are ever kept, so NumPy computes one row of overlaps at a time.
+    while len(kept) < MAX_DETECTIONS and free.any():
+        if score[best := int(free.argmax())] < min_score:
+            break
         width = np.minimum(right, right[best]) - np.maximum(left, left[best])
         height = np.minimum(lower, lower[best]) - np.maximum(upper, upper[best])
-        shared = np.maximum(width, 0) * np.maximum(height, 0)
+        overlap = np.maximum(width, 0) * np.maximum(height, 0)
         group = free & (label == label[best])
-        group &= shared > max_iou * (area + area[best] - shared + _TINY)
+        group &= overlap > max_iou * (area + area[best] - overlap + _TINY)
         group[best] = True
         free &= ~group
         kept.append(best)
         weights = score[group] ** 2
         merged.append(weights @ box[group] / weights.sum() if vote else box[best])
-    return Detections(
-        label[kept], np.array(merged, np.float32).reshape(-1, 4).clip(0, 1), score[kept]
-    )
+    corners = np.array(merged, np.float32).reshape(-1, 4).clip(0, 1)
+    return Detections(label[kept], corners, score[kept])

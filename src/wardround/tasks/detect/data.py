@@ -46,14 +46,14 @@ _SAME_BOX_IOU = 0.3
 @dataclass(frozen=True, slots=True)
 class BoxedCase(Case):
     packed_boxes: bytes
-    #: What the packed boxes number their classes by. All cases of a site share the list.
+    #: The names of the class numbers in `packed_boxes`. All cases of a site share this list.
     class_names: Sequence[str]
-    #: The classes that were looked for in it. Of any other, it says nothing.
+    #: The classes that were annotated in this case. It says nothing about any other class.
     labelled: Sequence[str]
 
     @property
     def boxes(self) -> list[Box]:
-        """As fractions of what the model sees."""
+        """The boxes, as fractions of the region that the model sees."""
         return unpack_boxes(self.packed_boxes, self.class_names)
 
 
@@ -61,13 +61,13 @@ class BoxedCase(Case):
 class DetectData(SplitCases[BoxedCase]):
     #: The classes that this site names.
     classes: list[str]
-    #: Those that the study asks for, and this site does not label.
+    #: The classes that the study asks for, but that this site does not label.
     lacking: list[str]
     notes: list[str]
 
     @cached_property
     def labelled(self) -> list[str]:
-        """The classes that it trains and scores."""
+        """The classes that this site trains and scores."""
         return list(dict.fromkeys(name for case in self.cases for name in case.labelled))
 
     @cached_property
@@ -119,13 +119,13 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
         with remarks.problems.gathered():
             found = _read_annotations(site, files, images, scans, remarks)
             classes = _wanted_classes(options.classes, found, site.data) if found.classes else []
-        if classes:  # without any, the faults in patients and splits are still wanted
-            scans = _labelled(scans, found, remarks)
+        if classes:  # even without classes, go on to check the patients and splits
+            scans = _labelled_scans(scans, found, remarks)
         rows = {}
         with remarks.problems.gathered():
             rows = row_of_each(files, images, [scan.name for scan in scans], remarks.problems)
         patients, splits = place_scans(scans, thumbnails, site, rows, found.splits, remarks)
-    labelled = _looked_for(classes, found, site.data, remarks)
+    labelled = _annotated_classes(classes, found, site.data, remarks)
     found.keep_only(classes)
     cases = [
         BoxedCase(scan, frame, patient, split, packed, found.classes, labelled)
@@ -139,17 +139,19 @@ def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> D
     return data
 
 
-def _looked_for(
+def _annotated_classes(
     classes: list[str], found: Annotations, folder: Path, remarks: Remarks
 ) -> list[str]:
-    """Sites share a list of names, so a class that a site never drew was probably not labelled.
+    """Return the classes that count as annotated: those with a box, unless images are few.
 
-    Taken as absent, it would teach the model to miss that structure.
+    Sites share a list of names, so a class without a box was probably never annotated. Treating it
+    as absent would teach the model to miss it.
     """
     drawn = found.drawn_classes()
     labelled = [name for name in classes if name in drawn]
+    undrawn = lacking(classes, labelled)
     if not drawn or len(found.boxes) < ENOUGH_TO_EXPECT_A_BOX:
-        remarks.count(lacking(classes, labelled), "Classes without a box, which count as absent")
+        remarks.count(undrawn, "Classes without a box, which count as absent")
         return classes
     if classes and not labelled:
         remarks.problems.append(
@@ -157,21 +159,19 @@ def _looked_for(
             "order of its class names, or leave the site out."
         )
     else:
-        remarks.count(
-            lacking(classes, labelled), "Classes without a box, neither trained nor scored here"
-        )
+        remarks.count(undrawn, "Classes without a box, neither trained nor scored here")
     return labelled
 
 
 def _best_labelled(copies: list[BoxedCase]) -> BoxedCase | None:
-    """The copy with the most boxes, if each box of the others is one of its own, drawn again."""
+    """Return the copy with the most boxes, or None if another copy has a box that it lacks."""
     fullest = max(copies, key=lambda case: len(case.packed_boxes))
     kept = fullest.boxes
     others = (box for case in copies if case is not fullest for box in case.boxes)
-    return fullest if all(any(_overlap(box, own) for own in kept) for box in others) else None
+    return fullest if all(any(_same_box(box, k) for k in kept) for box in others) else None
 
 
-def _overlap(one: Box, other: Box) -> bool:
+def _same_box(one: Box, other: Box) -> bool:
     shared = float(iou(torch.tensor(one[1:]), torch.tensor(other[1:])))
     return one.label == other.label and shared >= _SAME_BOX_IOU
 
@@ -193,8 +193,8 @@ def _read_annotations(
     return read_coco(files, documents, images, by_name, remarks)
 
 
-def _labelled(scans: Sequence[Scan], found: Annotations, remarks: Remarks) -> list[Scan]:
-    """People label a few frames of a clip. The rest may well show the structure too."""
+def _labelled_scans(scans: Sequence[Scan], found: Annotations, remarks: Remarks) -> list[Scan]:
+    """Keep the scans with labels. A clip's unlabelled frames may show the structure too."""
     labelled, partly = [], []
     for scan in scans:
         count = sum((scan.name, frame) in found.boxes for frame in range(scan.shape.frames))

@@ -1,4 +1,4 @@
-"""The detector for ONNX: from pixels to each cell's scores and boxes."""
+"""Export the detector to ONNX, as one graph from pixels to each cell's scores and boxes."""
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ def portable(learner: DetectLearner, calibration: Json) -> Portable:
     head, size = detector.head, detector.options.image_size
 
     def run(image: Tensor) -> tuple[Tensor, ...]:
-        scores, boxes, descriptors = detector.look(image[:, None] / 255)
+        scores, boxes, descriptors = detector.infer(image[:, None] / 255)
         return scores, boxes, familiarity.distances(descriptors)
 
     shapes = [(2, 3, 4), (1, 1, 1), (1, 2, 1)]

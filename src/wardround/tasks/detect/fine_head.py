@@ -1,7 +1,7 @@
-"""The default head: the encoder says what is where, and the pixels say exactly where.
+"""The default head: it finds structures by the encoder's features, and their edges by the pixels.
 
-Encoder features at a stride of 16 join a small convolutional view of the image, and boxes come
-out at a stride of 8. Each class has its own box in each cell, so small neighbours never compete.
+Encoder features at a stride of 16 are added to those of a small CNN, and boxes come out at a stride
+of 8. Each class has its own box in each cell, so small neighbours never compete.
 """
 
 import torch
@@ -13,10 +13,10 @@ from wardround.tasks.detect.boxes import Targets, cell_centres, centres, iou, si
 _STEM_WIDTH, _FINE_WIDTH, _COARSE_WIDTH = 24, 48, 96
 _STRIDE = 8
 _FEATURE_DROPOUT = 0.1
-# A box's target is a bell around its centre, this share of its size wide.
-_BELL_WIDTH = 0.15
-# Cells that are at least this high on the bell learn the box.
-_BELL_FLOOR = 0.1
+# A box's target is a Gaussian peak at its centre. Its sigma is this share of the box's size.
+_GAUSSIAN_WIDTH = 0.15
+# Cells where the Gaussian is above this value learn the box.
+_GAUSSIAN_FLOOR = 0.1
 _BOX_GAIN = 2.0
 
 
@@ -48,9 +48,8 @@ class FineHead(nn.Module):
         self.fine = nn.ModuleList(_conv(_FINE_WIDTH, _FINE_WIDTH) for _ in range(2))
         self.out = nn.Conv2d(_FINE_WIDTH, 5 * classes, 1)
         # Logit, offset in x and y, log width and height. Start rare, centred and a few cells wide.
-        self.out.bias = nn.Parameter(
-            torch.tensor([-4.6, 0, 0, 1.3, 1.3]).repeat_interleave(classes)
-        )
+        bias = torch.tensor([-4.6, 0, 0, 1.3, 1.3])
+        self.out.bias = nn.Parameter(bias.repeat_interleave(classes))
         self.out.weight = nn.Parameter(self.out.weight.detach() / 10)
 
     def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
@@ -75,26 +74,25 @@ class FineHead(nn.Module):
     def loss(self, output: Tensor, targets: Targets) -> Tensor:
         logits, shapes, cells = _split(output)
         centre, size = centres(targets.box), sizes(targets.box)
-        spread = (size * _BELL_WIDTH).clamp(min=_STRIDE / 2)
+        spread = (size * _GAUSSIAN_WIDTH).clamp(min=_STRIDE / 2)
         distance = ((cells - centre[:, None]) / spread[:, None]).square().sum(-1)
-        bell = torch.exp((distance.amin(1, keepdim=True) - distance) / 2)  # 1 at the nearest cell
+        peak = torch.exp((distance.amin(1, keepdim=True) - distance) / 2)  # 1 at the nearest cell
 
-        # Where two boxes of one class meet, a cell belongs to the one whose bell is higher.
+        # Where two boxes of one class meet, a cell belongs to the one whose Gaussian is higher.
         plane = targets.image * logits.shape[1] + targets.label
         heat = torch.zeros_like(logits).flatten(0, 1)
-        heat.scatter_reduce_(0, plane[:, None].expand_as(bell), bell, "amax")
-        share = bell * ((bell > _BELL_FLOOR) & (bell == heat[plane]))
+        heat.scatter_reduce_(0, plane[:, None].expand_as(peak), peak, "amax")
+        share = peak * ((peak > _GAUSSIAN_FLOOR) & (peak == heat[plane]))
         target, cell = share.nonzero(as_tuple=True)
         weight = share[target, cell] / share.sum(1)[target]
 
         shape = shapes[targets.image[target], targets.label[target], cell]
         box = _boxes(shape, cells[cell])
-        misplaced = ((centres(box) - centre[target]).abs() / size[target].clamp(min=_STRIDE)).sum(1)
-        missized = (shape[:, 2:] - (size[target] / _STRIDE).log()).abs().mean(1)
-        box_loss = (weight * (1 - iou(box, targets.box[target]) + misplaced + missized)).sum()
-        heat_loss = (
-            centre_focal_loss(logits, heat.view_as(logits)) * targets.labelled[..., None]
-        ).sum()
+        shift = ((centres(box) - centre[target]).abs() / size[target].clamp(min=_STRIDE)).sum(1)
+        size_error = (shape[:, 2:] - (size[target] / _STRIDE).log()).abs().mean(1)
+        box_loss = (weight * (1 - iou(box, targets.box[target]) + shift + size_error)).sum()
+        focal = centre_focal_loss(logits, heat.view_as(logits))
+        heat_loss = (focal * targets.labelled[..., None]).sum()
         return (heat_loss + _BOX_GAIN * box_loss) / max(len(centre), 1)
 
 

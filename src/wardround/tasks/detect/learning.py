@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import batched
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from wardround.core.work import LocalWork
 from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit_weights import load_vit
 from wardround.imaging.label_names import compare_names, lacking, plain_name
-from wardround.tasks.detect.augmentation import Array, Change, common_canvas
+from wardround.tasks.detect.augmentation import Array, Augmentation, common_canvas
 from wardround.tasks.detect.boxes import Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData
 from wardround.tasks.detect.metrics import TrueBoxes, score_detections
@@ -27,7 +28,7 @@ from wardround.tasks.detect.review import DetectReview
 from wardround.tasks.detect.views import SiteViews
 
 _MAX_GRADIENT_NORM = 5.0
-# Pretrained weights are ruined at the rate that suits a new head.
+# The encoder's share of the learning rate. The rate of a new head would ruin pretrained weights.
 _FULL_TUNING_RATE_SHARE = 0.02
 _SIDED_WORDS = re.compile(
     r"(left|right).*|[lr]t?|links|linke[rs]?|rechte?[rs]?|gauche|droite?|[sd]x|sinistr[oa]|destr[oa]"
@@ -50,29 +51,24 @@ class DetectLearner(Learner[DetectData, SiteViews]):
             "adapters": "shared" if options.tuning == "lora" else "frozen",
             "head": "shared",
         }
-        self._may_mirror = (
-            not names_a_side(self.classes) if options.mirror is None else options.mirror
-        )
+        self._shared_parts = [part for part, sharing in self.parts.items() if sharing == "shared"]
+        mirror = options.mirror
+        self._may_mirror = not names_a_side(self.classes) if mirror is None else mirror
 
     def optimisers(self) -> dict[str, Optimizer]:
-        groups = [
-            {
-                "params": list(self.model.get_submodule(part).parameters()),
-                "peak": self._options.learning_rate
-                * (_FULL_TUNING_RATE_SHARE if part == "encoder" else 1),
-            }
-            for part, sharing in self.parts.items()
-            if sharing == "shared"
-        ]
+        groups = []
+        for part in self._shared_parts:
+            share = _FULL_TUNING_RATE_SHARE if part == "encoder" else 1
+            parameters = list(self.model.get_submodule(part).parameters())
+            groups.append({"params": parameters, "peak": self._options.learning_rate * share})
         return {"all": AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)}
 
     def prepare(self, data: DetectData, cache: Cache, progress: Progress) -> SiteViews:
         compare_names(self.classes, data.classes, progress)
         views = SiteViews(data, self.model, self._encoder.sha256, cache)
         # Test cases are read only once, so they are not worth preparing ahead.
-        views.cached.fill(
-            (c for c in data.cases if c.split != "test"), progress, "Preparing images"
-        )
+        reused = (case for case in data.cases if case.split != "test")
+        views.cached.fill(reused, progress, "Preparing images")
         return views
 
     def trained_outputs(self, prepared: SiteViews) -> list[str]:
@@ -91,27 +87,22 @@ class DetectLearner(Learner[DetectData, SiteViews]):
 
         for indices in work.batches(len(cases), self._options.batch_size):
             work.step(optimisers.values(), loss_of, indices, _MAX_GRADIENT_NORM)
-        return Trained(
-            {part: work.examples for part, sharing in self.parts.items() if sharing == "shared"}
-        )
+        return Trained(dict.fromkeys(self._shared_parts, work.examples))
 
     def score(
         self, prepared: SiteViews, split: Split, calibration: Json, min_patients: int
     ) -> Scores:
         cases = prepared.data.of(split)
-        batches = [
-            self.model.find(prepared.views(cases[start : start + IMAGES_AT_ONCE]))
-            for start in range(0, len(cases), IMAGES_AT_ONCE)
-        ]
-        found = [image for own, _ in batches for image in own]
+        batches = batched(cases, IMAGES_AT_ONCE, strict=False)
+        outputs = [self.model.detect(prepared.views(batch)) for batch in batches]
+        found = [image for detections, _ in outputs for image in detections]
         truths = [TrueBoxes(case.patient, *self._boxes(case)) for case in cases]
         at_site = self._labelled(prepared.data.labelled)
         labelled = {n: name for n, name in enumerate(self.classes) if at_site[n]}
-        judged = (found, truths, labelled, calibration["min_score"])
-        scores = replace(
-            score_detections(*judged, min_patients), review=DetectReview(cases, *judged)
-        )
-        descriptors = torch.cat([own for _, own in batches])
+        min_score = calibration["min_score"]
+        scores = score_detections(found, truths, labelled, min_score, min_patients)
+        scores = replace(scores, review=DetectReview(cases, found, truths, labelled, min_score))
+        descriptors = torch.cat([batch for _, batch in outputs])
         return scores.with_familiarity(descriptors, prepared.data.patients(split), calibration)
 
     def _labelled(self, classes: Sequence[str]) -> list[bool]:
@@ -119,7 +110,7 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         return [name in at_site for name in self._numbers]
 
     def _boxes(self, case: BoxedCase) -> tuple[np.typing.NDArray[np.int64], Array]:
-        """Class numbers and corners, in an order that no site's spelling of the names changes."""
+        """Return class numbers and corners, sorted by number so that spelling has no effect."""
         numbered = ((self._numbers.get(plain_name(box.label)), *box[1:]) for box in case.boxes)
         rows = np.array(sorted(row for row in numbered if row[0] is not None), float).reshape(-1, 5)
         return rows[:, 0].astype(np.int64), rows[:, 1:]
@@ -127,17 +118,17 @@ class DetectLearner(Learner[DetectData, SiteViews]):
     def _augmented(
         self, cases: Sequence[BoxedCase], views: Sequence[View], rng: np.random.Generator
     ) -> tuple[Tensor, Tensor | None, Targets]:
-        """The batch's pixels, its cached features if there are any, and its boxes."""
+        """Return the augmented batch: its pixels, its cached features if any, and its boxes."""
         stride = self.model.head.side_multiple
         canvas = common_canvas(views, stride)
         pixels, features, rows = [], [], []
         for image, (case, view) in enumerate(zip(cases, views, strict=True)):
-            change = Change.draw(rng, may_mirror=self._may_mirror)
-            pixels.append(change.pixels(view, canvas, self._device))
+            augmentation = Augmentation.draw(rng, may_mirror=self._may_mirror)
+            pixels.append(augmentation.pixels(view, canvas, self._device))
             if view.features is not None:
-                features.append(change.features(view, canvas, stride, self._device))
+                features.append(augmentation.features(view, canvas, stride, self._device))
             labels, fractions = self._boxes(case)
-            boxes, visible = change.boxes(fractions, view, canvas)
+            boxes, visible = augmentation.boxes(fractions, view, canvas)
             rows.append(np.c_[np.full(len(labels), image), labels, boxes][visible])
         table = torch.tensor(np.concatenate(rows), dtype=torch.float32, device=self._device)
         labelled = torch.tensor([self._labelled(c.labelled) for c in cases], device=self._device)
@@ -146,6 +137,6 @@ class DetectLearner(Learner[DetectData, SiteViews]):
 
 
 def names_a_side(classes: Sequence[str]) -> bool:
-    """A mirrored left kidney would be taught as a left one."""
+    """Whether a class is left or right. Mirroring would show a left kidney on the right side."""
     words = (word for name in classes for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
     return any(_SIDED_WORDS.fullmatch(word.lower()) for word in words)

@@ -21,7 +21,7 @@ MEASURES = {
     "f1": Measure("F1"),
 }
 THRESHOLDS = np.arange(2, 96) / 100
-# For a study in which no site may report on its validation data.
+# The threshold for a study in which no site may report on its validation data.
 UNVALIDATED_THRESHOLD = 0.3
 _MATCH_IOU = 0.5
 
@@ -40,25 +40,25 @@ def score_detections(
     min_score: float,
     min_patients: int,
 ) -> Scores:
-    """Only `classes` count: where a site does not label a class, a box of it is not wrong."""
+    """Score only `classes`: a box of a class that the site does not label is not an error."""
     counted = np.concatenate([np.isin(image.label, list(classes)) for image in found])
     scores = np.concatenate([image.score for image in found])[counted]
     hits = np.concatenate([hits_of(*pair) for pair in zip(found, truths, strict=True)])[counted]
     boxes = sum(len(truth.label) for truth in truths)
-    # Figures about the boxes rest on the patients who have boxes, however many others there are.
+    # Only patients with boxes count towards the minimum, since the figures rest on them.
     if len({truth.patient for truth in truths if len(truth.label)}) < min_patients:
         return Scores({})
 
-    right, claimed = int(hits[scores >= min_score].sum()), int((scores >= min_score).sum())
+    correct, predicted = int(hits[scores >= min_score].sum()), int((scores >= min_score).sum())
     precision = _average_precision(found, truths, classes)
     map50 = float(np.mean([by_iou[0] for by_iou in precision.values()]))
     map50_95 = float(np.mean(list(precision.values())))
     metrics: Metrics = {
         "map50": map50,
         "map50_95": map50_95,
-        "precision": right / claimed if claimed else 0.0,
-        "recall": right / boxes,
-        "f1": 2 * right / (claimed + boxes),
+        "precision": correct / predicted if predicted else 0.0,
+        "recall": correct / boxes,
+        "f1": 2 * correct / (predicted + boxes),
     }
     patients = {n: {truth.patient for truth in truths if n in truth.label} for n in precision}
     shown = reportable(patients, min_patients)
@@ -78,7 +78,7 @@ def choose_threshold(evidence: Sequence[Json]) -> Json:
     f1 = np.average([site["f1"] for site in evidence], 0, [site["boxes"] for site in evidence])
     if f1.max() == 0:
         return choose_threshold([])
-    # The middle of the near-best range: the very best of a few cases is mostly luck.
+    # Take the middle of the near-best range, since with few cases the very best is mostly luck.
     near_best = THRESHOLDS[f1 >= 0.99 * f1.max()]
     return {"min_score": float(near_best[len(near_best) // 2]), "validated": True}
 
@@ -104,25 +104,16 @@ def _average_precision(
     def dataset(images: Sequence[Detections | TrueBoxes]) -> COCO:
         rows: list[Json] = []
         for image_id, image in enumerate(images):
-            scores = (
-                image.score.tolist() if isinstance(image, Detections) else [1.0] * len(image.label)
-            )
-            for label, box, score in zip(
-                image.label.tolist(), image.box.tolist(), scores, strict=True
-            ):
+            for n, (label, box) in enumerate(zip(image.label, image.box.tolist(), strict=True)):
                 # Scaled to pixel-like numbers, which the library's tolerances expect.
                 x0, y0, x1, y1 = (1000 * edge for edge in box)
-                entry = {"image_id": image_id, "category_id": label, "score": score, "iscrowd": 0}
-                rows.append(
-                    entry | {"id": len(rows) + 1, "bbox": [x0, y0, x1 - x0, y1 - y0], "area": 1}
-                )
-        return COCO(
-            {
-                "images": [{"id": image_id} for image_id in range(len(images))],
-                "categories": [{"id": number} for number in classes],
-                "annotations": rows,
-            }
-        )
+                score = float(image.score[n]) if isinstance(image, Detections) else 1.0
+                row = {"id": len(rows) + 1, "image_id": image_id, "category_id": int(label)}
+                bbox = [x0, y0, x1 - x0, y1 - y0]
+                rows.append(row | {"bbox": bbox, "score": score, "iscrowd": 0, "area": 1})
+        ids = [{"id": image_id} for image_id in range(len(images))]
+        categories = [{"id": number} for number in classes]
+        return COCO({"images": ids, "categories": categories, "annotations": rows})
 
     evaluation = COCOeval_faster(dataset(truths), dataset(found), "bbox")
     evaluation.evaluate()

@@ -24,14 +24,14 @@ IMAGES_AT_ONCE = 16
 class View:
     """An image at the size that the detector works in."""
 
-    #: 8-bit, (1, height, width).
+    #: 8-bit grey values, with the shape (1, height, width).
     pixels: Tensor
-    #: The frozen encoder's, if computed beforehand.
+    #: The frozen encoder's features, if they were computed beforehand.
     features: Tensor | None = None
 
 
 def fitted(height: float, width: float, longer_side: float, multiple: int) -> tuple[int, int]:
-    """The nearest shape in whole cells that keeps the aspect, so that no work goes into padding."""
+    """Return the shape in whole cells that best keeps the aspect ratio, to avoid padding."""
     cells = longer_side / max(height, width) / multiple
     return max(2, round(height * cells)) * multiple, max(2, round(width * cells)) * multiple
 
@@ -58,20 +58,19 @@ class Detector(nn.Module):
         self.to(runtime.device)
 
     def view(self, image: Image.Image) -> View:
-        height, width = fitted(
-            image.height, image.width, self.options.image_size, self.head.side_multiple
-        )
+        longer_side, multiple = self.options.image_size, self.head.side_multiple
+        height, width = fitted(image.height, image.width, longer_side, multiple)
         resized = image.resize((width, height), Image.Resampling.BILINEAR)
         return View(torch.from_numpy(np.array(resized))[None])
 
     def batches(self, views: Sequence[View]) -> Iterator[tuple[list[int], Tensor]]:
-        """The places and the pixels of the views of each shape, so that none is padded."""
+        """Group the views by shape, so that none is padded. Yield their indices and pixels."""
         by_shape = defaultdict(list)
         for index, view in enumerate(views):
             by_shape[view.pixels.shape].append(index)
-        for members in by_shape.values():
-            pixels = torch.stack([views[index].pixels for index in members])
-            yield members, pixels.to(self.runtime.device) / 255
+        for indices in by_shape.values():
+            pixels = torch.stack([views[index].pixels for index in indices])
+            yield indices, pixels.to(self.runtime.device) / 255
 
     def encode(self, pixels: Tensor) -> Tensor:
         if self.options.head == "fine":
@@ -86,13 +85,15 @@ class Detector(nn.Module):
         return output
 
     def absorb_adapters(self) -> None:
-        """For prediction only: afterwards there are no adapters to train or to save."""
+        """Merge the adapters into the encoder for prediction. They cannot be trained afterwards."""
         if self.runtime.dtype == torch.float32:  # bf16 weights would round small updates away
             self.encoder.absorb(self.adapters)
             self.adapters = nn.ModuleList()
 
-    def look(self, pixels: Tensor, features: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """Each cell's scores, its boxes as fractions of the image, and the image's descriptor."""
+    def infer(
+        self, pixels: Tensor, features: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each cell's scores and boxes, as fractions, and each image's descriptor."""
         with self.runtime.autocast():
             features = self.encode(pixels) if features is None else features
             output = self(pixels, features)
@@ -102,17 +103,17 @@ class Detector(nn.Module):
         fractions = torch.stack([x0 / width, y0 / height, x1 / width, y1 / height], -1)
         return scores, fractions, features.float().mean((2, 3))
 
-    def find(
+    def detect(
         self, views: Sequence[View], min_score: float = MIN_SCORE
     ) -> tuple[list[Detections], Tensor]:
-        """Each view's boxes and descriptor."""
+        """Return each view's detections, and the descriptors that tell unfamiliar images."""
         found, descriptors = {}, torch.empty(len(views), self.encoder.shape.width)
-        for members, pixels in self.batches(views):
-            cached = [f for i in members if (f := views[i].features) is not None]
+        for indices, pixels in self.batches(views):
+            cached = [f for i in indices if (f := views[i].features) is not None]
             features = torch.stack(cached).to(pixels) if cached else None
-            scores, fractions, described = self.look(pixels, features)
-            descriptors[members] = described.cpu()
-            for index, score, box in zip(members, scores, fractions, strict=True):
+            scores, fractions, batch_descriptors = self.infer(pixels, features)
+            descriptors[indices] = batch_descriptors.cpu()
+            for index, score, box in zip(indices, scores, fractions, strict=True):
                 found[index] = suppress(
                     score, box, self.head.max_iou, vote=self.head.votes, min_score=min_score
                 )

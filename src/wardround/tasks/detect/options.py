@@ -24,7 +24,7 @@ class DetectOptions(Section):
 
     @property
     def caches_features(self) -> bool:
-        """The fine head sees the pixels too, so it can do with features that were computed once."""
+        """Whether features are computed once. That is enough for a head that also sees pixels."""
         return self.tuning == "frozen" and self.head == "fine"
 
 

@@ -28,7 +28,7 @@ SCANNERS = {
 
 
 def draw_phantom(rng: np.random.Generator, scanner: Scanner) -> tuple[Image.Image, list[str]]:
-    """An image and its YOLO rows. One in seven is off the midline, and shows neither structure."""
+    """Draw an image and its YOLO rows. One in seven is off the midline, and has no structure."""
     size = np.array([scanner.width, scanner.height])
     centre = size * rng.uniform(0.42, 0.58, 2)
     radius = scanner.height * rng.uniform(0.36, 0.48)
@@ -37,7 +37,7 @@ def draw_phantom(rng: np.random.Generator, scanner: Scanner) -> tuple[Image.Imag
     tissue = Image.new("L", (scanner.width, scanner.height), 45)
 
     def paint(x: float, y: float, a: float, b: float, grey: int, hollow: float = 0.0) -> str:
-        """An ellipse in the head's frame or, if hollow, its upper arch. Returns its YOLO box."""
+        """Paint an ellipse in head coordinates (its upper arch if hollow). Return its YOLO box."""
         around = np.linspace(math.pi if hollow else 0, 2 * math.pi, 48)
         outline = np.c_[np.cos(around) * a, np.sin(around) * b]
         if hollow:
@@ -65,13 +65,11 @@ def draw_phantom(rng: np.random.Generator, scanner: Scanner) -> tuple[Image.Imag
 def _as_ultrasound(tissue: Image.Image, rng: np.random.Generator, scanner: Scanner) -> Image.Image:
     y, x = np.mgrid[: scanner.height, : scanner.width]
     in_fan = np.abs(x - scanner.width / 2) < scanner.width * 0.3 + y * 0.6
-    echo = (
-        np.asarray(tissue) / 255 * rng.rayleigh(0.8, in_fan.shape) * (1 - 0.3 * y / scanner.height)
-    )
+    attenuation = 1 - 0.3 * y / scanner.height
+    echo = np.asarray(tissue) / 255 * rng.rayleigh(0.8, in_fan.shape) * attenuation
     shown = (echo * scanner.gain).clip(0, 1) ** scanner.gamma * in_fan
-    return Image.fromarray((shown * 255).astype(np.uint8)).filter(
-        ImageFilter.GaussianBlur(scanner.speckle_blur)
-    )
+    image = Image.fromarray((shown * 255).astype(np.uint8))
+    return image.filter(ImageFilter.GaussianBlur(scanner.speckle_blur))
 
 
 def write_site(folder: Path, scanner: Scanner, patients: int, seed: int) -> None:

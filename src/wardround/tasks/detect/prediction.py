@@ -14,6 +14,7 @@ from wardround.imaging.predicting import RUN_WRITES, Frame, PredictionRun
 from wardround.tasks.detect.boxes import Detections
 from wardround.tasks.detect.learning import DetectLearner
 from wardround.tasks.detect.model import IMAGES_AT_ONCE
+from wardround.tasks.detect.options import PredictOptions
 
 _RESULTS = "detections.json"
 
@@ -31,18 +32,18 @@ def _inputs(source: Path, remarks: Remarks) -> Files:
 
 def predict_files(
     learner: DetectLearner,
-    familiarity: Familiarity,
-    min_score: float,
+    calibration: Json,
     source: Path,
     out: Path,
+    options: PredictOptions,
     progress: Progress,
 ) -> Predictions:
-    detector, classes = learner.model, learner.classes
+    detector, classes, familiarity = learner.model, learner.classes, Familiarity(calibration)
+    min_score = calibration["min_score"] if options.min_score is None else options.min_score
 
     def detect(frames: Sequence[Frame]) -> list[list[Json]]:
-        found, descriptors = detector.find(
-            [detector.view(frame.seen) for frame in frames], min_score
-        )
+        views = [detector.view(frame.seen) for frame in frames]
+        found, descriptors = detector.detect(views, min_score)
         run.note_distances(frames, familiarity.distances(descriptors).tolist())
         return [detections(*pair, classes) for pair in zip(frames, found, strict=True)]
 
@@ -53,20 +54,19 @@ def predict_files(
     results: list[Json] = []
     for outcome in run.outcomes(files, detect, IMAGES_AT_ONCE, progress):
         run.write_overlays(outcome)
-        results += (result for own in outcome.by_frame for result in own)
+        results += (result for in_frame in outcome.by_frame for result in in_frame)
     file = out / _RESULTS
     write_json(file, results, private=True)
     return run.predictions(file, results)
 
 
 def detections(frame: Frame, found: Detections, classes: Sequence[str]) -> list[Json]:
-    """From fractions of what the model saw to pixels of the image as displayed."""
+    """Convert the boxes from fractions of what the model saw to pixels of the displayed image."""
     left, top, right, bottom = frame.recording.region or (0, 0, *frame.image.size)
     boxes = found.box.astype(float) * ((right - left, bottom - top) * 2) + (left, top) * 2
+    boxes, scores = boxes.round(2), found.score.tolist()
     results = []
-    for label, score, box in zip(
-        found.label, found.score.tolist(), boxes.round(2).tolist(), strict=True
-    ):
+    for label, score, box in zip(found.label, scores, boxes.tolist(), strict=True):
         result = {"file": frame.name, "frame": frame.number, "label": classes[label]}
         result |= {"score": round(score, 4), "box": box}
         if spacing := frame.recording.spacing:

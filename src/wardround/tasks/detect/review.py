@@ -1,4 +1,4 @@
-"""A closer look at a site's test scores: resampled, as a curve, and case by case."""
+"""A site's test results in detail: bootstrap draws, a curve, and the error of each case."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,19 +26,19 @@ class _Ranking:
 
     case: NDArray[np.int64]
     hit: NDArray[np.bool_]
-    #: The true boxes of each case.
+    #: The number of true boxes in each case.
     boxes: NDArray[np.int64]
 
     def precision_at(self, recalls: Array, counts: Array) -> Array:
-        """COCO's interpolated precision, in each draw."""
+        """Return COCO's interpolated precision at the recalls, for each bootstrap draw."""
         drawn, true = counts[:, self.case], counts @ self.boxes
-        right = (drawn * self.hit).cumsum(1)[:, self.hit]
-        precision = np.pad(right / drawn.cumsum(1)[:, self.hit].clip(1), [(0, 0), (0, 1)])
+        correct = (drawn * self.hit).cumsum(1)[:, self.hit]
+        precision = np.pad(correct / drawn.cumsum(1)[:, self.hit].clip(1), [(0, 0), (0, 1)])
         best_from = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
         return np.array(
             [
                 best[np.searchsorted(found / total, recalls)] if total else recalls * np.nan
-                for best, found, total in zip(best_from, right, true, strict=True)
+                for best, found, total in zip(best_from, correct, true, strict=True)
             ]
         )
 
@@ -53,7 +53,7 @@ class DetectReview:
     min_score: float
 
     def resample(self, counts: Array) -> dict[str, Array]:
-        by_class = [one.precision_at(_COCO_RECALLS, counts).mean(1) for one in self._rankings]
+        by_class = [ranked.precision_at(_COCO_RECALLS, counts).mean(1) for ranked in self._rankings]
         return {"map50": mean_of_defined(by_class, len(counts))}
 
     def decisive_patients(self) -> int:
@@ -61,7 +61,7 @@ class DetectReview:
 
     def plots(self) -> list[Plot]:
         once = np.ones((1, len(self.cases)))
-        by_class = [one.precision_at(_PLOTTED_RECALLS, once)[0] for one in self._rankings]
+        by_class = [ranked.precision_at(_PLOTTED_RECALLS, once)[0] for ranked in self._rankings]
         return [
             Plot(
                 title="Precision and recall",
@@ -73,23 +73,24 @@ class DetectReview:
         ]
 
     def errors(self) -> list[float]:
-        """1 less each case's F1. A frame that is rightly empty is neither good nor bad."""
-        tallies = map(self._tally, range(len(self.cases)))
-        return [1 - 2 * r / (c + t) if c + t else math.nan for r, c, t in tallies]
+        """Return 1 minus each case's F1, or NaN for a frame that is correctly left empty."""
+        counts = map(self._counts, range(len(self.cases)))
+        return [1 - 2 * hits / (n + true) if n + true else math.nan for hits, n, true in counts]
 
     def draw(self, index: int) -> Tile:
         case, found, truth = self.cases[index], self.found[index], self.truths[index]
         shown = self._shown(found)
         boxes = [Box("true", *corners) for corners in truth.box.tolist()]
         boxes += [Box("found", *corners) for corners in found.box[shown].tolist()]
-        right, claimed, true = self._tally(index)
+        correct, predicted, true = self._counts(index)
         hit = found.label[shown & self._hits[index]]
         missed = [n for c, n in self.classes.items() if (truth.label == c).sum() > (hit == c).sum()]
-        caption = f"{case.caption}\n{right} of {true} found, {claimed - right} wrong."
+        caption = f"{case.caption}\n{correct} of {true} found, {predicted - correct} wrong."
         caption += f" Missed: {', '.join(missed)}." if missed else ""
         return Tile(FrameReader().read(case.scan.path, case.frame), caption, boxes)
 
-    def _tally(self, index: int) -> tuple[int, int, int]:
+    def _counts(self, index: int) -> tuple[int, int, int]:
+        """Count a case's correct, predicted and true boxes."""
         shown = self._shown(self.found[index])
         return int(self._hits[index][shown].sum()), int(shown.sum()), len(self.truths[index].label)
 

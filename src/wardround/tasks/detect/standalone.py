@@ -18,7 +18,7 @@ SESSION = onnxruntime.InferenceSession(HERE / "model.onnx")
 
 
 def detect(image: Image.Image) -> dict[str, Any]:
-    """Of an 8-bit image. Boxes are in its pixels."""
+    """Find the boxes in an 8-bit image, and return them in its pixels."""
     multiple = MODEL["side_multiple"]
     cells = MODEL["image_size"] / max(image.size) / multiple
     width, height = (max(2, round(side * cells)) * multiple for side in image.size)

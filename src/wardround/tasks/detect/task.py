@@ -1,15 +1,10 @@
-"""`detect`, as the core sees it."""
+"""The `detect` task: what the federation core calls."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from wardround.core.familiarity import Familiarity
 from wardround.core.markdown import as_text
-from wardround.core.portable import Portable
-from wardround.core.progress import Progress
-from wardround.core.results_folder import Footprint
-from wardround.core.runtime import Runtime
-from wardround.core.task import Description, Json, Predictions, Task
+from wardround.core.task import Description, Json, Task
 from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.label_names import agree_on_names
 from wardround.tasks.detect import data, phantom
@@ -39,17 +34,16 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
     private_defaults = PRIVATE_DEFAULTS
     outputs_key = "classes"
 
+    read_site = staticmethod(data.read_site)
+    pool = staticmethod(data.pool)
+    learner = staticmethod(DetectLearner)
+    predict = staticmethod(predict_files)
+    footprint = staticmethod(footprint_of)
+    export = staticmethod(portable)
+
     def privacy_faults(self, options: DetectOptions) -> Iterator[str]:
         if options.head == "yolo":
             yield 'detect.head must be "fine": the BatchNorm of "yolo" mixes patients.'
-
-    def read_site(
-        self, options: DetectOptions, site: DetectSite, progress: Progress
-    ) -> data.DetectData:
-        return data.read_site(options, site, progress)
-
-    def pool(self, sites: Sequence[data.DetectData]) -> data.DetectData:
-        return data.pool(sites)
 
     def plan(self, options: DetectOptions, summaries: Mapping[str, Json]) -> Json:
         by_site = [summary["classes"] for summary in summaries.values()]
@@ -58,30 +52,9 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
             "encoder_sha256": find_pretrained(options.encoder).sha256,
         }
 
-    def learner(self, options: DetectOptions, plan: Json, runtime: Runtime) -> DetectLearner:
-        return DetectLearner(options, plan, runtime)
-
     def calibrate(self, evidence: Sequence[Json]) -> Json:
         scored = [site for site in evidence if "f1" in site]
         return choose_threshold(scored) | super().calibrate(evidence)
-
-    def predict(
-        self,
-        learner: DetectLearner,
-        calibration: Json,
-        source: Path,
-        out: Path,
-        options: PredictOptions,
-        progress: Progress,
-    ) -> Predictions:
-        min_score = calibration["min_score"] if options.min_score is None else options.min_score
-        return predict_files(learner, Familiarity(calibration), min_score, source, out, progress)
-
-    def footprint(self, source: Path) -> Footprint:
-        return footprint_of(source)
-
-    def export(self, learner: DetectLearner, calibration: Json) -> Portable:
-        return portable(learner, calibration)
 
     def describe(self, options: DetectOptions, plan: Json, calibration: Json) -> Description:
         chosen = (

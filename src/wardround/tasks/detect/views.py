@@ -1,4 +1,4 @@
-"""A site's images as the detector takes them, kept on disk so that memory stays flat."""
+"""A site's images, resized for the detector and cached on disk so that memory use stays flat."""
 
 from collections.abc import Sequence
 
@@ -34,9 +34,9 @@ class SiteViews:
         views = [detector.view(self._reader.read(case.scan.path, case.frame)) for case in cases]
         stored = [{"pixels": view.pixels} for view in views]
         if detector.options.caches_features:
-            for members, pixels in detector.batches(views):
+            for indices, pixels in detector.batches(views):
                 with detector.runtime.autocast():
                     features = detector.encode(pixels).half().cpu()
-                for index, own in zip(members, features, strict=True):
-                    stored[index]["features"] = own.contiguous()
+                for index, feature_map in zip(indices, features, strict=True):
+                    stored[index]["features"] = feature_map.contiguous()
         return [save(tensors) for tensors in stored]

@@ -7,8 +7,8 @@ from torch.nn import functional as F
 from wardround.tasks.detect.boxes import Targets, cell_centres, centres, complete_iou, sizes
 
 _WIDTH, _BOX_WIDTH, _CLASS_WIDTH = 256, 64, 224
-# A side's distance is a distribution over 16 steps of one cell. They start at -1, so that a box
-# thinner than a cell can be drawn from a cell whose centre it misses: there is no finer scale.
+# The distance to each side is a distribution over 16 bins, one cell apart. They start at -1, so
+# that a cell can predict a thin box that misses its centre. There is no finer scale to do that.
 _BINS, _FIRST_BIN = 16, -1
 _TOP_CELLS, _SCORE_POWER, _OVERLAP_POWER = 10, 0.5, 6.0
 _BOX_GAIN, _CLASS_GAIN, _DFL_GAIN = 7.5, 0.5, 1.5
@@ -20,7 +20,7 @@ def _conv(inputs: int, outputs: int, kernel: int = 1) -> nn.Sequential:
 
 
 class PyramidPooling(nn.Module):
-    """SPPF: three poolings in a row see ever wider surroundings."""
+    """YOLO's SPPF block: three poolings in a row, each with a wider receptive field."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -46,8 +46,8 @@ class CrossStage(nn.Module):
         self.join = _conv(3 * half, width)
 
     def forward(self, features: Tensor) -> Tensor:
-        passed, worked = self.mix(features).chunk(2, 1)
-        joined: Tensor = self.join(torch.cat([passed, worked, worked + self.bottleneck(worked)], 1))
+        kept, inner = self.mix(features).chunk(2, 1)
+        joined: Tensor = self.join(torch.cat([kept, inner, inner + self.bottleneck(inner)], 1))
         return joined
 
 
@@ -69,11 +69,11 @@ class YoloHead(nn.Module):
             CrossStage(_WIDTH),
             CrossStage(_WIDTH),
         )
-        # Start with boxes of a few cells, and with the structures rare.
+        # The initial biases give boxes of a few cells, and low scores.
         near_sides = -0.5 * (torch.arange(_BINS) + _FIRST_BIN - 1.0).abs()
         self.sides = _branch(_BOX_WIDTH, 4 * _BINS, near_sides.repeat(4))
         self.classes = _branch(_CLASS_WIDTH, classes, torch.full((classes,), -5.0))
-        # As the encoder's features lie in memory.
+        # This matches the memory layout of the encoder's features.
         self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
@@ -86,8 +86,8 @@ class YoloHead(nn.Module):
         by_cell = output.float().flatten(2).transpose(1, 2)
         sides = by_cell[..., : 4 * _BINS].unflatten(-1, (4, _BINS))
         steps = torch.arange(_BINS, device=output.device) + _FIRST_BIN
-        reach = (sides.softmax(-1) * steps).sum(-1) * self.stride
-        boxes = torch.cat([cells - reach[..., :2], cells + reach[..., 2:]], -1)
+        distance = (sides.softmax(-1) * steps).sum(-1) * self.stride
+        boxes = torch.cat([cells - distance[..., :2], cells + distance[..., 2:]], -1)
         return by_cell[..., 4 * _BINS :], sides, boxes, cells
 
     def candidates(self, output: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,34 +99,33 @@ class YoloHead(nn.Module):
         logits, sides, boxes, cells = self._decode(output)
         target, cell, quality = assign(logits.detach(), boxes.detach(), cells, targets, self.stride)
         image, true_box = targets.image[target], targets.box[target]
-        wanted = torch.zeros_like(logits)
-        wanted[image, cell, targets.label[target]] = quality
-        class_loss = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        target_scores = torch.zeros_like(logits)
+        target_scores[image, cell, targets.label[target]] = quality
+        class_loss = F.binary_cross_entropy_with_logits(logits, target_scores, reduction="none")
         box_loss = 1 - complete_iou(boxes[image, cell], true_box)
-        reach = torch.cat([cells[cell] - true_box[:, :2], true_box[:, 2:] - cells[cell]], 1)
-        side_loss = distribution_focal_loss(sides[image, cell], reach / self.stride - _FIRST_BIN)
+        to_sides = torch.cat([cells[cell] - true_box[:, :2], true_box[:, 2:] - cells[cell]], 1)
+        side_loss = distribution_focal_loss(sides[image, cell], to_sides / self.stride - _FIRST_BIN)
         total = _CLASS_GAIN * (class_loss * targets.labelled[..., None, :]).sum()
         total = total + (quality * (_BOX_GAIN * box_loss + _DFL_GAIN * side_loss.mean(1))).sum()
         return total / quality.sum().clamp(min=1)
 
 
-def distribution_focal_loss(logits: Tensor, place: Tensor) -> Tensor:
-    """Cross-entropy with the two bins around `place`, each by its nearness (arXiv:2006.04388)."""
+def distribution_focal_loss(logits: Tensor, target: Tensor) -> Tensor:
+    """Cross-entropy with the two bins around `target`, weighted by nearness (arXiv:2006.04388)."""
     bins = torch.arange(logits.shape[-1], device=logits.device)
-    nearness = (1 - (place.clamp(0, len(bins) - 1)[..., None] - bins).abs()).clamp(min=0)
-    return -(nearness * logits.log_softmax(-1)).sum(-1)
+    weights = (1 - (target.clamp(0, len(bins) - 1)[..., None] - bins).abs()).clamp(min=0)
+    return -(weights * logits.log_softmax(-1)).sum(-1)
 
 
 def assign(
     logits: Tensor, boxes: Tensor, cells: Tensor, targets: Targets, stride: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Task-aligned assignment (arXiv:2108.07755): rows of target, cell and the score to learn."""
+    """Task-aligned assignment (arXiv:2108.07755). Return each match's target, cell and score."""
     true = targets.box[:, None]
     inside = ((cells - centres(true)).abs() <= sizes(true).clamp(min=stride) / 2).all(-1)
     overlap = complete_iou(boxes[targets.image], true).clamp(min=1e-3) * inside
-    alignment = (
-        logits[targets.image, :, targets.label].sigmoid() ** _SCORE_POWER * overlap**_OVERLAP_POWER
-    )
+    score = logits[targets.image, :, targets.label].sigmoid()
+    alignment = score**_SCORE_POWER * overlap**_OVERLAP_POWER
     best = alignment.topk(min(_TOP_CELLS, len(cells)), dim=1).indices
     claimed = torch.zeros_like(inside).scatter_(1, best, True) & inside
 

@@ -32,18 +32,18 @@ def label_columns(table: Table, options: ClassifyOptions, remarks: Remarks) -> l
             )
         unused = lacking(others, labels)
         for label in lacking(wanted, labels)[:SHOWN_PROBLEMS]:
-            if alike := similar_name(label, unused):
+            if similar := similar_name(label, unused):
                 remarks.notes.append(
-                    f"The column '{alike}' is not read. If it means '{label}', rename it."
+                    f"The column '{similar}' is not read. If it means '{label}', rename it."
                 )
         return labels
     labels = []
     for heading in others:
         column = plain_name(heading)
         codes = Counter(_code(row.get(column)) for row in table.rows)
-        written = len(table.rows) - codes[""]
-        # A slip in a column of labels is an error with its line, and does not drop the label.
-        if codes[None] <= written / 2 and (written or options.blank == "negative"):
+        filled = len(table.rows) - codes[""]
+        # A column with a few bad cells is still a label. Those cells are reported as errors later.
+        if codes[None] <= filled / 2 and (filled or options.blank == "negative"):
             labels.append(heading)
         if len(labels) > MAX_CLASSES:
             raise InputError(
@@ -54,14 +54,14 @@ def label_columns(table: Table, options: ClassifyOptions, remarks: Remarks) -> l
         raise InputError(
             f"{table.path} has no label column: one that holds only 1, 0, -1 and blanks."
         )
-    passed_over = lacking(others, labels)
+    skipped = lacking(others, labels)
     note = f"Taken as labels: {', '.join(labels)}."
-    remarks.notes.append(f"{note} Not taken: {', '.join(passed_over)}." if passed_over else note)
+    remarks.notes.append(f"{note} Not taken: {', '.join(skipped)}." if skipped else note)
     return labels
 
 
 def refuse_ticks_only(table: Table, labels: Sequence[str], options: ClassifyOptions) -> None:
-    """Read as unknown, its blanks would teach that everyone has every finding."""
+    """Refuse a table with blanks and no 0. It would teach that everyone has every finding."""
     codes = {_code(row.get(column)) for column in map(plain_name, labels) for row in table.rows}
     if "" in codes and "0" not in codes and options.blank is None:
         raise InputError(
@@ -72,7 +72,7 @@ def refuse_ticks_only(table: Table, labels: Sequence[str], options: ClassifyOpti
 
 @lru_cache(maxsize=256)
 def _code(cell: str) -> str | None:
-    """One of 1, 0, -1 and blank, however a spreadsheet wrote it. None for anything else."""
+    """Normalise a cell to "1", "0", "-1" or "". Return None if it is none of these."""
     word = cell.casefold().replace("\N{MINUS SIGN}", "-").replace(",", ".")
     if word in BLANKS:
         return ""
@@ -85,7 +85,7 @@ def _code(cell: str) -> str | None:
 def label_values(
     rows: Collection[Row], labels: Sequence[str], options: ClassifyOptions, remarks: Remarks
 ) -> NDArray[np.int8]:
-    """A row for each row and a column for each label: 1, 0 or UNKNOWN."""
+    """Return a matrix of 1, 0 and UNKNOWN, with a row for each row and a column for each label."""
     policy = {"unknown": UNKNOWN, "positive": 1, "negative": 0, None: UNKNOWN}
     meaning = {"1": 1, "0": 0, "-1": policy[options.uncertain], "": policy[options.blank]}
     columns = {label: plain_name(label) for label in labels}

@@ -33,7 +33,7 @@ _LIKE_REPORT = re.compile(r"reports|(radiology_)?report_?text|text|findings|impr
 
 @dataclass(frozen=True)
 class Listing:
-    #: By the name of the image.
+    #: The table's rows, by the name of their image.
     rows: dict[str, Row]
     labels: list[str]
     #: A row for each of `rows`, and a column for each label.
@@ -60,7 +60,7 @@ def read_listing(
     if public:
         remarks.notes.append(f"Read as {public.name}.")
     if public and public.name == "CheXpert" and options.blank is None:
-        # There a blank is a finding that the report did not mention.
+        # In CheXpert, a blank is a finding that the report did not mention.
         options = options.model_copy(update={"blank": "negative"})
     if site.reports and options.reads_reports:
         remarks.notes += notes_on_reports(table)
@@ -92,7 +92,7 @@ def read_listing(
 
 
 def listed_rows(table: Table, images: Files, remarks: Remarks, *, public: bool) -> dict[str, Row]:
-    """By the name of the image. A public set comes in many archives, and some may be enough."""
+    """Return the rows by image name. A public set, which has many archives, may be incomplete."""
     absent: list[str] = []
     rows, problems = rows_by_image(table, images, absent if public else None)
     remarks.problems += problems

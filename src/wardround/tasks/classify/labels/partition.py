@@ -14,17 +14,17 @@ from wardround.tasks.classify.options import Part
 def in_part(
     part: Part, patients: Sequence[str], labels: Sequence[str], present: NDArray[np.bool_]
 ) -> list[bool]:
-    """For each case, whether its patient belongs to the part. `present` has a column a label.
+    """Return whether each case's patient is in the part. `present` has a column for each label.
 
-    A patient counts under their rarest finding, and each finding is shared out by a draw of its
-    own. Sites that read the same table make the same draws, so their parts do not overlap.
+    Patients are grouped by their rarest finding, and each group is divided by its own random draw.
+    Sites that read the same table make the same draws, so their parts do not overlap.
     """
     counts = present.sum(0)
     rarest: dict[str, str] = {}
     for column in np.argsort(-counts, kind="stable").tolist():
         rarest |= dict.fromkeys(compress(patients, present[:, column]), labels[column])
     bounds = {finding: np.cumsum(_shares(part, finding))[:-1] for finding in ("", *labels)}
-    # Salted, since the bare id already decides the split.
+    # The id is salted, since its unsalted hash already decides the split.
     return [
         np.searchsorted(bounds[rarest.get(patient, "")], place_of(f"part/{patient}")) + 1
         == part.number

@@ -1,4 +1,4 @@
-"""CheXpert, NIH, PadChest and Open-i as they are downloaded, each turned into a table of cases."""
+"""Read CheXpert, NIH, PadChest and Open-i as they are downloaded, each into a table of cases."""
 
 import re
 import sys
@@ -19,14 +19,14 @@ from wardround.imaging.tables.headers import column_name
 from wardround.tasks.classify.labels import vocabularies
 from wardround.tasks.classify.labels.vocabularies import CHEXPERT_FINDINGS, NIH_FINDINGS, Vocabulary
 
-_OWN_COLUMNS = ["image", "patient_id", "split", "report"]
+_FIXED_COLUMNS = ["image", "patient_id", "split", "report"]
 _FRONTAL = {"frontal", "pa", "ap", "ap_horizontal", ""}
 
 
 @dataclass(frozen=True)
 class PublicSet:
     name: str
-    #: With a column for each label.
+    #: The cases, with a column for each label.
     table: Table
     #: The images, as the table names them, that are known not to be frontal views.
     side_views: set[str]
@@ -40,7 +40,7 @@ class _Entry:
     patient: str
     #: What was found, in the set's own terms. None if the image has no labels.
     terms: set[str] | None = None
-    #: Or else a cell for each label, by its plain name.
+    #: In place of `terms`: a cell for each label, by the label's plain name.
     cells: dict[str, str] | None = None
     report: str = ""
     split: str = ""
@@ -50,11 +50,11 @@ class _Entry:
 @dataclass(frozen=True)
 class _Format:
     name: str
-    #: The columns that tell its tables from others.
-    columns: frozenset[str]
+    #: The columns by which its tables are recognised.
+    columns: set[str]
     entries: Callable[[Sequence[Path], Files, Remarks], Iterator[_Entry]]
     vocabulary: Vocabulary
-    #: The labels of a study that names none.
+    #: The labels to use if the study names none.
     findings: Sequence[str] = CHEXPERT_FINDINGS
 
 
@@ -66,17 +66,18 @@ def read_public_set(
     *,
     keep_splits: bool = True,
 ) -> PublicSet | None:
-    """That of `table`, or without one, whichever the folder holds. None if it is none of them."""
+    """Read the public set in `table`, or else in the folder. Return None if there is none."""
     found = _find_sources(files, table)
     if len(found) > 1:
         raise InputError(f"{files.folder} holds {' and '.join(found)}. Make a site of each.")
-    for name, sources in found.items():
-        form = _FORMATS[name]
-        entries = form.entries(sources, files, remarks)
-        if not keep_splits:
-            entries = (replace(e, split=split_of(e.patient.casefold())) for e in entries)
-        return _tabulated(form, entries, sources[0], labels, remarks)
-    return None
+    if not found:
+        return None
+    name, sources = found.popitem()
+    form = _FORMATS[name]
+    entries = form.entries(sources, files, remarks)
+    if not keep_splits:
+        entries = (replace(e, split=split_of(e.patient.casefold())) for e in entries)
+    return _to_table(form, entries, sources[0], labels, remarks)
 
 
 def _find_sources(files: Files, table: Path | None) -> dict[str, list[Path]]:
@@ -86,7 +87,7 @@ def _find_sources(files: Files, table: Path | None) -> dict[str, list[Path]]:
     for path in [table] if table else tables:
         try:
             columns = set(map(column_name, open_table(path, _KEY_COLUMNS)[0]))
-        except InputError:  # another program's file. One that was asked for is read again
+        except InputError:  # another program's file, or one that the caller reports as faulty
             continue
         for form in _FORMATS.values():
             if form.columns and form.columns <= columns and columns.isdisjoint(IMAGE_COLUMNS):
@@ -98,19 +99,19 @@ def _find_sources(files: Files, table: Path | None) -> dict[str, list[Path]]:
     return found
 
 
-def _tabulated(
+def _to_table(
     form: _Format,
     entries: Iterable[_Entry],
     source: Path,
     wanted: Sequence[str] | None,
     remarks: Remarks,
 ) -> PublicSet:
-    """A label is one of the vocabulary, or else one of the set's own terms."""
+    """Build the table. A label is looked up in the vocabulary, then in the set's own terms."""
     labels = list(wanted or form.findings)
     vocabulary = {plain_name(name): terms for name, terms in form.vocabulary.items()}
     keys = [plain_name(label) for label in labels]
     meanings = [_terms(vocabulary.get(key, key).split("|")) for key in keys]
-    columns, known = places_of(_OWN_COLUMNS + keys), set(vocabulary)
+    columns, known = places_of(_FIXED_COLUMNS + keys), set(vocabulary)
     rows, side_views = [], set()
     for entry in entries:
         known.update(entry.cells or entry.terms or ())
@@ -120,16 +121,15 @@ def _tabulated(
             cells = [""] * len(keys)
         else:
             cells = ["0" if entry.terms.isdisjoint(terms) else "1" for terms in meanings]
-        own = (entry.image, sys.intern(entry.patient), entry.split, entry.report)
-        rows.append(Row(entry.path, entry.line, columns, (*own, *cells)))
+        fixed = (entry.image, sys.intern(entry.patient), entry.split, entry.report)
+        rows.append(Row(entry.path, entry.line, columns, (*fixed, *cells)))
         if entry.view.casefold() not in _FRONTAL:
             side_views.add(entry.image)
     remarks.problems += rounded_ids(rows)
-    # A label that the set does not have gets no column, and so is unknown and not absent.
-    headings = _OWN_COLUMNS + [label for label in labels if plain_name(label) in known]
-    return PublicSet(
-        form.name, Table(source, headings, list(map(plain_name, headings)), rows), side_views
-    )
+    # A label that the set does not have gets no column, so it is unknown rather than absent.
+    headings = _FIXED_COLUMNS + [label for label in labels if plain_name(label) in known]
+    table = Table(source, headings, list(map(plain_name, headings)), rows)
+    return PublicSet(form.name, table, side_views)
 
 
 def _terms(written: Iterable[str]) -> set[str]:
@@ -141,8 +141,8 @@ def _rows(paths: Sequence[Path], remarks: Remarks) -> Iterator[Row]:
         yield from open_table(path, _KEY_COLUMNS, remarks.problems)[1]
 
 
-def _only(paths: Sequence[Path]) -> Sequence[Path]:
-    """Versions of one table differ in their labels. A packed one is the twin of its unpacked."""
+def _single_version(paths: Sequence[Path]) -> Sequence[Path]:
+    """Refuse several versions of a table, as their labels differ. A .gz copy does not count."""
     unpacked = [p for p in paths if not (p.suffix == ".gz" and p.with_suffix("") in paths)]
     if len(unpacked) > 1:
         raise InputError(f"{unpacked[0]} and {unpacked[1]} list the same images. Keep one.")
@@ -152,7 +152,7 @@ def _only(paths: Sequence[Path]) -> Sequence[Path]:
 def _chexpert(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Entry]:
     # Later downloads add the labels of other labellers, as train_cheXbert.csv and the like.
     official = [path for path in paths if path.stem.lower() in ("train", "valid")]
-    chosen = official or _only(paths)
+    chosen = official or _single_version(paths)
     remarks.count([p.name for p in paths if p not in chosen], "Tables that are not read")
     for row in _rows(chosen, remarks):
         image, view = row.get("path"), row.get("frontal/lateral")
@@ -162,7 +162,7 @@ def _chexpert(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator
                 "is. Keep the paths as they were downloaded."
             )
             continue
-        # One table alone is no split, whatever its folder is called.
+        # With only one table, the folder's name says nothing about the split.
         split = (len(chosen) > 1 and split_in_path(image)) or split_of(named[0].casefold())
         yield _Entry(row.path, row.line, image, named[0], cells=row.cells, split=split, view=view)
 
@@ -170,7 +170,7 @@ def _chexpert(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator
 def _nih(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Entry]:
     lists = [name for name in files if name.rpartition("/")[2] == "test_list.txt"]
     tested = {image for name in lists for image in read_text(files[name]).split()}
-    for row in _rows(_only(paths), remarks):
+    for row in _rows(_single_version(paths), remarks):
         image, patient, split = row.get("image_index"), row.get("patient_id"), ""
         if tested:
             split = "test" if image in tested else "val" if split_of(patient) == "val" else "train"
@@ -179,7 +179,7 @@ def _nih(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Ent
 
 
 def _padchest(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Entry]:
-    for row in _rows(_only(paths), remarks):
+    for row in _rows(_single_version(paths), remarks):
         written = row.get("labels")
         if not re.fullmatch(r"\[.*\]|nan|null|none|", written, re.IGNORECASE):
             remarks.problems.append(
@@ -187,16 +187,10 @@ def _padchest(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator
             )
         # "Unchanged" only points to an earlier report, and "exclude" marks an unusable one.
         terms = _terms(term for _, term in re.findall(r"""(['"])(.*?)\1""", written))
-        labelled = terms - {"unchanged", "exclude"}
-        yield _Entry(
-            row.path,
-            row.line,
-            row.get("imageid"),
-            row.get("patient_id"),
-            terms if labelled else None,
-            report=row.get("report"),
-            view=row.get("projection"),
-        )
+        usable = terms if terms - {"unchanged", "exclude"} else None
+        image, patient = row.get("imageid"), row.get("patient_id")
+        report, view = row.get("report"), row.get("projection")
+        yield _Entry(row.path, row.line, image, patient, usable, report=report, view=view)
 
 
 def _open_i(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_Entry]:
@@ -227,16 +221,10 @@ def _read_xml(path: Path) -> ElementTree.Element:
 _FORMATS = {
     form.name: form
     for form in (
-        _Format("CheXpert", frozenset({"path", "frontal/lateral"}), _chexpert, {}),
-        _Format(
-            "NIH",
-            frozenset({"image_index", "finding_labels"}),
-            _nih,
-            vocabularies.NIH,
-            NIH_FINDINGS,
-        ),
-        _Format("PadChest", frozenset({"imageid", "labels"}), _padchest, vocabularies.PADCHEST),
-        _Format("Open-i", frozenset(), _open_i, vocabularies.OPEN_I),
+        _Format("CheXpert", {"path", "frontal/lateral"}, _chexpert, {}),
+        _Format("NIH", {"image_index", "finding_labels"}, _nih, vocabularies.NIH, NIH_FINDINGS),
+        _Format("PadChest", {"imageid", "labels"}, _padchest, vocabularies.PADCHEST),
+        _Format("Open-i", set(), _open_i, vocabularies.OPEN_I),
     )
 }
 _KEY_COLUMNS = ("path", "image_index", "imageid")

@@ -1,7 +1,7 @@
-"""The default network: the image's evidence for each label, plus the report's.
+"""The default network: it adds the report's evidence for each label to the image's.
 
-A few hundred reports cannot train more than this. Features are standardised, so an imputed one's
-variance is a share of its own spread: 1 means that the image says nothing about it.
+It is linear, because a few hundred reports cannot train more. Features are standardised, so an
+imputed feature with a variance of 1 is one about which the image says nothing.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch.optim import SGD, Adam, Optimizer
 
 from wardround.imaging.label_names import plain_name
 from wardround.tasks.classify.labels.columns import UNKNOWN
-from wardround.tasks.classify.networks.common import Network, Reading, masked_bce
+from wardround.tasks.classify.networks.common import Network, Output, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.reports.report_reading import has_known_wordings
 
@@ -26,8 +26,9 @@ class _Rates(NamedTuple):
     text_share: float
 
 
-# By the features' scaling. They have unit length, so the loss curves by at most 1/4, and rates
-# up to 8 are stable. With differential privacy, what learns slowly leaves the bound to the image.
+# Learning rates for each feature scaling. Features have unit length, so the loss's curvature is at
+# most 1/4, and rates up to 8 are stable. "direction" is for differential privacy: there the bias
+# and the text learn slowly, which leaves most of the clipping bound to the image's weights.
 _RATES = {"standard": _Rates(8.0, 1 / 4, 1.0), "direction": _Rates(3.3, 1 / 16, 1 / 16)}
 _NAMES_OF_NORMAL = ("no_finding", "no_findings", "normal", "healthy")
 _IMPUTER_RATE = 0.01
@@ -35,9 +36,9 @@ _IMPUTER_WIDTH = 32
 _RARE_LOGIT = -2.0
 # The variance of the Gaussian prior on each weight, for features of unit length.
 _IMAGE_PRIOR, _TEXT_PRIOR = 1.0, 4.0
-# What a mention counts for before any training, if it is judged from vectors, and by rules.
+# The initial weight of a mention: if it is judged from vectors, and if it is read by rules.
 _MENTION_GAIN, _STANCE_GAIN = 0.5, 1.5
-# Keeps a report unlike all others from deciding by sheer size.
+# Text features are clipped here, so that an unusual report cannot dominate the logits.
 _MAX_DEVIATIONS = 8
 
 
@@ -51,7 +52,7 @@ class ImageEvidence(nn.Module):
         self.register_buffer("mixing", None, persistent=False)
 
     def share_between(self, labels: Sequence[str]) -> None:
-        """Double what the findings have in common, so that a rare one learns from the others."""
+        """Double the weights' common component, so that a rare finding learns from the others."""
         signs = torch.tensor([-1.0 if plain_name(n) in _NAMES_OF_NORMAL else 1.0 for n in labels])
         self.mixing = torch.eye(len(labels)) + signs.outer(signs) / len(labels)
 
@@ -70,38 +71,38 @@ class ReportEvidence(nn.Module):
         # The last features say how much the report affirms each label. They count from the start,
         # so that a label too rare to learn from is still read.
         self.mention_gain = nn.Parameter(torch.zeros(labels)) if has_mentions else None
-        self._first_gain = _MENTION_GAIN
+        self._initial_gain = _MENTION_GAIN
         self.register_buffer("heeds_vectors", torch.ones(labels, 1), persistent=False)
 
-    def read_by_rules(self, labels: Sequence[str], *, alone: bool) -> None:
-        """If `alone`, a label whose wordings the rules know takes nothing else from the report.
+    def use_stances(self, labels: Sequence[str], *, exclusively: bool) -> None:
+        """Take mentions from the rule-based report reader.
 
-        Sentences on different findings lie close together, so with a few hundred reports to learn
-        from, "large pneumothorax" would count for an effusion too.
+        If `exclusively`, labels that the rules know ignore the sentence vectors. These are close
+        for all findings, so with few reports "large pneumothorax" would count for an effusion too.
         """
-        self._first_gain = _STANCE_GAIN
-        if alone:
+        self._initial_gain = _STANCE_GAIN
+        if exclusively:
             self.heeds_vectors = torch.tensor([[float(not has_known_wordings(n))] for n in labels])
 
     def forward(self, image_logits: Tensor, text: Tensor, *, real: bool) -> Tensor:
         evidence = F.linear(text / math.sqrt(text.shape[1]), self.weight * self.heeds_vectors)
         if self.mention_gain is not None:
             mentions = text[:, -len(self.bias) :]
-            evidence = evidence + mentions * (self._first_gain + self.mention_gain / 4)
-        # Each side learns only from its own kind of evidence, so neither leans on the other.
+            evidence = evidence + mentions * (self._initial_gain + self.mention_gain / 4)
+        # The other side is detached, so that neither the image nor the text relies on the other.
         if real:
             return image_logits.detach() + evidence + self.bias
         return image_logits + evidence.detach()
 
 
 class FindingsImputer(nn.Module):
-    """Imputes from the image's logits, which every site trains. Raw features would be memorised."""
+    """Imputes from the image's logits, which every site trains. It would overfit raw features."""
 
     def __init__(self, labels: int, width: int, *, probabilistic: bool) -> None:
         super().__init__()
         self.hidden = nn.Sequential(nn.Linear(labels, _IMPUTER_WIDTH), nn.Tanh())
         self.mean = nn.Linear(_IMPUTER_WIDTH, width)
-        # One term for each feature, and one that the image sets for all of them.
+        # The log variance is a term for each feature, plus one for all that depends on the image.
         self.log_variance = nn.Parameter(torch.zeros(width))
         self.log_scale = nn.Linear(_IMPUTER_WIDTH, 1) if probabilistic else None
         for layer in filter(None, (self.mean, self.log_scale)):
@@ -139,18 +140,18 @@ class AdditiveNetwork(Network):
         return standardised.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
 
     def gate(self, variance: Tensor) -> Tensor:
-        """The share of the feature's spread that the image explains."""
+        """Return the share of each feature's variance that the image explains."""
         return (1 - variance).clamp(min=0)
 
-    def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
-        """Every case is learnt without its report, so one model serves both kinds of hospital."""
-        loss = masked_bce(reading.image_only_logits, values)
-        if reading.logits is reading.image_only_logits:  # no report was read
+    def label_loss(self, output: Output, has_report: Tensor, values: Tensor) -> Tensor:
+        """Train every case without its report too, so that the model serves sites without any."""
+        loss = masked_bce(output.image_only_logits, values)
+        if output.logits is output.image_only_logits:  # no report was read
             return loss
-        return loss + masked_bce(reading.logits, values.where(has_report[:, None], UNKNOWN))
+        return loss + masked_bce(output.logits, values.where(has_report[:, None], UNKNOWN))
 
     def optimisers(self) -> dict[str, Optimizer]:
-        """Plain gradient descent: Adam would give a site's noise on a rare label a full vote."""
+        """Use plain SGD for the evidence: Adam would amplify a site's noise on a rare label."""
         rates, groups = _RATES[self.options.feature_scaling], []
         rate = self.options.learning_rate or rates.image
         sides = (
@@ -161,14 +162,12 @@ class AdditiveNetwork(Network):
             # The prior weighs less the more cases the whole study has.
             decay = 1 / (prior * max(int(scaling.count), 20))
             for name, parameter in part.named_parameters():
-                share, own_decay = (
-                    (rates.bias_share, 0.0) if name == "bias" else (side_share, decay)
-                )
-                group = {"params": [parameter], "peak": rate * share, "weight_decay": own_decay}
+                share = rates.bias_share if name == "bias" else side_share
+                group = {"params": [parameter], "peak": rate * share}
+                group["weight_decay"] = 0.0 if name == "bias" else decay
                 groups.append(group | {"clip_weight": math.sqrt(share)})
         optimisers: dict[str, Optimizer] = {"evidence": SGD(groups)}
         if self.options.imputes:
-            optimisers["imputer"] = Adam(
-                [{"params": self.imputer.parameters(), "peak": _IMPUTER_RATE}]
-            )
+            group = {"params": self.imputer.parameters(), "peak": _IMPUTER_RATE}
+            optimisers["imputer"] = Adam([group])
         return optimisers

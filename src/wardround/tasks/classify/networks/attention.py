@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Adam, Optimizer
 
-from wardround.tasks.classify.networks.common import Network, Reading, masked_bce
+from wardround.tasks.classify.networks.common import Network, Output, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 
 _WIDTH, _HEADS = 256, 4
@@ -19,7 +19,7 @@ def _mlp() -> nn.Sequential:
 
 
 class EncoderLayer(nn.Module):
-    """A transformer encoder layer that works out only its first `outputs` tokens."""
+    """A transformer encoder layer that computes only its first `outputs` tokens."""
 
     def __init__(self, outputs: int) -> None:
         super().__init__()
@@ -30,12 +30,12 @@ class EncoderLayer(nn.Module):
         self.mlp_norm = nn.LayerNorm(_WIDTH)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        asking = tokens[:, : self.outputs].contiguous()
-        query = self.query(asking).unflatten(-1, (1, _HEADS, -1))
+        kept = tokens[:, : self.outputs].contiguous()
+        query = self.query(kept).unflatten(-1, (1, _HEADS, -1))
         key, value = self.key_value(tokens)[:, None].unflatten(-1, (2, _HEADS, -1)).unbind(3)
         # With two tokens, plain products are several times quicker than an attention kernel.
         weights = ((query * key).sum(-1, keepdim=True) / math.sqrt(_WIDTH / _HEADS)).softmax(2)
-        mixed = self.attention_norm(asking + self.out((weights * value).sum(2).flatten(2)))
+        mixed = self.attention_norm(kept + self.out((weights * value).sum(2).flatten(2)))
         output: Tensor = self.mlp_norm(mixed + self.mlp_out(self.mlp_in(mixed).relu()))
         return output
 
@@ -50,22 +50,22 @@ class TransformerImputer(nn.Module):
         self.log_variance = _mlp() if probabilistic else None
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
-        answer = self.layers(torch.stack([self.query.expand_as(image), self.entry(image)], 1))[:, 0]
+        token = self.layers(torch.stack([self.query.expand_as(image), self.entry(image)], 1))[:, 0]
         if self.log_variance is None:
-            return self.mean(answer), None
-        return self.mean(answer), self.log_variance(answer).clamp(-20, 10).exp()
+            return self.mean(token), None
+        return self.mean(token), self.log_variance(token).clamp(-20, 10).exp()
 
 
 class SingleTokenAttention(nn.Module):
-    """Cross-attention with residual and LayerNorm. Its one weight is always 1: no key matters."""
+    """Cross-attention to one token. Its weight is always 1, so no query or key is needed."""
 
     def __init__(self) -> None:
         super().__init__()
         self.value, self.out = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
         self.norm = nn.LayerNorm(_WIDTH)
 
-    def forward(self, own: Tensor, other: Tensor) -> Tensor:
-        attended: Tensor = self.norm(own + self.out(self.value(other)))
+    def forward(self, token: Tensor, context: Tensor) -> Tensor:
+        attended: Tensor = self.norm(token + self.out(self.value(context)))
         return attended
 
 
@@ -102,10 +102,9 @@ class AttentionNetwork(Network):
     def gate(self, variance: Tensor) -> Tensor:
         return torch.sigmoid(-variance.log())
 
-    def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
-        return masked_bce(reading.logits, values) / values.shape[1]
+    def label_loss(self, output: Output, has_report: Tensor, values: Tensor) -> Tensor:
+        return masked_bce(output.logits, values) / values.shape[1]
 
     def optimisers(self) -> dict[str, Optimizer]:
-        return {
-            "all": Adam(self.parameters(), self.options.learning_rate or _LEARNING_RATE, fused=True)
-        }
+        rate = self.options.learning_rate or _LEARNING_RATE
+        return {"all": Adam(self.parameters(), rate, fused=True)}

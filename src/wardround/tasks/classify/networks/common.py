@@ -1,4 +1,4 @@
-"""What both networks share: how a missing report is filled in, and what they learn from."""
+"""What both networks share: filling in a missing report, and the losses."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -17,10 +17,10 @@ _BETA = 0.5
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What a network makes of a batch. The last two are None where its method has none."""
+class Output:
+    """A network's output for a batch. `imputed` and `variance` are None if it predicts none."""
 
-    #: With the report where there is one, and with none at all.
+    #: These use a case's report if it has one.
     logits: Tensor
     image_only_logits: Tensor
     strangeness: Tensor
@@ -35,15 +35,14 @@ def beta_nll(imputed: Tensor, variance: Tensor, true: Tensor) -> Tensor:
 
 
 def masked_bce(logits: Tensor, values: Tensor) -> Tensor:
-    """Summed over the known labels, and averaged over the cases."""
-    losses = F.binary_cross_entropy_with_logits(
-        logits, values.clamp(min=0).float(), reduction="none"
-    )
+    """Binary cross-entropy, summed over the known labels and averaged over the cases."""
+    targets = values.clamp(min=0).float()
+    losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     return (losses * (values != UNKNOWN)).sum() / max(len(values), 1)
 
 
 class Network(nn.Module, ABC):
-    """Its children are the parts. Subclasses say what each is, and how it is trained."""
+    """The base of both networks. Each child module is one part of the federated model."""
 
     #: The parts that only reports can train.
     text_parts: tuple[str, ...]
@@ -54,8 +53,8 @@ class Network(nn.Module, ABC):
     def __init__(self, options: ClassifyOptions, image_width: int, text_width: int) -> None:
         super().__init__()
         self.options = options
-        kind = Scaling if options.feature_scaling == "standard" else DirectionScaling
-        self.image_scaling, self.text_scaling = kind(image_width), kind(text_width)
+        scaling = Scaling if options.feature_scaling == "standard" else DirectionScaling
+        self.image_scaling, self.text_scaling = scaling(image_width), scaling(text_width)
 
     @abstractmethod
     def embed_image(self, features: Tensor) -> Tensor: ...
@@ -67,28 +66,28 @@ class Network(nn.Module, ABC):
     def gate(self, variance: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def label_loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor: ...
+    def label_loss(self, output: Output, has_report: Tensor, values: Tensor) -> Tensor: ...
 
     @abstractmethod
     def optimisers(self) -> dict[str, Optimizer]: ...
 
-    def forward(self, features: Features) -> Reading:
+    def forward(self, features: Features) -> Output:
         method, has_report = self.options.missing_text, features.has_report
         any_report = torch.compiler.is_exporting() or bool(has_report.any())
         image = self.embed_image(features.image)
         strangeness = self.image_scaling.strangeness(features.image.detach())
-        if self.options.network == "attention":  # the paper's variance is as predicted
+        if self.options.network == "attention":  # the paper does not scale the variance
             strangeness = torch.ones_like(strangeness)
         imputed = variance = None
-        # Whatever stands for a report learns only where there are real ones.
+        # The text embedding and the imputer learn only from batches that have a real report.
         with torch.set_grad_enabled(any_report and torch.is_grad_enabled()):
             text = self.embed_text(features.text)
             if self.options.imputes:
                 imputed, variance = self.imputer(image)
-        if imputed is None:
-            stand_in = (
-                self.embed_text(self.text_scaling.mean[None]) if method == "mean" else 0 * text
-            )
+        if method == "mean":
+            stand_in = self.embed_text(self.text_scaling.mean[None])
+        elif imputed is None:
+            stand_in = 0 * text
         elif variance is None:
             stand_in = imputed
         else:
@@ -97,14 +96,14 @@ class Network(nn.Module, ABC):
         logits = without = self.fusion(image, stand_in.detach().expand_as(text), real=False)
         if any_report:
             logits = torch.where(has_report[:, None], self.fusion(image, text, real=True), without)
-        return Reading(logits, without, strangeness, text, imputed, variance)
+        return Output(logits, without, strangeness, text, imputed, variance)
 
-    def loss(self, reading: Reading, has_report: Tensor, values: Tensor) -> Tensor:
-        loss = self.label_loss(reading, has_report, values)
-        if reading.imputed is None or not has_report.any():
+    def loss(self, output: Output, has_report: Tensor, values: Tensor) -> Tensor:
+        loss = self.label_loss(output, has_report, values)
+        if output.imputed is None or not has_report.any():
             return loss
-        # A target that could move would learn to be easy to impute, and collapse.
-        imputed, true = reading.imputed[has_report], reading.text[has_report].detach()
-        if reading.variance is None:
+        # The target is detached, or it would learn to be easy to impute, and collapse.
+        imputed, true = output.imputed[has_report], output.text[has_report].detach()
+        if output.variance is None:
             return loss + F.mse_loss(imputed, true)
-        return loss + beta_nll(imputed, reading.variance[has_report], true)
+        return loss + beta_nll(imputed, output.variance[has_report], true)

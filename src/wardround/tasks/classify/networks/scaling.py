@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from wardround.core.privacy.dp_sgd import NoisySum
 
-# The mean squared standard score is 1 for a typical image, and seldom above this for a sound one.
+# The mean squared z-score is 1 for a typical image, and seldom above this for an undamaged one.
 _FAMILIAR = 1.5
-# A patient's row is this for the count, and their mean direction in the rest of a length of 1.
+# Each patient adds a vector no longer than 1: this for the count, then their mean direction.
 _COUNT_WEIGHT = 0.3
 
 
@@ -39,7 +39,7 @@ class Scaling(nn.Module):
         return moment_sums(batches, len(self.mean))
 
     def fit(self, sums: Tensor) -> None:
-        """The count stays 0 if all cases are alike, as when every report says "see PACS"."""
+        """Fit to the sums. The count stays 0 if all cases are alike, such as "see PACS" reports."""
         count = int(sums[0, 0])
         mean = sums[1] / max(count, 1)
         variance = (sums[2] / max(count, 1) - mean**2).clamp(min=0)
@@ -53,19 +53,19 @@ class Scaling(nn.Module):
         return (features - self.mean) / self.spread
 
     def strangeness(self, features: Tensor) -> Tensor:
-        """1 for an image like the training data, and more the further it lies from all of it."""
+        """Return 1 for an image like the training data, and more the further away it lies."""
         distance: Tensor = self(features).square().mean(1) / _FAMILIAR
         return torch.where(self.count > 0, distance.clamp(min=1), 1.0)
 
 
 class DirectionScaling(Scaling):
-    """The direction from the mean direction. It needs no spread, and no bound on a feature."""
+    """Normalises, centres and normalises again. It needs no spread, and no bound on a feature."""
 
     def sums(self, batches: Iterable[Tensor]) -> Tensor:
         return super().sums(map(F.normalize, batches))
 
     def private_sums(self, patients: Iterable[Tensor], noisy_sum: NoisySum, share: float) -> Tensor:
-        """The rows of `sums`, from each patient's features. The squares are left at 0."""
+        """Return a noisy version of `sums`, from each patient's features. The squares stay 0."""
         rest = math.sqrt(1 - _COUNT_WEIGHT**2)
         means = (F.normalize(features).mean(0) * rest for features in patients)
         rows = (F.pad(mean, (1, 0), value=_COUNT_WEIGHT) for mean in means)

@@ -9,7 +9,7 @@ from collections.abc import Container
 from torch import Tensor
 from torch.nn import functional as F
 
-# Words of reports that no vocabulary of English alone holds whole.
+# Common words in foreign reports. An English-only vocabulary has none of them as a whole token.
 _PROBES = ("keine", "izquierda", "esquerda", "droite", "zonder", "nessun")
 _NEIGHBOURS = 2
 _MARGIN = 0.05
@@ -75,12 +75,12 @@ def is_multilingual(vocabulary: Container[str]) -> bool:
 
 
 def finding_margin(sentences: Tensor, examples: Tensor) -> Tensor:
-    """From the vectors of one text's sentences, and of EXAMPLES. Above 0, it states a finding."""
+    """Compare the vectors of a text's sentences and of EXAMPLES. Above 0, it states a finding."""
     centre = examples.mean(0)
-    likeness = F.normalize(sentences - centre) @ F.normalize(examples - centre).T
+    similarity = F.normalize(sentences - centre) @ F.normalize(examples - centre).T
     findings, others = (
         side.topk(_NEIGHBOURS).values.mean(1)
-        for side in likeness.split([len(_FINDINGS), len(_OTHERS)], 1)
+        for side in similarity.split([len(_FINDINGS), len(_OTHERS)], 1)
     )
     margin: Tensor = (findings - others).max() - _MARGIN
     return margin

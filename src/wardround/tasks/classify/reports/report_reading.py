@@ -1,8 +1,8 @@
-"""What an English report says of each label, and whether it states any finding at all.
+"""Read what an English report says of each label, and whether it states any finding at all.
 
-Text counts as a report only if it is recognised as stating something about the image. So no list
-of placeholders is needed, and a wording that is not understood is a missing report and never a
-normal one. An export carries a copy of this file, so it imports only its neighbour.
+A text counts as a report only if it is recognised as stating something about the image. So no list
+of placeholders is needed, and a text that is not understood counts as a missing report, never as a
+normal one. Exports carry a copy of this file, so it may import only report_terms.
 """
 
 import re
@@ -10,16 +10,17 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 from wardround.tasks.classify.reports import report_terms as terms
 
-#: POSSIBLE is hedged or unclear. NAMED is only asked about or remembered. Both end as "unsure".
+#: A stance is what a report says of a finding. POSSIBLE is hedged or unclear, and NAMED is only
+#: asked about or part of the history. Neither leads to the answer "present" or "absent".
 AFFIRMED, POSSIBLE, NAMED, UNMENTIONED, DENIED = 1.0, 0.5, 0.25, 0.0, -0.25
 # Where a report has several stances on a finding, the first of these counts.
 _PRECEDENCE = (AFFIRMED, POSSIBLE, DENIED, NAMED)
 
-# A cue is looked for this many characters from a finding, which also keeps long texts quick.
+# Cues are looked for within this many characters of a finding. That also keeps long texts quick.
 _REACH = 160
-_LEAST_SHARE_OF_KNOWN_WORDS = 0.6
+_MIN_SHARE_OF_KNOWN_WORDS = 0.6
 # A long English report may hold a name or an abbreviation that looks like a foreign word.
-_WORDS_FOR_A_FOREIGN_ONE = 15
+_WORDS_PER_FOREIGN_WORD = 15
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -28,7 +29,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 _HEADING = re.compile(rf"\b(?:({terms.OTHER_HEADINGS})|{terms.RESULT_HEADINGS})\s*(?::|-\s|\n)")
 _SENTENCE = re.compile(r"(?:[^.;!?\n|]|(?<=\d)\.(?=\d))+\??")
-# A new line in lower case is a wrapped one.
+# A line that starts in lower case continues the one before it.
 _WRAPPED = re.compile(r"(?<=[a-z,])[ \t]?\r?\n(?=[a-z])")
 # "No effusion, small left pneumothorax" is two statements. A list with "or" is one denial, and so
 # is "the pneumonia and the effusion have resolved".
@@ -56,7 +57,7 @@ _ALL_NORMAL, _NOTHING_WRONG = re.compile(terms.ALL_NORMAL), re.compile(terms.NOT
 _FINDINGS = _words(
     "|".join([terms.OTHER_FINDINGS, *(s for n, s in terms.SYNONYMS.items() if "devices" not in n)])
 )
-# As in a form: "Effusion: none".
+# The separator in a form's field, as in "Effusion: none".
 _FIELD = re.compile(r" ?(?::|=|- ) ?")
 _YES, _NO = (re.compile(rf"(?:{value})(?![\w/])") for value in (terms.FIELD_YES, terms.FIELD_NO))
 _JARGON = _words(terms.JARGON)
@@ -64,7 +65,7 @@ _ENGLISH, _FOREIGN = (frozenset(t.split()) for t in (terms.ENGLISH_WORDS, terms.
 
 
 def whole_words(tokens: Iterable[str]) -> set[str]:
-    """From a tokenizer's vocabulary, without the marks that some put before a word."""
+    """Return a tokenizer's words in lower case, without the marks for the start of a word."""
     return {token.lstrip("\u0120\u2581").lower() for token in tokens}
 
 
@@ -75,37 +76,36 @@ class ReportReader:
         self._is_normal = [bool(re.fullmatch(terms.NAMES_OF_NORMAL, name)) for name in names]
         self._wordings = [_words(_wording_of(name)) for name in names]
         self._vocabulary = vocabulary
-        self._own_words = {word for name in names for word in name.split()}
+        self._label_words = {word for name in names for word in name.split()}
 
     def states_a_finding(self, report: str) -> bool:
         """False for a placeholder, a question, a note on technique, or another language."""
         if not self.is_english(report):
             return False
-        return any(
-            _states_something(clause, [_FINDINGS, *self._wordings]) for clause in _clauses(report)
-        )
+        findings = [_FINDINGS, *self._wordings]
+        return any(_states_something(clause, findings) for clause in _clauses(report))
 
     def is_english(self, report: str) -> bool:
-        """A report such as "Kein Pneumothorax" must not be read as its one English word."""
+        """Whether it is English. "Kein Pneumothorax" must not be read as its one English word."""
         words = [w for w in re.findall(r"[^\W\d_]+", report.lower()) if w.strip("x")]
         foreign = sum(word in _FOREIGN for word in words)
         long = [word for word in words if len(word) > 3 or not word.isascii()]
         known = sum(map(self._is_known, long))
-        enough = known >= _LEAST_SHARE_OF_KNOWN_WORDS * len(long) or not _ENGLISH.isdisjoint(words)
-        return enough and foreign * _WORDS_FOR_A_FOREIGN_ONE <= len(words)
+        enough = known >= _MIN_SHARE_OF_KNOWN_WORDS * len(long) or not _ENGLISH.isdisjoint(words)
+        return enough and foreign * _WORDS_PER_FOREIGN_WORD <= len(words)
 
     def stances(self, report: str) -> list[float]:
-        """For each label, from DENIED to AFFIRMED. "No Finding" is affirmed if no other is."""
+        """Return the stance on each label. "No Finding" is affirmed if no other label is."""
         clauses = list(_clauses(report))
         found = [{s for c in clauses for s in _stances(wording, c)} for wording in self._wordings]
-        highest = [next((s for s in _PRECEDENCE if s in own), UNMENTIONED) for own in found]
+        highest = [next((s for s in _PRECEDENCE if s in seen), UNMENTIONED) for seen in found]
         normal = AFFIRMED - max(UNMENTIONED, *highest)
-        return [normal if n else own for n, own in zip(self._is_normal, highest, strict=True)]
+        return [normal if n else stance for n, stance in zip(self._is_normal, highest, strict=True)]
 
     def _is_known(self, word: str) -> bool:
         if not word.isascii():
             return False
-        listed = word in self._vocabulary or word in self._own_words
+        listed = word in self._vocabulary or word in self._label_words
         return listed or any(p.fullmatch(word) for p in (_FINDINGS, _ANATOMY, _STATES, _JARGON))
 
 
@@ -122,12 +122,12 @@ def _plain(label: str) -> str:
 def _wording_of(name: str) -> str:
     if not name or re.fullmatch(terms.NAMES_OF_NORMAL, name):
         return "(?!)"  # it matches nothing
-    own = r"\W?".join(map(re.escape, name.split())) + "(?:e?s)?"
-    return next((s for names, s in terms.SYNONYMS.items() if re.fullmatch(names, name)), own)
+    literal = r"\W?".join(map(re.escape, name.split())) + "(?:e?s)?"
+    return next((s for names, s in terms.SYNONYMS.items() if re.fullmatch(names, name)), literal)
 
 
 def _clauses(report: str) -> Iterator[str]:
-    """In lower case, without questions and without sections such as the indication."""
+    """Yield the clauses in lower case, without questions and sections such as the indication."""
     text = _WRAPPED.sub(" ", report).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     first, *rest = _HEADING.split(text)
     sections = [("", first), *zip(rest[::2], rest[1::2], strict=True)]
@@ -157,7 +157,7 @@ def _stances(wording: re.Pattern[str], clause: str) -> list[float]:
 
 
 def _stance(clause: str, mention: re.Match[str]) -> float:
-    """A finding is denied only if the denial is clearly about it, since a miss costs the most."""
+    """Judge one mention. A denial must clearly be about it, since a missed finding costs most."""
     start, end = mention.span()
     lead, after = clause[max(0, start - _REACH) : start], clause[end : end + _REACH]
     if field := _FIELD.match(after):
@@ -167,7 +167,7 @@ def _stance(clause: str, mention: re.Match[str]) -> float:
         if _NO.match(value) or _DENIED_AFTER.match(value):
             return DENIED
         return POSSIBLE if _POSSIBLE.match(value) else NAMED
-    # The mention's own words count as before it, for "the heart is not enlarged".
+    # Include the mention, since a denial may be inside it: "the heart is not enlarged".
     before = lead + mention[0]
     if _WORKFLOW.search(before + after):
         return NAMED
@@ -181,11 +181,8 @@ def _stance(clause: str, mention: re.Match[str]) -> float:
     denial = _DENIED_AFTER.search(standing_after)
     if denial and not _OF_EARLIER_IMAGE.match(standing_after, denial.end()):
         between = standing_after[: denial.start()]
-        return (
-            POSSIBLE
-            if re.search(r"\bwith\b|, \w+ \w+(?!.*\band\b)(?<!\band)\b", between)
-            else DENIED
-        )
+        unclear = re.search(r"\bwith\b|, \w+ \w+(?!.*\band\b)(?<!\band)\b", between)
+        return POSSIBLE if unclear else DENIED
     if "normal" in mention[0]:  # "the heart is normal and the aorta enlarged"
         return DENIED
     if _JUST_BEFORE.search(lead) and not _SEEN_AFTER.search(after):

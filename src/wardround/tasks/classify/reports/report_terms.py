@@ -11,7 +11,7 @@ _MASS = r"mass(?:es|like)?|tumou?rs?|neoplasms?|carcinoma|metasta\w+"
 _OPACITY = r"opacit(?:y|ies)|opacifications?|infiltrat\w+|air ?-?space (?:disease|shadowing|change)s?|ground.?glass|haziness|shadowing"
 _THICKENING = r"pleural(?: \w+)? (?:thickening|plaques?|scarring|calcifications?)|thicken\w+ (?:\w+ ){0,3}(?:pleura|fissure)s?|(?:apical|pleural) cap(?:ping|s)?|fibrothorax"
 
-#: For the names that labels go by, the wordings that mean them. Any other label is its own name.
+#: Maps a label's names to its wordings in reports. Any other label is searched for by its name.
 SYNONYMS = {
     "cardiomegaly|enlarged heart": (
         rf"cardiomegaly|{_LARGE} (?:of )?(?:the )?{_HEART}|{_HEART}(?::? \w+){{0,6}}?:? {_LARGE}\b(?! (?:left|right|pleural|effusion|hiat))"
@@ -48,7 +48,7 @@ NAMES_OF_NORMAL = "no findings?|normal|healthy"
 #: Labels that a report seldom names, and that must be judged from the signs that it describes.
 DIAGNOSES = "tuberculosis|tb|covid|covid ?19"
 
-#: Findings that need be no label. A report that states one is a report.
+#: Findings that make a text count as a report, even if the study has no label for them.
 OTHER_FINDINGS = (
     r"(?:lung|pulmonary|interstitial|granulomatous) disease|lesions?|(?<!bone )densit(?:y|ies)|granulomas?|calcifi\w+|scarring|congestion"
     r"|thickening|blunt\w+|hyper(?:inflat|expan|lucen)\w+|lucenc\w+|cavitation|narrowing|erosions?|osteophyt\w+|dislocation"
@@ -85,7 +85,7 @@ OTHER_HEADINGS = (
 )
 RESULT_HEADINGS = r"findings?|impressions?|conclusions?|opinion|report|results?|interpretation|summary|comment|observations?"
 
-#: Before a finding: it is asked about or remembered, and neither affirmed nor denied.
+#: Before a finding: it is asked about or part of the history, and neither affirmed nor denied.
 ASKED_BEFORE = (
     r"(?:eval|assess|check|look|screen|monitor|sensitiv|watch|risk|work.?up|treat)\w* (?:\w+ )?(?:for|of)|evaluate|assess"
     r"|enrol\w+|triage|[a-z]\d\d\.\d+|\d\d ?[mf]|rule.out|r/o|(?:to|please|^) ?exclude|history|hx|h/o|known|follow(?:ed)?.?up|f/u|query|if|whether|should|to (?:ensure|confirm|document)"
@@ -93,9 +93,9 @@ ASKED_BEFORE = (
 )
 #: The same, but only within two words of the finding.
 ASKED_JUST_BEFORE = r"(?<!suspicious )(?<!concerning )(?<!worrisome )(?<!positive )(?<!evidence )(?<!except )for|previous|prior|after(?: the)?"
-#: After a finding that is remembered: it was also looked for in this image.
+#: After a finding from the history: it was also looked for in this image.
 SEEN_AFTER = r"(?:is|are|has|have|appears?|remains?) (?:\w+ )?(?:stable|unchanged|larger|smaller|increased|decreased|grown|again seen|resolved)"
-#: Anywhere in a clause: it is about the work on the report.
+#: Anywhere in a clause: the clause is about the workflow, and not about the image.
 ABOUT_WORKFLOW = (
     r"pending|await\w*|requested|ordered|scheduled|booked|protocol|screening|swab|pcr|participant|hospital|pathway|clinic|dictated|entered|template"
     r"|(?:not|no \w+) (?:yet|available|recorded|provided)|will be|does not exclude|to follow|(?:cannot|can't|could not|unable to|not) (?:be )?(?:\w+ly )?(?:assess|evaluat|comment|interpret)\w*"
@@ -121,7 +121,7 @@ DENIED_AFTER = (
     r"|(?:no longer|not|cannot be)(?: \w+)? (?:seen|vis\w+|present|evident|identified|apparent|demonstrated|appreci\w+|detect\w+|noted|observed|discern\w+)"
     r"|(?:complete|full|interval) resolution"
 )
-#: These hold a word of denial, and leave the finding standing.
+#: These phrases contain a word of denial, but the finding is still present.
 STILL_THERE = (
     r"(?:no|without|not) (?:\w+ ){0,2}(?:chang|increas|decreas|improv|worsen|progress)\w*"
     r"|(?:not|almost|nearly|near|partial\w*|partly|incomplete\w*|largely|mostly|some|slight\w*)[ -](?:\w+ ){0,2}(?:resol|clear)\w+"
@@ -130,7 +130,7 @@ NOT_RULED_OUT = (
     r"(?:cannot|can't|can not|not|difficult to|unable to)(?: \w+){0,2} (?:excluded?|ruled? out)"
 )
 POSSIBLE = r"possibl\w+|may|might|could|versus|vs|borderline|equivocal|questionable|suspicious|differential"
-#: A referrer writes these as often as a radiologist, so they make no report on their own.
+#: Referrers write these as often as radiologists do, so alone they do not make a text a report.
 SUSPECTED = r"suspect\w*|suspicion|concern\w*|question"
 
 #: English words of radiology that an encoder's vocabulary lacks.
@@ -139,9 +139,9 @@ JARGON = (
     r"|\w+(?:ing|ly|ous|ness|ied|ated|ular)|basal|basilar|apical|lobar|segmental|lingula|patchy|streaky|hazy|discoid"
     r"|interstitial|alveolar|parenchyma\w*|radiograph\w*|fissures?|cxr|ards|pulm|bilat"
 )
-#: Small words that no other language has as English does.
+#: Common English words that no other language shares.
 ENGLISH_WORDS = "the with without there and are has been which this seen left right"
-#: Small words of other languages in Latin letters. Some are in an English encoder's vocabulary.
+#: Common words of other languages in Latin letters. Some are in an English encoder's vocabulary.
 FOREIGN_WORDS = (
     "kein keine keinen ohne und mit der die das ist nicht bei rechts links nachweis "
     "pas de du des le la les et sans avec une aucun aucune droit droite gauche est "

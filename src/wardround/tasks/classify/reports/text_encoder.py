@@ -1,4 +1,4 @@
-"""A report as one vector."""
+"""Encode a report as one feature vector."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from wardround.tasks.classify.reports.report_reading import ReportReader, whole_
 
 _MAX_TOKENS = 512
 _BATCH = 32
-# A stop between digits is a decimal point, and a new line in lower case is a wrapped one.
+# A stop between digits is a decimal point. A line that starts in lower case continues the last.
 SENTENCE_END = re.compile(r"(?<!\d)\.|\.(?!\d)|[;!?。]|\n\s*(?=[-*•A-Z\n])")
 WORD = re.compile(r"[^\W\d]{2}")
 
@@ -32,14 +32,14 @@ def text_width(source: Pretrained, options: ClassifyOptions, labels: int) -> int
 
 
 def can_read_stances(source: Pretrained, options: ClassifyOptions) -> bool:
-    """The rules for that are English, and a multilingual encoder is chosen for other reports."""
+    """Whether the English rules apply. A multilingual encoder implies other languages."""
     if options.text_pooling != "sentences":
         return False
     return not is_multilingual(whole_words(load_tokenizer(source).get_vocab()))
 
 
 def reads_stances(plan: Json) -> bool:
-    """A plan of format 1 has no such key."""
+    """Whether the model reads reports by rules. A stored plan of format 1 has no such key."""
     return bool(plan.get("stances"))
 
 
@@ -66,42 +66,39 @@ class TextEncoder(nn.Module):
         vocabulary = whole_words(self._tokenizer.get_vocab())
         self.reader = ReportReader(plan["labels"], vocabulary)
         self.is_multilingual = is_multilingual(vocabulary)
-        #: Without them, how far a report affirms each label is judged from the vectors.
+        #: If false, how far a report affirms each label is judged from its vectors, not by rules.
         self.has_stances = reads_stances(plan)
         names = [label.replace("_", " ").lower() for label in plan["labels"]]
         self._names = [*names, *(f"no {name}" for name in names)]
 
     def forward(self, reports: Sequence[str]) -> Tensor:
         if self._pooling != "sentences":
-            return self._embed(reports)
+            return self.embed(reports)
         by_report = [sentences_of(report) for report in reports]
         if self.has_stances:
-            means = torch.stack([own.mean(0) for own in self._embed_each(by_report)])
+            means = torch.stack([group.mean(0) for group in self._embed_each(by_report)])
             stances = means.new_tensor([self.reader.stances(report) for report in reports])
             return torch.cat([means, stances], 1)
-        names, *each = self._embed_each([self._names, *by_report])
-        return torch.stack([self.of_texts(own, names) for own in each])
+        names, *per_report = self._embed_each([self._names, *by_report])
+        return torch.stack([self.report_features(group, names) for group in per_report])
 
     def state_findings(self, reports: Sequence[str]) -> list[bool]:
-        """Whether each text is a report. One that states no finding must not pass as normal."""
+        """Return whether each text states a finding. One that does not must not pass as normal."""
         verdicts = [self.reader.states_a_finding(report) for report in reports]
         foreign = [n for n, report in enumerate(reports) if not self.reader.is_english(report)]
         if self.is_multilingual and foreign:
             texts = [EXAMPLES, *(sentences_of(reports[n]) for n in foreign)]
-            examples, *each = self._embed_each(texts)
-            for number, own in zip(foreign, each, strict=True):
-                verdicts[number] = bool(finding_margin(own, examples) > 0)
+            examples, *per_report = self._embed_each(texts)
+            for number, group in zip(foreign, per_report, strict=True):
+                verdicts[number] = bool(finding_margin(group, examples) > 0)
         return verdicts
 
-    def examples(self) -> Tensor:
-        return self._embed(EXAMPLES)
+    def embed_names(self) -> Tensor:
+        """Embed each label's name, and then each name with "no" before it."""
+        return self.embed(self._names)
 
-    def names(self) -> Tensor:
-        """The vectors of the labels' names, and then of their denials."""
-        return self._embed(self._names)
-
-    def of_texts(self, vectors: Tensor, names: Tensor) -> Tensor:
-        """One report's features but for its stances, from its sentences' vectors or its own."""
+    def report_features(self, vectors: Tensor, names: Tensor) -> Tensor:
+        """Combine the vectors of one report's texts into its features, without the stances."""
         if self._pooling != "sentences" or self.has_stances:
             return vectors.mean(0)
         sentences, (affirmed, denied) = F.normalize(vectors), F.normalize(names).chunk(2)
@@ -115,24 +112,24 @@ class TextEncoder(nn.Module):
         )
 
     def tokenizer_json(self) -> str:
-        self.tokens([""])  # which leaves it set to cut and pad
+        self.tokens([""])  # this call turns on the tokenizer's truncation and padding
         return str(self._tokenizer.backend_tokenizer.to_str())
 
     def pooled(self, tokens: Mapping[str, Tensor]) -> Tensor:
         hidden: Tensor = self.network(**tokens).last_hidden_state.float()
-        present = tokens["attention_mask"][..., None]
-        return (
-            hidden[:, 0] if self._pooling == "cls" else (hidden * present).sum(1) / present.sum(1)
-        )
+        if self._pooling == "cls":
+            return hidden[:, 0]
+        mask = tokens["attention_mask"][..., None]
+        return (hidden * mask).sum(1) / mask.sum(1)
 
     def _embed_each(self, groups: Sequence[Sequence[str]]) -> list[Tensor]:
-        """A text that is in several groups is encoded once."""
-        texts = dict.fromkeys(text for own in groups for text in own)
-        vectors = dict(zip(texts, self._embed(list(texts)), strict=True))
-        return [torch.stack([vectors[text] for text in own]) for own in groups]
+        """Embed each group of texts. A text that is in several groups is encoded once."""
+        texts = dict.fromkeys(text for group in groups for text in group)
+        vectors = dict(zip(texts, self.embed(list(texts)), strict=True))
+        return [torch.stack([vectors[text] for text in group]) for group in groups]
 
-    def _embed(self, texts: Sequence[str]) -> Tensor:
-        """In batches of like length, so that little work goes into padding."""
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """Embed the texts in batches of similar length, so that little work goes into padding."""
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         vectors = []
         for start in range(0, len(order), _BATCH):

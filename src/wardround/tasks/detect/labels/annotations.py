@@ -8,13 +8,13 @@ from pathlib import Path
 from wardround.core.errors import InputError
 from wardround.core.task import Box, Split
 from wardround.imaging.label_names import MAX_CLASSES, plain_name
-from wardround.imaging.scans import Shape
+from wardround.imaging.scans import Scan, Shape
 
 MAX_BOXES_IN_IMAGE = 1000
-#: Fewer images may all lack a structure by chance. If so many do, nobody has labelled it.
+#: If this many images all lack a structure, it was not annotated. With fewer, it may be chance.
 ENOUGH_TO_EXPECT_A_BOX = 20
 
-# A class's number and four edges in millionths: a tenth of the memory that a Box takes.
+# A packed box is a class number and four edges in millionths. It takes a tenth of a Box's memory.
 _PACKED = struct.Struct("<H4I")
 
 
@@ -26,12 +26,12 @@ class TooManyBoxesError(ValueError):
 @dataclass
 class Annotations:
     classes: list[str]
-    #: Packed, by file name and frame. A frame that is not here is left out of the study.
+    #: The packed boxes, by file name and frame. A frame that is not here is left out of the study.
     boxes: dict[tuple[str, int], bytes] = field(default_factory=dict)
     splits: dict[str, Split] = field(default_factory=dict)
 
     def add(self, name: str, frame: int, boxes: Iterable[Box] = ()) -> None:
-        """Raises TooManyBoxesError if the frame then has too many."""
+        """Add boxes to a frame. Raise TooManyBoxesError if it then has too many."""
         packed = self.boxes.get((name, frame), b"") + b"".join(
             _PACKED.pack(self.classes.index(label), *(round(edge * 1e6) for edge in edges))
             for label, *edges in boxes
@@ -40,8 +40,12 @@ class Annotations:
             raise TooManyBoxesError(name)
         self.boxes[name, frame] = packed
 
+    def missing(self, scans: Iterable[Scan]) -> list[str]:
+        """Return the names of the still images that have no entry."""
+        return [s.name for s in scans if not s.is_clip and (s.name, 0) not in self.boxes]
+
     def drawn_classes(self) -> list[str]:
-        """Those that have a box anywhere."""
+        """Return the classes that have at least one box."""
         numbers = {row[0] for packed in self.boxes.values() for row in _PACKED.iter_unpack(packed)}
         return [self.classes[number] for number in sorted(numbers)]
 
@@ -54,15 +58,15 @@ class Annotations:
 
 
 def unpack_boxes(packed: bytes, classes: Sequence[str]) -> list[Box]:
-    """Sorted, and each box once: neither the order of rows nor a doubled row means anything."""
+    """Return the boxes sorted and without duplicates, so that the order of rows has no effect."""
     rows = set(_PACKED.iter_unpack(packed))
     return sorted(Box(classes[number], *(edge / 1e6 for edge in edges)) for number, *edges in rows)
 
 
 def seen_box(box: Box, shape: Shape | None) -> Box:
-    """From fractions of the displayed image to fractions of what the model sees, cut at its edge.
+    """Convert a box from fractions of the displayed image to fractions of what the model sees.
 
-    Raises ValueError, with the reason, for a box that marks nothing.
+    The box is clipped at the edge. Raises ValueError, with the reason, if it has no area.
     """
     label, x0, y0, x1, y1 = box
     if not (x1 > x0 and y1 > y0):

@@ -56,12 +56,12 @@ class _Annotation(_Entry):
 
 class CocoFile(_Entry):
     images: list[_Image]
-    #: Each is checked when it is used, so that one fault hides no other.
+    #: Each annotation is validated when it is used, so that one fault does not hide the others.
     annotations: list[dict[str, Any]]
     categories: list[_Category]
 
     def class_names(self) -> list[str]:
-        """Without the empty parent that Roboflow lists as a category."""
+        """Return the categories' names, without the unused parent category that Roboflow adds."""
         used = {str(annotation.get("category_id")) for annotation in self.annotations}
         parents = {c.supercategory for c in self.categories if c.supercategory != c.name}
         return [c.name for c in self.categories if c.id in used or c.name not in parents]
@@ -73,7 +73,7 @@ def find_coco(files: Files) -> list[str]:
     for name in files:
         if name.lower().endswith(".json") and name.count("/") <= 1:
             text = read_text(files[name])
-            # Without these it is another program's file, whatever its state.
+            # A file without these keys belongs to another program, and may even be invalid JSON.
             if '"annotations"' in text and '"images"' in text:
                 found.append(name)
     return found
@@ -86,7 +86,7 @@ def read_coco(
     scans: Mapping[str, Scan],
     remarks: Remarks,
 ) -> Annotations:
-    """`scans` are those of the images that could be read."""
+    """Read the COCO files named in `documents`. `scans` has the images that could be read."""
     found, index = Annotations([]), NameIndex(images)
     for name in documents:
         with remarks.problems.gathered():
@@ -99,25 +99,25 @@ def read_coco(
                 frames[image.id] = None
                 try:
                     if scan := scans.get(_file_of(image, name, images, index)):
-                        frames[image.id] = scan, _list_frame(image, scan, name, found)
+                        frames[image.id] = scan, _add_frame(image, scan, name, found)
                 except ValueError as error:
                     remarks.problems.append(f"{files[name]}, image '{image.file_name}': {error}.")
             labels = {category.id: category.name for category in document.categories}
-            for number, written in enumerate(document.annotations, 1):
+            for number, raw in enumerate(document.annotations, 1):
                 try:
-                    _add_box(_Annotation.model_validate(written), labels, frames, found)
+                    _add_box(_Annotation.model_validate(raw), labels, frames, found)
                 except TooManyBoxesError as error:  # each further box would say the same
                     raise InputError(f"{files[name]}, annotation {number}: {error}.") from error
                 except ValueError as error:
                     fault = _faults(error)[0] if isinstance(error, ValidationError) else error
                     remarks.problems.append(f"{files[name]}, annotation {number}: {fault}.")
-    bare = [s.name for s in scans.values() if not s.is_clip and (s.name, 0) not in found.boxes]
-    remarks.count(bare, "Images that are in no JSON file, and are left out")
+    missing = found.missing(scans.values())
+    remarks.count(missing, "Images that are in no JSON file, and are left out")
     return found
 
 
 def _read_document(path: Path) -> CocoFile:
-    # Counted in the text, since a parsed file takes ten times its size in memory.
+    # Count in the raw text, since a parsed file takes ten times its size in memory.
     if read_text(path).count('"image_id"') > MAX_BOXES_IN_FILE:
         raise InputError(
             f"{path} is past the limit of {MAX_BOXES_IN_FILE:,} boxes. Divide it into parts."
@@ -154,7 +154,7 @@ def _file_of(image: _Image, document: str, images: Files, index: NameIndex) -> s
     return matches[0]
 
 
-def _list_frame(image: _Image, scan: Scan, document: str, found: Annotations) -> int:
+def _add_frame(image: _Image, scan: Scan, document: str, found: Annotations) -> int:
     width, height, frame = scan.shape.width, scan.shape.height, image.frame or 0
     if (image.width or width, image.height or height) != (width, height):
         raise ValueError(
@@ -188,7 +188,7 @@ def _add_box(
     x, y, width, height = annotation.bbox
     if width > 0 and height > 0 and max(annotation.bbox) <= 1:
         raise ValueError("bbox holds fractions, where COCO has pixels: x, y, width, height")
-    if owner := frames[annotation.image_id]:  # otherwise the image's own fault has been named
+    if owner := frames[annotation.image_id]:  # None if the image's own fault was already reported
         scan, frame = owner
         sides = (scan.shape.width, scan.shape.height) * 2
         edges = zip((x, y, x + width, y + height), sides, strict=True)

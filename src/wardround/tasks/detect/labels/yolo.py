@@ -32,7 +32,7 @@ _FRAME_FILE = re.compile(r"(.*)/(?:frame[_-]?)?(\d{1,9})\.txt")
 
 
 def label_files(files: Files, images: Iterable[str]) -> Iterator[tuple[str, int | None, str]]:
-    """Image, frame and label file: under `labels` for `images`, or beside it.
+    """Yield each image, frame and label file. Files are in `labels`, or beside their image.
 
     The frame is None for a file that is named after the whole image.
     """
@@ -43,18 +43,18 @@ def label_files(files: Files, images: Iterable[str]) -> Iterator[tuple[str, int 
     for image in images:
         beside = without_suffix(plain_path(image))
         before, images_folder, after = f"/{beside}".rpartition("/images/")
-        apart = f"{before}/labels/{after}"[1:] if images_folder else f"labels/{beside}"
-        if name := texts.get(f"{apart}.txt") or texts.get(f"{beside}.txt"):
+        in_labels = f"{before}/labels/{after}"[1:] if images_folder else f"labels/{beside}"
+        if name := texts.get(f"{in_labels}.txt") or texts.get(f"{beside}.txt"):
             yield image, None, name
             continue
-        for plain in by_folder.get(apart) or by_folder.get(beside) or []:
+        for plain in by_folder.get(in_labels) or by_folder.get(beside) or []:
             yield image, int(_FRAME_FILE.sub(r"\2", plain)), texts[plain]
 
 
 def read_yolo(
     files: Files, images: Files, scans: Mapping[str, Scan], remarks: Remarks
 ) -> Annotations:
-    """`scans` are those of the images that could be read. The others' labels are checked too."""
+    """Read the labels of all `images`, even of unreadable ones, which are not in `scans`."""
     if not any(label_files(files, images)):
         raise InputError(
             f"{files.folder} has no labels. Expected labels/NAME.txt for each images/NAME.png and "
@@ -91,41 +91,41 @@ def read_yolo(
         except ValueError as error:
             remarks.problems.append(f"{files[label]}: {error}.")
 
-    bare = [s.name for s in scans.values() if not s.is_clip and (s.name, 0) not in found.boxes]
+    missing = found.missing(scans.values())
     orphans = _without_image(files, owners)
-    if bare and orphans:
+    if missing and orphans:
         remarks.problems.append(
             f"{files.folder} has label files without an image ({some_of(orphans)}) and images "
-            f"without a label file ({some_of(bare)}). Give each pair one name. If those images "
+            f"without a label file ({some_of(missing)}). Give each pair one name. If those images "
             "show no structure, remove the spare label files."
         )
     else:
         remarks.count(orphans, "Label files that have no image")
-        _add_as_negatives(bare, found, remarks)
+        _add_as_negatives(missing, found, remarks)
     return found
 
 
-def _add_as_negatives(bare: Sequence[str], found: Annotations, remarks: Remarks) -> None:
-    """In YOLO, an image without a label file shows nothing. A whole split of them is unlabelled."""
+def _add_as_negatives(missing: Sequence[str], found: Annotations, remarks: Remarks) -> None:
+    """Count images without a label file as empty, as YOLO does, unless a whole split has none."""
 
     def split_of(image: str) -> Split | None:
         return found.splits.get(image) or split_in_path(image)
 
     labelled = {None, *(split_of(image) for image, _ in found.boxes)}
-    sizes = Counter(map(split_of, bare))
+    sizes = Counter(map(split_of, missing))
     unlabelled = {s for s in sizes.keys() - labelled if sizes[s] >= ENOUGH_TO_EXPECT_A_BOX}
-    negatives = [image for image in bare if split_of(image) not in unlabelled]
+    negatives = [image for image in missing if split_of(image) not in unlabelled]
     for image in negatives:
         found.add(image, 0)
     remarks.count(negatives, "Images that have no label file, and count as showing no structure")
     remarks.count(
-        [image for image in bare if split_of(image) in unlabelled],
+        [image for image in missing if split_of(image) in unlabelled],
         "Images that are left out, as their split has no label file",
     )
 
 
 def _rows(path: Path, image: str) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers. A file with too many is not read on."""
+    """Return the lines that are not blank, with their numbers. Refuse a file with too many."""
     with reading(path), path.open(encoding="utf-8-sig") as file:
         filled = (row for row in enumerate(file, 1) if row[1].strip())
         rows = list(islice(filled, MAX_BOXES_IN_IMAGE + 1))
@@ -160,7 +160,7 @@ def _without_image(files: Files, used: Container[str]) -> list[str]:
 
 
 def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
-    """Without names, whose lack is a problem of its own, all else is still checked."""
+    """Parse a box or a polygon. If the class names are missing, the rest is still checked."""
     try:
         # Spaces separate the values, so a comma can only be a decimal one.
         number, *values = (float(word.replace(",", ".")) for word in words)

@@ -17,7 +17,7 @@ _MAX_YAML_BYTES = 2**20
 
 def _read_yaml(path: Path) -> dict[str, Any]:
     try:
-        # All as text: plain YAML would read a class called `no` as False, and `01` as 1.
+        # Read all values as text: plain YAML reads a class called `no` as False, and `01` as 1.
         content = yaml.load(read_text(path, _MAX_YAML_BYTES), Loader=yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
@@ -26,18 +26,18 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def read_settings(folder: Path, files: Mapping[str, Path]) -> tuple[Path, dict[str, Any]]:
-    described = {
+    candidates = {
         files[name]: settings
         for name in files
         if "/" not in name and name.lower().endswith((".yaml", ".yml"))
         if "names" in (settings := _read_yaml(files[name])) or Path(name).stem.lower() == "data"
     }
-    chosen = [path for path in described if path.stem.lower() == "data"] or list(described)
+    chosen = [path for path in candidates if path.stem.lower() == "data"] or list(candidates)
     if len(chosen) > 1:
-        rivals = some_of([path.name for path in chosen])
-        raise InputError(f"{folder} holds {rivals}. Name the one to read data.yaml.")
+        listed = some_of([path.name for path in chosen])
+        raise InputError(f"{folder} holds {listed}. Name the one to read data.yaml.")
     if chosen:
-        return chosen[0], described[chosen[0]]
+        return chosen[0], candidates[chosen[0]]
     lists = {
         files[name]: read_text(files[name]).strip().splitlines()
         for name in files
@@ -55,15 +55,15 @@ def read_settings(folder: Path, files: Mapping[str, Path]) -> tuple[Path, dict[s
     return path, {"names": names}
 
 
-def class_names(source: Path, written: Any) -> dict[int, str]:
-    if isinstance(written, list):
-        written = {str(number): name for number, name in enumerate(written)}
-    if not isinstance(written, dict) or not all(
-        number.isdecimal() and isinstance(name, str) for number, name in written.items()
+def class_names(source: Path, raw: Any) -> dict[int, str]:
+    if isinstance(raw, list):
+        raw = {str(number): name for number, name in enumerate(raw)}
+    if not isinstance(raw, dict) or not all(
+        number.isdecimal() and isinstance(name, str) for number, name in raw.items()
     ):
         raise InputError(
             f"{source} needs a list of class names, such as names: [thalami, midbrain]."
         )
-    names = dict(sorted((int(number), name.strip()) for number, name in written.items()))
+    names = dict(sorted((int(number), name.strip()) for number, name in raw.items()))
     check_class_names(list(names.values()), source)
     return names

@@ -26,12 +26,12 @@ def listed_splits(
         for word in SPLIT_WORDS
         if f"{word}.txt" in at_top and not index.matches(word)
     }
-    places = lists | dict(settings)
+    locations = lists | dict(settings)
     members: dict[Split, set[str]] = {}
     empty: list[str] = []
     for word, split in SPLIT_WORDS.items():
-        written = places.get(word) or []
-        paths = written if isinstance(written, list) else [written]
+        raw = locations.get(word) or []
+        paths = raw if isinstance(raw, list) else [raw]
         # Through YAML's aliases, a few lines of nested lists can stand for billions of entries.
         if len(paths) > _MAX_PATHS or not all(isinstance(path, str) for path in paths):
             problems.append(
@@ -39,14 +39,14 @@ def listed_splits(
                 f"most {_MAX_PATHS:,}."
             )
             continue
-        for place in dict.fromkeys(paths):
+        for location in dict.fromkeys(paths):
             with problems.gathered():
-                if found := _images_at(place, files, images, index, problems):
+                if found := _images_at(location, files, images, index, problems):
                     members.setdefault(split, set()).update(found)
-                elif word in settings and place not in ("null", "~"):
-                    empty.append(f"'{word}: {place}'")
-    # Exports name splits that they lack. With images left over, though, it may be a slip, which
-    # would put test cases into training.
+                elif word in settings and location not in ("null", "~"):
+                    empty.append(f"'{word}: {location}'")
+    # Labelling tools often name splits that are empty. But if images are left without a split, the
+    # path may be a typo, which would put test cases into training.
     if members and empty and (left := _without_split(images, members)):
         problems.append(
             f"{files.folder}: the YAML file has {some_of(empty)}, where there is no image, and "
@@ -76,14 +76,14 @@ def _without_split(images: Files, members: Mapping[Split, set[str]]) -> list[str
 
 
 def _images_at(
-    place: str, files: Files, images: Files, index: NameIndex, problems: Problems
+    location: str, files: Files, images: Files, index: NameIndex, problems: Problems
 ) -> list[str]:
-    """The path is often another machine's, so its longest ending that exists here is meant."""
-    parts = posixpath.normpath(plain_path(place)).split("/")
-    for ending in ("/".join(parts[start:]) for start in range(len(parts))):
-        if listing := next((name for name in files if plain_path(name) == ending), None):
+    """Find the images at a path. It is often from another machine, so its suffixes are tried."""
+    parts = posixpath.normpath(plain_path(location)).split("/")
+    for suffix in ("/".join(parts[start:]) for start in range(len(parts))):
+        if listing := next((name for name in files if plain_path(name) == suffix), None):
             return _images_in_list(files[listing], index, problems)
-        if inside := [name for name in images if plain_path(name).startswith(f"{ending}/")]:
+        if inside := [name for name in images if plain_path(name).startswith(f"{suffix}/")]:
             return inside
     return []
 
