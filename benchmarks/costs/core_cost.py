@@ -24,7 +24,7 @@ from wardround.federation.learners import Learners
 from wardround.federation.site.handler import SiteHandler, SiteHost
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.run_folder import open_run
-from wardround.workflows.runs.whole_study import conduct
+from wardround.workflows.runs.whole_study import run_study
 
 ROUNDS, PAUSE_SECONDS = 30, 0.1
 
@@ -96,5 +96,5 @@ def seconds_a_round(compression, folder):
             for name in sites
         }
         coordinator = Coordinator(study, task, LocalEngine(handlers), clock, None, folder)
-        conduct(study, task, coordinator, learners, writer, clock, Lineage())
+        run_study(study, task, coordinator, learners, writer, clock, Lineage())
     return (clock.times[-1] - clock.times[0]) / (ROUNDS - 1) - PAUSE_SECONDS * len(sites)

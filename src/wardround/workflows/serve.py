@@ -17,7 +17,7 @@ from wardround.workflows.deployment.terms import terms_of
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run
-from wardround.workflows.runs.whole_study import conduct
+from wardround.workflows.runs.whole_study import run_study
 from wardround.workflows.write_report import report_if_missing
 
 
@@ -66,7 +66,7 @@ def _coordinate(lineage: Lineage, engine: Engine, writer: RunWriter, progress: P
     if not writer.run.finished:
         # The coordinator only adds up, so it needs no GPU, whatever the sites use.
         learners = Learners(study, task, choose_runtime("cpu", study.compute.precision))
-        conduct(study, task, coordinator, learners, writer, progress, lineage)
+        run_study(study, task, coordinator, learners, writer, progress, lineage)
     report_if_missing(writer.run)
     progress.say(f"The study is finished, and its model is in {writer.run.model}")
     state = writer.checkpoints.load()

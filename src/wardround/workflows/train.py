@@ -23,7 +23,7 @@ from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
 from wardround.workflows.runs.site_host import HostWithPage
-from wardround.workflows.runs.whole_study import conduct
+from wardround.workflows.runs.whole_study import run_study
 from wardround.workflows.write_report import report_if_missing
 
 
@@ -92,7 +92,9 @@ def train_sites(
     engine = LocalEngine({name: site.handle for name, site in sites.items()})
     try:
         coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
-        conduct(study, task, coordinator, learners, writer, progress, lineage, start, before_round)
+        run_study(
+            study, task, coordinator, learners, writer, progress, lineage, start, before_round
+        )
     except QuorumError as error:
         raise _explained(error, [sites[name] for name in error.sites]) from error
 

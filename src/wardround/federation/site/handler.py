@@ -90,7 +90,8 @@ class SiteHandler:
             self.log(note)
 
     def handle(self, content: bytes) -> bytes:
-        """Answer one request. This never raises."""
+        """Answer one request. If that fails, the reply says so and `error` says why."""
+        self.error = None
         try:
             message = Message.decode(content)
             request = parse_request(message.body)

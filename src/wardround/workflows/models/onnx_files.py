@@ -98,7 +98,7 @@ def _ports(ports: Sequence[Any], meanings: Mapping[str, str]) -> list[Json]:
     return [
         {
             "name": port.name,
-            "type": port.type.removeprefix("tensor(").rstrip(")").replace("float", "float32"),
+            "type": port.type.replace("(float)", "(float32)").removeprefix("tensor(").rstrip(")"),
             # A size that follows from others has a long formula for a name.
             "shape": [n if str(n).isalnum() else "n" for n in port.shape],
             "meaning": meanings[port.name],

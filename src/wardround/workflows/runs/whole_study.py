@@ -22,7 +22,7 @@ from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import RunWriter
 
 
-def conduct(
+def run_study(
     study: Study,
     task: Task,
     coordinator: Coordinator,
