@@ -1,5 +1,6 @@
 import json
 import os
+from abc import ABCMeta
 
 import numpy as np
 import pytest
@@ -13,6 +14,14 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def forget_abilities():
+    """Tests lend the toy task abilities, and `isinstance` would remember them."""
+    for ability in vars(task_abilities).values():
+        if isinstance(ability, ABCMeta):
+            ability._abc_caches_clear()
 
 
 @pytest.fixture(scope="session")
@@ -30,9 +39,6 @@ def plugin_folder(tmp_path_factory):
 def toy_study(tmp_path, plugin_folder, monkeypatch):
     """Three sites of 10, 20 and 30 training cases, on lines that differ a little."""
     monkeypatch.syspath_prepend(plugin_folder)
-    # Tests lend the toy task abilities, and `isinstance` would remember them.
-    for ability in vars(task_abilities).values():
-        getattr(ability, "_abc_caches_clear", int)()
     rng = np.random.default_rng(0)
     text = 'task = "toy"\n[federation]\nrounds = 3\n'
     for number, name in enumerate("abc", 1):

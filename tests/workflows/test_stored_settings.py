@@ -1,6 +1,7 @@
 """A run keeps the settings that it began with, when a release adds or changes a default."""
 
 import json
+import shutil
 
 import pytest
 from toy_task import ToyOptions, ToyTask
@@ -44,7 +45,7 @@ def test_an_unfinished_run_ends_with_the_old_model(
     upgrade()
     resumed = model_of(wardround.train(toy_study, tmp_path / "run"))
     assert resumed["sha256"] == model_of(finished)["sha256"] and not resumed["options"]["warm_up"]
-    assert "keeps its toy.rate of 0.1. The default is 0.3" in caplog.text
+    assert "leaves out toy.rate, so the run keeps 0.1, not 0.3" in caplog.text
     assert wardround.train(toy_study, finished.folder).finished
     assert model_of(wardround.train(toy_study, tmp_path / "new"))["options"]["warm_up"]
 
@@ -72,3 +73,26 @@ def test_a_comparison_trains_further_seeds_with_its_old_defaults(toy_study, tmp_
     wardround.compare(toy_study, tmp_path / "out")
     upgrade()
     assert wardround.compare(toy_study, tmp_path / "out", seeds=2).arms == expected
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_ablations_that_are_added_later_keep_their_own_keys(
+    toy_study, tmp_path, upgrade, monkeypatch, upgraded
+):
+    ablations = {"Epochs": {"federation.local_epochs": 3}, "Adam": {"toy.adam": True}}
+    monkeypatch.setattr(ToyTask, "ablations", ablations)
+    expected = wardround.compare(toy_study, tmp_path / "expected", ablations=True).arms
+    wardround.compare(toy_study, tmp_path / "out")
+    if upgraded:
+        upgrade()
+    assert wardround.compare(toy_study, tmp_path / "out", ablations=True).arms == expected
+
+
+def test_a_private_comparisons_other_arms_keep_their_defaults(toy_study, tmp_path, upgrade):
+    private = {"privacy.epsilon": 8}
+    expected = wardround.compare(toy_study, tmp_path / "out", overrides=private).arms["pooled"]
+    shutil.rmtree(tmp_path / "out/sites/(all sites)/pooled-seed-0")
+    upgrade()
+    assert (
+        wardround.compare(toy_study, tmp_path / "out", overrides=private).arms["pooled"] == expected
+    )

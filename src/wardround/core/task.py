@@ -186,6 +186,9 @@ class Learner[DataT = Any, PreparedT = DataT](ABC):
             def __init__(self):
                 self.model = nn.ModuleDict({"line": nn.Linear(2, 1)})
 
+            def loss(self, cases):
+                return sum((self.model.line(c.tensors[0]) - c.tensors[1]).abs() for c in cases)
+
             def train(self, data, optimisers, work):
                 cases = data.of("train")
                 for batch in work.batches(len(cases), batch_size=8):
@@ -193,7 +196,11 @@ class Learner[DataT = Any, PreparedT = DataT](ABC):
                 return Trained({"line": work.examples})
 
             def score(self, data, split, calibration, min_patients):
-                return Scores({"error": float(self.loss(data.of(split)))})
+                rows = [
+                    {"case": case.name, "patient": case.patient, "error": float(self.loss([case]))}
+                    for case in data.of(split)
+                ]
+                return scores_of_cases(rows, LineTask.metrics, min_patients)
     """
 
     #: Each of its children is a part, which is shared, kept local or frozen as a whole.
@@ -235,7 +242,7 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
     problem that the user can fix. Example:
 
         class LineTask(Task):
-            metrics = {"error": Measure("Error", lower_is_better=True)}
+            metrics = {"error": Measure("Error", lower_is_better=True, judged=True)}
 
             def read_site(self, options, site, progress):
                 return Examples(read_my_cases(site.data))

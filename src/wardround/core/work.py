@@ -1,7 +1,7 @@
 """One round of local training: choosing the batches, and taking the optimiser steps."""
 
 import math
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -19,15 +19,17 @@ from wardround.core.study import Federation
 class LocalWork:
     """One round of training at one site, as `Learner.train` is given it.
 
-    `batches` chooses the cases, the learner loads them, and `step` trains on them. Choosing changes
-    nothing in the model or its schedule, so batches may be loaded ahead, on other threads:
+    `batches` chooses the cases, the learner loads them, and `step` trains on them. Only steps move
+    the learning rate, so other threads may load ahead. Give each batch its own random generator,
+    and step each optimiser once for each batch, in order:
 
-        batches = work.batches(len(cases), batch_size=8)
-        for loaded in pool.map(load, batches, buffersize=2):
-            work.step(optimisers.values(), loss_of, loaded)
+        batches = list(work.batches(len(cases), batch_size=8))
+        loading = pool.map(load_by_index, batches, work.rng.spawn(len(batches)), buffersize=2)
+        for batch, loaded in zip(batches, loading):
+            work.step(optimisers.values(), lambda some: loss([loaded[n] for n in some]), batch)
 
-    With privacy.epsilon, `step` raises WardroundError unless it is passed the very lists that
-    `batches` returned, each once and in order.
+    With privacy.epsilon, `step` calls the loss for one patient's indices at a time. It raises
+    WardroundError unless it is passed the very lists that `batches` gave.
     """
 
     federation: Federation
@@ -43,14 +45,24 @@ class LocalWork:
     #: How many examples the batches held, and the loss of each step.
     examples: int = field(default=0, init=False)
     losses: list[Tensor] = field(default_factory=list, init=False)
-    _batch_count: int = field(default=1, init=False)
-    _steps_by_optimiser: Counter[Optimizer] = field(default_factory=Counter, init=False)
+    #: For each batch that is drawn and not yet trained on: its number, and how many there are.
+    _ahead: deque[tuple[int, int]] = field(default_factory=deque, init=False)
+    #: How far the whole study is at the current batch, from 0 to 1.
+    _fraction_done: float = field(default=0.0, init=False)
+    #: The optimisers that have stepped on the current batch. None once a further batch is drawn.
+    _stepped: set[Optimizer] | None = field(default=None, init=False)
 
     def batches(self, cases: int, batch_size: int) -> Iterator[list[int]]:
         """Choose the round's batches, as indices below `cases`, for the study's steps or epochs."""
         batches = self._choose(cases, batch_size)
-        self._batch_count, self._steps_by_optimiser = len(batches), Counter()
-        return iter(batches)
+        for number, batch in enumerate(batches):
+            self._count(batch)
+            self._ahead.append((number, len(batches)))
+            self._stepped = None
+            yield batch
+
+    def _count(self, batch: list[int]) -> None:
+        self.examples += len(batch)
 
     def _choose(self, cases: int, batch_size: int) -> list[list[int]]:
         if steps := self.federation.local_steps:
@@ -63,7 +75,6 @@ class LocalWork:
             per_epoch = math.ceil(cases / batch_size)
             epochs = (self.rng.permutation(cases) for _ in range(self.federation.local_epochs or 1))
             batches = [batch for epoch in epochs for batch in np.array_split(epoch, per_epoch)]
-        self.examples += sum(map(len, batches))
         return [batch.tolist() for batch in batches]
 
     def step[BatchT](
@@ -92,22 +103,27 @@ class LocalWork:
                 parameter.grad.sub_(self.anchors[parameter], alpha=self.federation.mu)
         if max_norm is not None:
             nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
-        steps_before = max(self._steps_by_optimiser.values(), default=0)
+        self._follow_schedule(optimisers)
         for optimiser in optimisers:
-            done = min(self._steps_by_optimiser[optimiser], self._batch_count - 1)
             for group in optimiser.param_groups:
                 if "peak" in group:
-                    group["lr"] = group["peak"] * self._lr_factor(done)
+                    group["lr"] = group["peak"] * self._lr_factor()
             optimiser.step()
-            self._steps_by_optimiser[optimiser] = done + 1
-        self.advance((max(self._steps_by_optimiser.values()) - steps_before) / self._batch_count)
         if reported and loss is not None:
             self.losses.append(loss)
 
-    def _lr_factor(self, steps_done: int) -> float:
+    def _follow_schedule(self, optimisers: Collection[Optimizer]) -> None:
+        """Move to the next batch, unless this is another optimiser's step on the current one."""
+        if self._ahead and (self._stepped is None or not self._stepped.isdisjoint(optimisers)):
+            number, count = self._ahead.popleft()
+            self._fraction_done = (self.round - 1 + (number + 0.5) / count) / self.federation.rounds
+            self._stepped = None
+            self.advance(1 / count)
+        self._stepped = {*(self._stepped or ()), *optimisers}
+
+    def _lr_factor(self) -> float:
         """The rate rises over the first 5% of the study, stays level, and falls from 40% on."""
-        done = (self.round - 1 + (steps_done + 0.5) / self._batch_count) / self.federation.rounds
-        return min(done / 0.05, 1.0, (1 - done) / 0.6 + 0.01)
+        return min(self._fraction_done / 0.05, 1.0, (1 - self._fraction_done) / 0.6 + 0.01)
 
     def _find_gradients[BatchT](
         self, optimisers: Collection[Optimizer], loss_of: Callable[[BatchT], Tensor], batch: BatchT

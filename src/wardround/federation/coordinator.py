@@ -70,7 +70,7 @@ class Coordinator:
         # is passed as a function, because a site may still drop out while a masked sum is made.
         weigh = partial(self._weigh, parts)
         model, weights = self._aggregation.add_updates(question, trained, weigh, update_format)
-        self._rejected = {}
+        self._rejected = {}  # the sites have now been told of the last round
 
         # 5. Validate the new model at the sites, and keep it if it is the best so far.
         validated, best = self._validate(number, model, state.best)
@@ -97,7 +97,9 @@ class Coordinator:
     def _weigh(self, parts: list[str], reports: Mapping[str, TrainingReport]) -> Weights:
         """Each site's share in each part. A part that nobody has a share in stays as it is."""
         weights = part_weights(reports, [WHOLE, *parts], self._study.federation)
-        return weights | {p: {} for p in self._aggregation.held_back(parts, reports, self.plan)}
+        for part in self._aggregation.held_back(parts, reports, self.plan):
+            weights[part] = {}
+        return weights
 
     def _validate(
         self, number: int, model: GlobalModel, best: Candidate | None
@@ -106,6 +108,7 @@ class Coordinator:
         federation = self._study.federation
         if number % federation.validate_every and number != federation.rounds:
             return Answers(), best
+        # Thresholds are chosen from this validation, so the sites get those of no evidence.
         request = requests.Validate(**self._context(), calibration=self._task.calibrate([]))
         question = Question(f"the validation of round {number}", request, ScoreReport, model)
         answers = self._link.ask_enough(self._study.training_sites, question)
@@ -131,11 +134,11 @@ class Coordinator:
 
     def prepare(self) -> None:
         """Have the sites prepare their data. If one changes it meanwhile, plan again."""
-        prepared = None
-        while self.plan != prepared:
+        earlier_plan = None
+        while self.plan != earlier_plan:
             question = Question("preparation", requests.Prepare(plan=self.plan.content), Readiness)
             unhidden = self._aggregation.ask_to_prepare(question)
-            prepared, self.plan = self.plan, self._make_plan()
+            earlier_plan, self.plan = self.plan, self._make_plan()
         self.plan = replace(self.plan, unhidden=unhidden)
 
     def totals(self) -> Tensors:

@@ -15,7 +15,7 @@ from wardround.core.progress import Progress, Silent
 from wardround.core.registry import find_task
 from wardround.core.study import Section, Study
 from wardround.core.study.reading import Overrides, read_study
-from wardround.core.study.stored import as_begun, defaults_of, require_same_study
+from wardround.core.study.stored import as_begun, changed_defaults, defaults_of, require_same_study
 from wardround.core.task import Json
 from wardround.federation.site.state import STATE_FILE, fingerprint_in
 from wardround.report.comparison_page import (
@@ -92,24 +92,18 @@ def compare(
     lineage = Lineage.before(settings)
     if joined and data:
         settings = _of_joined_site(settings, Run(Path(joined)), Path(data))
-    begun = _settings_of_comparison(folder)
-    defaults = begun.pop("defaults", None)
-
-    def with_first_defaults(current: Study, progress: Progress) -> Study:
-        return as_begun(current, begun, defaults, progress) if begun else current
-
-    settings = with_first_defaults(settings, progress)
+    begun = _record_of_comparison(folder)
+    kept = changed_defaults(settings, begun) if begun else {}
+    settings = as_begun(settings, begun, progress) if begun else settings
     task = find_task(settings.task)
     if ablations and not task.ablations:
         raise task.lacks("be compared with variants", "ablations")
     if ablations and settings.privacy.epsilon:
         raise InputError("Each of the --ablations would spend privacy.epsilon anew. Remove one.")
-    # Defaults tuned for noise would handicap the arms that train without it.
-    plain = (read(private=False) if settings.privacy.epsilon else settings).options
-    variants = {
-        name: with_first_defaults(read(keys), Silent())
-        for name, keys in (task.ablations if ablations else {}).items()
-    }
+    plain = _without_noise(read(private=False), folder) if settings.privacy.epsilon else settings
+    # The kept defaults go beneath each variant's own keys, which may replace them.
+    beneath = {table: kept.get(table, {}) for table in ("federation", task.name)}
+    variants = {name: read(beneath, keys) for name, keys in task.ablations.items() if ablations}
     refuse_inside(settings.data_folders, folder, cache)
     with _open_comparison(folder, Path(cache) if cache else None) as features:
         sites = read_sites(settings, task, progress, lineage=lineage, planned=bool(begun))
@@ -122,13 +116,19 @@ def compare(
         for seed in numbers:
             seeded = replace(arms, study=replace(settings, seed=seed))
             if joined:
-                trained = _joined_arms(Run(Path(joined)), seeded, plain)
+                trained = _joined_arms(Run(Path(joined)), seeded, plain.options)
             else:
-                trained = _all_arms(seeded, plain, variants)
+                trained = _all_arms(seeded, plain.options, variants)
             for arm, arm_scores in trained:
                 scores.setdefault(arm, []).append(arm_scores)
         _write(arms, scores, numbers, has_run=not joined)
     return Comparison(folder)
+
+
+def _without_noise(study: Study, folder: Path) -> Study:
+    """Defaults tuned for noise would handicap the arms without it, so those have their own."""
+    begun = next(folder.glob("sites/*/local-*/run.json"), None)
+    return as_begun(study, read_json(begun), Silent()) if begun else study
 
 
 def _all_arms(
@@ -198,17 +198,19 @@ def _open_comparison(folder: Path, caches: Path | None) -> Iterator[Cache]:
         shutil.rmtree(temporary, ignore_errors=True)  # it holds copies of patients' images
 
 
-def _settings_of_comparison(folder: Path) -> Json:
-    """The settings that the comparison began with. They are empty until a run has begun."""
-    runs = [*folder.glob("federated-*/run.json"), *folder.glob("sites/*/*/run.json")]
-    settings: Json = read_json(folder / "study.json") if runs else {}
-    return settings
+def _record_of_comparison(folder: Path) -> Json:
+    """Its "study" and "defaults", as in a run.json. Empty until one of its runs has begun."""
+    if not [*folder.glob("federated-*/run.json"), *folder.glob("sites/*/*/run.json")]:
+        return {}
+    settings = read_json(folder / "study.json")
+    defaults = {"defaults": settings.pop("defaults")} if "defaults" in settings else {}
+    return {"study": settings} | defaults
 
 
 def _require_same_study_and_data(arms: Arms, begun: Json) -> None:
     """Record the study and data, or refuse changes to them, so that the arms stay comparable."""
     if begun:
-        require_same_study(arms.folder, begun | {"seed": arms.study.seed}, arms.study)
+        require_same_study(arms.folder, begun["study"] | {"seed": arms.study.seed}, arms.study)
     else:
         settings = arms.study.settings() | {"defaults": defaults_of(arms.study)}
         write_json(arms.folder / "study.json", settings)

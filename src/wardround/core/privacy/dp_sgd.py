@@ -71,7 +71,10 @@ class PrivateWork(LocalWork):
             self._waiting.append(([case for group in drawn for case in group], drawn))
         return [batch for batch, _ in self._waiting]
 
-    def _lr_factor(self, steps_done: int) -> float:
+    def _count(self, batch: list[int]) -> None:
+        """`_choose` has set the expected count."""
+
+    def _lr_factor(self) -> float:
         """Keep the rate constant, because the noise averages out best if all steps count alike."""
         return 1.0
 

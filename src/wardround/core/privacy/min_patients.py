@@ -15,6 +15,10 @@ class SubgroupFigure(float):
         return figure
 
 
+def is_uncounted(name: str, value: float | None) -> bool:
+    return "/" in name and value is not None and not isinstance(value, SubgroupFigure)
+
+
 def without_small_groups(
     metrics: Mapping[str, float | None], minimum: int
 ) -> dict[str, float | None]:

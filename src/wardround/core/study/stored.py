@@ -7,7 +7,7 @@ default that keeps the old behaviour, and put any better value into the recipes.
 import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import TypeAdapter
 
@@ -25,28 +25,35 @@ def defaults_of(study: Study) -> Json:
     }
 
 
-def as_begun(study: Study, settings: Json, defaults: Json | None, progress: Progress) -> Study:
-    """Return the study with a stored run's `defaults`, which are None for a run of format 1."""
-    if (settings["task"], settings["recipe"]) != (study.task, study.recipe):
-        return study
+def as_begun(study: Study, begun: Json, progress: Progress) -> Study:
+    """Return the study with the defaults of a stored run. `begun` is as in its run.json."""
     tables = study.tables
-    for name, stored in _stored_tables(study, settings).items():
-        table = tables[name]
-        earlier = (
-            _format_1_defaults(name, table, stored) if defaults is None else defaults.get(name, {})
-        )
-        earlier = _added_keys(table, stored) | earlier
-        for key, now in defaults_of(study)[name].items():
-            if (then := earlier.get(key, now)) != now:
-                progress.warn(
-                    f"The run keeps its {name}.{key} of {then!r}. The default is {now!r}."
-                )
-                kind: Any = type(table).model_fields[key].annotation
-                value = TypeAdapter(kind).validate_python(then)
-                tables[name] = tables[name].model_copy(update={key: value})
+    for name, values in changed_defaults(study, begun).items():
+        for key, then in values.items():
+            now, kind = getattr(tables[name], key), type(tables[name]).model_fields[key].annotation
+            progress.warn(
+                f"The study leaves out {name}.{key}, so the run keeps {then!r}, not {now!r}."
+            )
+            value = TypeAdapter(cast(Any, kind)).validate_python(then)
+            tables[name] = tables[name].model_copy(update={key: value})
     changed: dict[str, Any] = {"federation": tables["federation"], "privacy": tables["privacy"]}
     sites: dict[str, Any] = {site: tables[f"sites.{site}"] for site in study.sites}
     return replace(study, options=tables[study.task], sites=sites, **changed)
+
+
+def changed_defaults(study: Study, begun: Json) -> dict[str, Json]:
+    """By table, the run's value for each key that the study leaves to another default."""
+    if (begun["study"]["task"], begun["study"]["recipe"]) != (study.task, study.recipe):
+        return {}
+    changed, today = {}, defaults_of(study)
+    for name, stored in _stored_tables(study, begun["study"]).items():
+        if "defaults" in begun:
+            then = begun["defaults"].get(name, {})
+        else:
+            then = _unrecorded_defaults(study, name, stored)
+        then = _added_keys(study.tables[name], stored) | then
+        changed[name] = {k: then[k] for k, now in today[name].items() if then.get(k, now) != now}
+    return changed
 
 
 def require_same_study(folder: Path, settings: Json, study: Study) -> None:
@@ -80,12 +87,11 @@ def _added_keys(table: Section, stored: Json) -> Json:
     return defaults.model_dump(mode="json", exclude={*stored, *table.idle_keys})
 
 
-def _format_1_defaults(name: str, table: Section, stored: Json) -> Json:
-    """Format 1 did not record which values were defaults, so treat them all as defaults.
+def _unrecorded_defaults(study: Study, name: str, stored: Json) -> Json:
+    """Before 0.3.0, a run did not record which values were defaults, so treat them all as such.
 
-    Privacy settings are too important for that guess. Encoders are left out too, because their
-    names were stored without the folder or the owner on the hub.
+    Privacy and the sites are too important for that guess. Encoders are left out too, because
+    their names were stored without the folder or the owner on the hub.
     """
-    if name == "privacy":
-        return {}
-    return {key: value for key, value in stored.items() if key not in table.encoder_keys()}
+    guessed = stored.keys() - study.options.encoder_keys()
+    return {key: stored[key] for key in guessed} if name in ("federation", study.task) else {}

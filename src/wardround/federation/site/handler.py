@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from wardround.core.cache import Cache
+from wardround.core.privacy.min_patients import is_uncounted
 from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
 from wardround.core.study.outputs import unlisted_key
@@ -175,6 +176,10 @@ class SiteHandler:
                 scores = prepared.learner.score(prepared.data, split, request.calibration, minimum)
                 if split == "test":
                     self._host.show_test(scores, patients)
+        if uncounted := [
+            name for name, value in scores.metrics.items() if is_uncounted(name, value)
+        ]:
+            self.log(f"Taken to be of one patient, as they are no SubgroupFigure: {uncounted}")
         report = self._disclosure.score_report(split, scores, self._host.trained_earlier)
         return Message(report.model_dump())
 

@@ -39,7 +39,9 @@ def _score(model: LoadedModel, site: str, arms: Arms) -> Json:
         scores = model.learner.score(prepared, "test", model.calibration, minimum)
     review = scores.review
     draws = bootstrap(review.resample, patients, review.decisive_patients()) if review else {}
+    metrics = without_small_groups(scores.metrics, minimum)
+    draws = {m: d for m, d in draws.items() if metrics.get(m) == scores.metrics.get(m)}
     return {
-        "metrics": without_small_groups(scores.metrics, minimum),
+        "metrics": metrics,
         "draws": {m: [None if math.isnan(v) else v for v in d.tolist()] for m, d in draws.items()},
     }

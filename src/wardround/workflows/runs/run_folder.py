@@ -82,9 +82,8 @@ class RunWriter:
         if self._begun:
             if not set(self._begun) >= _KEYS_OF_A_RUN:
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
-            settings = self._begun["study"]
-            self.study = as_begun(study, settings, self._begun.get("defaults"), progress)
-            require_same_study(self.run.folder, settings, self.study)
+            self.study = as_begun(study, self._begun, progress)
+            require_same_study(self.run.folder, self._begun["study"], self.study)
         #: Tells this run from another of the same study. A site's folder takes the coordinator's.
         self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
 
