@@ -1,7 +1,7 @@
 """A linear layer that calls oneDNN directly when it is frozen and on a CPU, for speed.
 
 The weights are packed once into the processor's layout, and the bias, GELU and residual are fused
-into the matrix product. On AMD cores, oneDNN's fp32 is also faster than MKL's.
+into the matrix product. It is meant for AVX-512, and gains nothing with AVX2 alone.
 PyTorch offers this only through private operations, so each is tested before it is used.
 """
 
