@@ -16,6 +16,8 @@ class Measure:
     digits: int = 3
     #: Whether reports give it an interval and a verdict.
     judged: bool = False
+    #: What guessing scores, where higher is better.
+    chance: float = 0
 
 
 class Plot(BaseModel):

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
+from wardround.core.faults import Agreement, Fault
 from wardround.core.portable import Portable
 from wardround.core.privacy.dp_sgd import NoisySum
 from wardround.core.progress import Progress
@@ -86,3 +87,15 @@ class LearnerSkippingParts[PreparedT = Any](Protocol):
 class LearnerSkippingOutputs[PreparedT = Any](Protocol):
     def trained_outputs(self, prepared: PreparedT) -> Collection[str]:
         """The labels or classes that this site trains, if not all sites label the same ones."""
+
+
+@runtime_checkable
+class SelfCheckingData(Protocol):
+    def fault(self) -> Fault | None:
+        """A mistake that runs through the site's data, and shows without any model."""
+
+
+@runtime_checkable
+class AuditingLearner[PreparedT = Any](Protocol):
+    def audit(self, prepared: PreparedT) -> Agreement | None:
+        """Compare a sample of the training cases with the model's answers. None if it cannot."""

@@ -24,14 +24,15 @@ class Checkpoints:
     def exist(self) -> bool:
         return self._pointer.exists()
 
-    def save(self, state: State, record: Json) -> None:
+    def save(self, state: State, record: Json, restarts: int = 0) -> None:
         self._folder.mkdir(exist_ok=True)
         Message({"sha256": state.model.sha256}, state.model.tensors).save(self._file(state.round))
         best = state.best
         latest: Json = {
             "round": state.round,
-            "best": best
-            and {"round": best.round, "merits": best.merits, "calibration": best.calibration},
+            "restarts": restarts,
+            "usual_length": state.usual_length,
+            "best": best and {key: value for key, value in vars(best).items() if key != "model"},
             "line": json.dumps(record) + "\n",
             "line_start": self._rounds_log.stat().st_size if self._rounds_log.exists() else 0,
         }
@@ -48,7 +49,19 @@ class Checkpoints:
         self._complete_log(latest)
         best = latest["best"]
         chosen = Candidate(model=self._read(best["round"]), **best) if best else None
-        return State(latest["round"], self._read(latest["round"]), chosen)
+        return State(
+            latest["round"], self._read(latest["round"]), chosen, latest.get("usual_length", 0)
+        )
+
+    def discard_if_before(self, restarts: int) -> None:
+        """Drop a state from before the last restart, and put its rounds' log aside."""
+        if self.exist and (latest := read_json(self._pointer)).get("restarts", 0) < restarts:
+            if not (
+                undone := self._rounds_log.with_name(f"undone-rounds-{restarts}.jsonl")
+            ).exists():
+                self._complete_log(latest)
+                self._rounds_log.replace(undone)
+            self._pointer.unlink()
 
     def handed_over(self) -> list[str]:
         """The sites that have the final model, and so will not call again."""

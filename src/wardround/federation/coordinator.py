@@ -11,7 +11,7 @@ from pathlib import Path
 
 from wardround.core.parts import Tensors, part_of
 from wardround.core.progress import Progress
-from wardround.core.statistics.site_means import metrics_by_site
+from wardround.core.statistics.site_means import mean_metrics, metrics_by_site
 from wardround.core.study import Study
 from wardround.core.study.outputs import unlisted_key
 from wardround.core.task import Json, Task
@@ -20,10 +20,15 @@ from wardround.federation.aggregation.masked import MaskedAggregation
 from wardround.federation.aggregation.plain import PlainAggregation
 from wardround.federation.aggregation.updates import UpdateFormat
 from wardround.federation.aggregation.weighting import part_weights
+from wardround.federation.faults import update_lengths
+from wardround.federation.faults.audits import is_audited, odd_ones_out, suspects
+from wardround.federation.faults.collapse import has_collapsed
+from wardround.federation.faults.setting_aside import FaultFound, FaultyStudyError, why_not_without
 from wardround.federation.link import Answers, Link, Question
 from wardround.federation.messages import WHOLE, Engine, Weights
 from wardround.federation.output_names import require_agreement
 from wardround.federation.replies import (
+    AuditReport,
     Offering,
     Readiness,
     Ready,
@@ -46,16 +51,19 @@ class Coordinator:
         folder: Path,
     ) -> None:
         """Give `plan` to resume a run. Updates that do not fit in memory wait in `folder`."""
-        self._study, self._task, self._progress = study, task, progress
-        self._link = Link(engine, study, progress)
-        kind = MaskedAggregation if study.privacy.secure_aggregation else PlainAggregation
-        self._aggregation = kind(self._link, study, folder)
+        self._whole_study, self._task, self._progress = study, task, progress
+        self._engine, self._folder = engine, folder
+        self._guards = study.federation.faulty_sites == "set-aside"
         #: Why sites were left out of the last round. Each is told with its next request.
         self._rejected: dict[str, str] = {}
+        self._leave_out(plan.set_aside if plan else {})
         self.plan = plan or self._make_plan()
 
     def run_round(self, state: State, update_format: UpdateFormat) -> tuple[State, Json]:
-        """Run the round after `state`. Return the next state, and its line for rounds.jsonl."""
+        """Run the round after `state`. Return the next state, and its line for rounds.jsonl.
+
+        It raises FaultFound if a site's update or data turns out to be faulty.
+        """
         started, number = time.perf_counter(), state.round + 1
         parts = sorted({part_of(name) for name in state.model.tensors})
         self._link.reset_byte_counts()
@@ -68,18 +76,33 @@ class Coordinator:
 
         # 3. Weigh the sites, and 4. add the weighted mean of their updates to the model. Weighing
         # is passed as a function, because a site may still drop out while a masked sum is made.
-        weigh = partial(self._weigh, parts)
+        too_long = self._judge_lengths(number, trained.replies, state)
+        weigh = partial(self._weigh, parts, too_long)
         model, weights = self._aggregation.add_updates(question, trained, weigh, update_format)
         self._rejected = {}  # the sites have now been told of the last round
 
         # 5. Validate the new model at the sites, and keep it if it is the best so far.
-        validated, best = self._validate(number, model, state.best)
+        validated, candidate = self._validate(number, model)
+        best = (
+            candidate
+            if candidate and (not state.best or candidate.beats(state.best))
+            else state.best
+        )
+        incidents: Json = {"set_aside": self.plan.set_aside, "shortened": sorted(too_long)}
+        main_metric = next(iter(self._task.metrics.values()))
+        if self._guards and candidate and best and has_collapsed(candidate, best, main_metric):
+            model, incidents["went_back_to"] = best.model, best.round
+
+        # In a few rounds, the sites also compare the model with their own labels.
+        audits = self._audit(number, model, {} if "went_back_to" in incidents else weights)
         self._rejected = trained.rejected
 
         record: Json = {"round": number, "sha256": model.sha256}
-        record |= round_record(trained, validated, weights, self._link, self._task.metrics)
+        record |= round_record(trained, validated, audits, weights, self._link, self._task.metrics)
+        record |= {key: value for key, value in incidents.items() if value}
         record["seconds"] = round(time.perf_counter() - started, 3)
-        return State(number, model, best), record
+        usual_length = update_lengths.usual_length(trained.replies, state.usual_length)
+        return State(number, model, best, usual_length), record
 
     def _judge(
         self, number: int, parts: list[str], site: str, report: TrainingReport, update: Tensors
@@ -94,63 +117,127 @@ class Coordinator:
                 return f"its count of examples for the part '{part}' is impossible"
         return None
 
-    def _weigh(self, parts: list[str], reports: Mapping[str, TrainingReport]) -> Weights:
+    def _judge_lengths(
+        self, number: int, reports: Mapping[str, TrainingReport], state: State
+    ) -> dict[str, float]:
+        """Return by what factor each update that is too long must be shortened."""
+        too_long = update_lengths.too_long(reports, state.usual_length) if self._guards else {}
+        # With privacy.epsilon, no budget is left to start again, so a faulty update is shortened.
+        if (faulty := update_lengths.faulty(too_long)) and not self._study.privacy.epsilon:
+            raise FaultFound(faulty, number)
+        return too_long
+
+    def _weigh(
+        self, parts: list[str], too_long: Mapping[str, float], reports: Mapping[str, TrainingReport]
+    ) -> Weights:
         """Each site's share in each part. A part that nobody has a share in stays as it is."""
         weights = part_weights(reports, [WHOLE, *parts], self._study.federation)
         for part in self._aggregation.held_back(parts, reports, self.plan):
             weights[part] = {}
-        return weights
+        return update_lengths.shortened(weights, too_long)
 
     def _validate(
-        self, number: int, model: GlobalModel, best: Candidate | None
+        self, number: int, model: GlobalModel
     ) -> tuple[Answers[ScoreReport], Candidate | None]:
-        """Return the sites' scores, if this round is validated, and the best model so far."""
+        """If this round is validated, return the sites' scores and what they say of the model."""
         federation = self._study.federation
         if number % federation.validate_every and number != federation.rounds:
-            return Answers(), best
+            return Answers(), None
         # Thresholds are chosen from this validation, so the sites get those of no evidence.
         request = requests.Validate(**self._context(), calibration=self._task.calibrate([]))
         question = Question(f"the validation of round {number}", request, ScoreReport, model)
         answers = self._link.ask_enough(self._study.training_sites, question)
         merits = {site: r.merit for site, r in answers.replies.items() if r.merit is not None}
         evidence = [report.evidence for report in answers.replies.values() if report.evidence]
-        candidate = Candidate(number, model, merits, self._task.calibrate(evidence))
-        return answers, candidate if best is None or candidate.beats(best) else best
+        score = mean_metrics([r.metrics for r in answers.replies.values()]).get(
+            next(iter(self._task.metrics))
+        )
+        return answers, Candidate(number, model, merits, self._task.calibrate(evidence), score)
+
+    def _audit(self, number: int, model: GlobalModel, weights: Weights) -> dict[str, AuditReport]:
+        sites = self._study.training_sites
+        if not (
+            self._guards and len(sites) > 1 and is_audited(number, self._study.federation.rounds)
+        ):
+            return {}
+        question = Question(
+            f"the audit of round {number}",
+            requests.Audit(**self._context(), round=number, weights=weights),
+            AuditReport,
+            model,
+        )
+        reports = self._link.ask_enough(sites, question).replies
+        if found := odd_ones_out(reports) or suspects(reports):
+            raise FaultFound(found, number)
+        return reports
+
+    def set_aside(self, found: FaultFound) -> None:
+        """Plan to start again without the faulty sites, or raise FaultyStudyError."""
+        set_aside = self.plan.set_aside | found.reasons
+        self._leave_out(set_aside)
+        self.plan = replace(self.plan, set_aside=set_aside, restarts=self.plan.restarts + 1)
+        self.plan, self._rejected = replace(self.plan, unhidden=self._ask_to_prepare()), {}
+
+    def _leave_out(self, set_aside: Mapping[str, str]) -> None:
+        """From now on, train without these sites. If too few are left, tell all and stop."""
+        if obstacle := why_not_without(self._whole_study, set_aside):
+            error = FaultyStudyError(set_aside, obstacle)
+            question = Question(
+                "the stop", requests.Stop(reason=str(error), faulty=error.sites), Ready
+            )
+            self._link.ask(self._whole_study.training_sites, question, quorum=0)
+            raise error
+        self._study = self._whole_study.without(set_aside)
+        self._link: Link = Link(self._engine, self._study, self._progress)
+        kind = MaskedAggregation if self._study.privacy.secure_aggregation else PlainAggregation
+        self._aggregation = kind(self._link, self._study, self._folder)
 
     def _context(self) -> Json:
         """The fields that every request about a model repeats."""
-        return {"plan": self.plan.content, "seals": self.plan.seals, "rejected": self._rejected}
+        return self.plan.for_requests() | {"seals": self.plan.seals, "rejected": self._rejected}
 
     def _make_plan(self) -> Plan:
+        self._leave_out({})  # a site may have mended its data
         if key := unlisted_key(self._study, self._task):
             require_agreement(self._link, self._study, key)
         # Every site must answer, so that the plan does not depend on who happened to be there.
         question = Question("planning", requests.Describe(), SiteSummary)
         replies = self._link.ask(self._study.training_sites, question).from_all(question.stage)
-        summaries = {site: reply.summary for site, reply in replies.items()}
+        faults = {
+            s: f"before round 1, {r.fault}" for s, r in replies.items() if r.fault and self._guards
+        }
+        self._leave_out(faults)
+        summaries = {site: replies[site].summary for site in self._study.training_sites}
         cases = {site: reply.cases for site, reply in replies.items()}
         seals = {site: reply.seal for site, reply in replies.items() if reply.seal}
-        return Plan(self._task.plan(self._study.options, summaries), cases, seals=seals)
+        return Plan(
+            self._task.plan(self._study.options, summaries), cases, seals=seals, set_aside=faults
+        )
 
     def prepare(self) -> None:
         """Have the sites prepare their data. If one changes it meanwhile, plan again."""
         earlier_plan = None
         while self.plan != earlier_plan:
-            question = Question("preparation", requests.Prepare(plan=self.plan.content), Readiness)
-            unhidden = self._aggregation.ask_to_prepare(question)
+            unhidden = self._ask_to_prepare()
             earlier_plan, self.plan = self.plan, self._make_plan()
         self.plan = replace(self.plan, unhidden=unhidden)
 
+    def _ask_to_prepare(self) -> dict[str, list[str]]:
+        request = requests.Prepare(**self.plan.for_requests())
+        return self._aggregation.ask_to_prepare(Question("preparation", request, Readiness))
+
     def totals(self) -> Tensors:
         """Add up what the training sites have summed over their cases, such as features."""
-        request = requests.Sums(plan=self.plan.content, unhidden=self.plan.unhidden)
+        request = requests.Sums(**self.plan.for_requests(), unhidden=self.plan.unhidden)
         return self._aggregation.add_sums(Question("preparation", request, Offering))
 
     def test(self, chosen: Candidate) -> tuple[Json, Json]:
         """Have all sites test a model. Return the content of metrics.json and of details.json."""
         request = requests.Test(**self._context(), calibration=chosen.calibration)
         question = Question("the final test", request, ScoreReport, chosen.model)
-        answers = self._link.ask_enough(self._study.sites, question)
+        answers = self._link.ask_enough(
+            self._study.sites.keys() - self.plan.set_aside.keys(), question
+        )
         for site, reason in answers.rejected.items():
             self._progress.warn(f"The final test went on without {site}: {reason}.")
         scores = {
@@ -165,6 +252,6 @@ class Coordinator:
         self, sites: Iterable[str], model: GlobalModel, outcome: Json, note: Callable[[str], None]
     ) -> list[str]:
         """Send the final model, and call `note` for each site that has it. Return the others."""
-        request = requests.Finish(plan=self.plan.content, outcome=outcome)
+        request = requests.Finish(**self.plan.for_requests(), outcome=outcome)
         question = Question("the handover", request, Ready, model, lambda site, *_: note(site))
         return list(self._link.ask(sites, question, quorum=0).rejected)

@@ -35,8 +35,15 @@ class Learners:
 
     def for_plan(self, plan: Json) -> Built:
         if self._built is None or self._built.plan != plan:
-            with seeded(self.study.seed, "initial weights"):
-                learner = self.task.learner(self.study.options, plan, self.runtime)
+            learner = self.untrained(plan)
             self.loaded = None
             self._built = Built(plan, learner, snapshot(tensors_of(learner, "local")))
         return self._built
+
+    def untrained(self, plan: Json) -> Learner:
+        with seeded(self.study.seed, "initial weights"):
+            return self.task.learner(self.study.options, plan, self.runtime)
+
+    def forget_training(self, plan: Json) -> None:
+        self.for_plan(plan).learner.model.load_state_dict(self.untrained(plan).model.state_dict())
+        self.loaded = None

@@ -59,6 +59,16 @@ class SiteSummary(Reply):
     summary: dict[str, Any]
     #: One hash of all the site's data, with which the site can later tell whether its data changed.
     seal: str | None = Field(None, pattern="^[0-9a-f]{16}$")
+    #: The reason of a `core.faults.Fault` that the site has found in its own data.
+    fault: str | None = Field(None, max_length=200)
+
+
+class AuditReport(Reply):
+    """As in `core.faults.Agreement`. The figures are None if they would rest on few patients."""
+
+    skill: float | None = None
+    error: float | None = Field(default=None, ge=0)
+    fault: str | None = Field(default=None, max_length=200)
 
 
 class TrainingReport(Offering):
@@ -67,6 +77,8 @@ class TrainingReport(Offering):
     examples: int = Field(ge=1, le=MAX_CASES * 10**4)
     examples_by_part: dict[str, int]
     loss: float | None
+    #: The update's Euclidean length, rounded up to a power of two.
+    length: float | None = Field(None, ge=0)
     uncertainty: float | None = Field(None, ge=0)
     #: Spent so far, by the site's own ledger.
     epsilon: float | None = Field(None, ge=0)

@@ -21,6 +21,9 @@ class RequestWithPlan(Request):
     """It repeats the plan, so that a site that was restarted can answer it."""
 
     plan: Json
+    #: Why each faulty site no longer trains, and how often training has started again for that.
+    set_aside: dict[str, str] = {}
+    restarts: int = 0
 
 
 class RequestWithModel(RequestWithPlan):
@@ -95,6 +98,21 @@ class Validate(RequestWithModel):
     calibration: Json
 
 
+class Audit(RequestWithModel):
+    ask: Literal["audit"] = "audit"
+    round: int
+    #: The weights of that round's updates, so that a site can take its own out of the model.
+    weights: Weights
+
+
+class Stop(Request):
+    """The study ends without a model."""
+
+    ask: Literal["stop"] = "stop"
+    reason: str
+    faulty: list[str]
+
+
 class Test(RequestWithModel):
     ask: Literal["test"] = "test"
     calibration: Json
@@ -110,7 +128,7 @@ class Finish(RequestWithModel):
 
 
 type AnyRequest = (BlindNames | CompareNames | StrayNames | Describe | Prepare | Sums) | (
-    Train | Share | Mask | Unmask | Validate | Test | Finish
+    Train | Share | Mask | Unmask | Validate | Audit | Stop | Test | Finish
 )
 _ANY_REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(
     Annotated[AnyRequest, Field(discriminator="ask")]

@@ -1,16 +1,17 @@
 """Build the part of a line of rounds.jsonl that is about the sites."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from wardround.core.task import Json
 from wardround.federation.link import Answers, Link
 from wardround.federation.messages import WHOLE, Weights
-from wardround.federation.replies import ScoreReport, TrainingReport
+from wardround.federation.replies import AuditReport, ScoreReport, TrainingReport
 
 
 def round_record(
     trained: Answers[TrainingReport],
     validated: Answers[ScoreReport],
+    audits: Mapping[str, AuditReport],
     weights: Weights,
     link: Link,
     metrics: Collection[str],
@@ -23,6 +24,8 @@ def round_record(
             "bytes_up": link.bytes_up[site],
             "bytes_down": link.bytes_down[site],
         }
+        if (audit := audits.get(site)) and audit.skill is not None:
+            sites[site]["skill"] = audit.skill
         if report := validated.replies.get(site):
             sites[site]["validation"] = {name: report.metrics.get(name) for name in metrics}
     unchanged = [part for part, shares in weights.items() if not shares]

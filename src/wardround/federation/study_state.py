@@ -9,7 +9,7 @@ from wardround.core.task import Json
 
 @dataclass(frozen=True)
 class Plan:
-    """What is fixed before round 1: the task's plan, and each training site's count of cases."""
+    """What is fixed before round 1: the task's plan, and which sites train with how many cases."""
 
     content: Json
     cases: dict[str, int]
@@ -17,6 +17,12 @@ class Plan:
     unhidden: dict[str, list[str]] = field(default_factory=dict)
     #: The hash of each site's data, for the sites that gave one.
     seals: dict[str, str] = field(default_factory=dict)
+    #: Why each faulty site no longer trains, and how often training has started again for that.
+    set_aside: dict[str, str] = field(default_factory=dict)
+    restarts: int = 0
+
+    def for_requests(self) -> Json:
+        return {"plan": self.content, "set_aside": self.set_aside, "restarts": self.restarts}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Candidate:
     model: GlobalModel
     merits: dict[str, float]
     calibration: Json
+    #: The main metric's mean over the sites that reported it.
+    score: float | None = None
 
     def beats(self, earlier: Candidate) -> bool:
         """Compare merits at the sites that scored both. A tie goes to this, the later, round."""
@@ -50,3 +58,5 @@ class State:
     round: int
     model: GlobalModel
     best: Candidate | None = None
+    #: The longest that the sites' median update has been in any round.
+    usual_length: float = 0

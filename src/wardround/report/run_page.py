@@ -64,7 +64,9 @@ def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answe
     else:
         text = NO_SCORE
     took_part = participation(run.begun["cases"], run.rounds, run.model["round"])
-    if site in took_part and not took_part[site]["rounds"]:
+    if reason := run.begun.get("set_aside", {}).get(site):
+        text = f"It was set aside as faulty, and neither trained nor tested the model: {reason}."
+    elif site in took_part and not took_part[site]["rounds"]:
         text += " It did not train the model, as none of its updates was used."
     if site in trained_earlier(run.study, run.model.get("earlier_trainers", ()), run.details):
         text += " It trained an earlier model, whose patients are left out here."
@@ -186,8 +188,20 @@ def method_section(run: RunRecord) -> PageSection:
     ]
     if study["start_from"]:
         sentences.insert(0, on_earlier_models(run.model.get("earlier_trainers", ())))
+    sentences += on_set_aside(run.begun.get("set_aside", {}), run.begun.get("restarts", 0))
     sentences += on_missing_ids(run.details)
     return PageSection("Method", " ".join(sentences), stands_alone=True)
+
+
+def on_set_aside(set_aside: Mapping[str, str], restarts: int) -> list[str]:
+    sentences = [f"The site {site} was set aside: {reason}." for site, reason in set_aside.items()]
+    if restarts:
+        sentences.append(
+            "Training then started again, so the model holds nothing of it. By comparing the sums "
+            "with and without it, the coordinator can work out its share of the sums before round "
+            "1, and estimate its first update."
+        )
+    return sentences
 
 
 def trained_earlier(study: Json, earlier_trainers: Sequence[Json], details: Json) -> set[str]:

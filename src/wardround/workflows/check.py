@@ -53,4 +53,6 @@ def check(
 
     task = find_task(settings.task)
     checks = check_sites(settings, task, sites, progress or Progress(), draw)
+    for site in checks:
+        site.problems += [site.fault.advice] if site.fault else []
     return Checked({site.name: site for site in checks}, problems_of(checks))

@@ -136,6 +136,11 @@ def _all_arms(
 ) -> Iterator[tuple[str, ArmScores]]:
     federated, trainers = arms.federated(), arms.study.training_sites
     report_if_missing(federated)
+    for site, reason in read_json(federated.folder / "run.json").get("set_aside", {}).items():
+        raise InputError(
+            f"The federated run set aside the site '{site}': {reason}. Its data would spoil "
+            "the other arms. Mend it or remove it from the study, and compare into a new --out."
+        )
     plan = read_json(federated.model / "model.json")["plan"]
     unshared, own_plan = _with_options(arms, plan, plain)
     yield "local", {s: score_everywhere(unshared.local(s, own_plan), arms) for s in trainers}

@@ -14,6 +14,7 @@ from wardround.core.study.reading import Overrides, read_study
 from wardround.core.task import SiteData
 from wardround.engines.local import LocalEngine
 from wardround.federation.coordinator import Coordinator
+from wardround.federation.faults.setting_aside import FaultyStudyError
 from wardround.federation.learners import Learners
 from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.site.handler import SiteHandler, SiteHost
@@ -95,6 +96,11 @@ def train_sites(
         run_study(
             study, task, coordinator, learners, writer, progress, lineage, start, before_round
         )
+    except FaultyStudyError as error:
+        seen = [
+            f"Site '{name}': {sites[name].advice}" for name in error.sites if sites[name].advice
+        ]
+        raise InputError("\n".join([str(error), *seen])) from error
     except QuorumError as error:
         raise _explained(error, [sites[name] for name in error.sites]) from error
 

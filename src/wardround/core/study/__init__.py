@@ -92,6 +92,9 @@ class Federation(Section):
     quorum: int | None = Field(None, ge=1)
     deadline_seconds: float | None = Field(None, gt=0)
     validate_every: int = Field(1, ge=1)
+    #: These two have other defaults in a new study. Theirs here are those of older runs.
+    weight_cap: float | None = Field(None, ge=1)
+    faulty_sites: Literal["set-aside", "keep"] = "keep"
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -176,6 +179,18 @@ class Study:
         """The tables that shape the model, by their names in a study file."""
         common = {"federation": self.federation, "privacy": self.privacy, self.task: self.options}
         return common | {f"sites.{name}": site for name, site in self.sites.items()}
+
+    def without(self, faulty: Collection[str]) -> Self:
+        """Return the study in which these sites do not train."""
+        sites = self.sites | {
+            s: self.sites[s].model_copy(update={"role": "external"}) for s in faulty
+        }
+        quorum = self.federation.quorum and min(
+            self.federation.quorum, len(self.training_sites) - len(faulty)
+        )
+        return replace(
+            self, sites=sites, federation=self.federation.model_copy(update={"quorum": quorum})
+        )
 
     def with_data(self, site: str, folder: Path) -> Self:
         moved = self.sites[site].model_copy(update={"data": folder.expanduser().resolve()})

@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 # A site's name is used as a folder name, so it must be valid on every operating system.
 _SITE_NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
 _STEPS_OR_EPOCHS = {"local_steps", "local_epochs"}
+_EVERY_RECIPE: dict[str, Any] = {"federation": {"weight_cap": 2.0, "faulty_sites": "set-aside"}}
 
 
 class _TopLevel(Section):
@@ -131,7 +133,9 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
     if top.recipe not in task.recipes:
         raise InputError(f"there is no recipe '{top.recipe}'. {suggest(top.recipe, task.recipes)}")
     private_defaults = task.private_defaults if "epsilon" in top.privacy else None
-    tables = _merge(_merge(private_defaults or {}, task.recipes[top.recipe]), content)
+    tables = reduce(
+        _merge, (_EVERY_RECIPE, private_defaults or {}, task.recipes[top.recipe], content)
+    )
     study = Study(
         task=name,
         recipe=top.recipe,

@@ -21,6 +21,11 @@ def _scale_name(name: str) -> str:
     return f"{name}:scale"
 
 
+def scale_of(update: Tensors, name: str) -> float:
+    """What one step of a tensor that was rounded to eight bits is worth. Otherwise 1."""
+    return float(update.get(_scale_name(name), 1))
+
+
 def _moment_pairs(names: Iterable[str]) -> Iterator[tuple[str, str]]:
     for name in names:
         if name.endswith(".running_var"):
@@ -80,7 +85,7 @@ class UpdateFormat:
             update = updates[site]
             for name, total in mean.items():
                 if weight := weights[part_of(name)].get(site):
-                    total.add_(update[name], alpha=weight * float(update.get(_scale_name(name), 1)))
+                    total.add_(update[name], alpha=weight * scale_of(update, name))
         return apply_update(model, mean)
 
 

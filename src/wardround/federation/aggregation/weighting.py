@@ -28,10 +28,25 @@ def site_weights(
     confidence = {site: math.exp((lowest - u) / rule.temperature) for site, u in measured.items()}
     # A site that measured no uncertainty keeps its share of cases. The others divide the rest.
     rest, all_confidence = sum(shares[site] for site in measured), sum(confidence.values())
-    return shares | {
+    weights = shares | {
         site: (1 - rule.alpha) * shares[site] + rule.alpha * rest * value / all_confidence
         for site, value in confidence.items()
     }
+    return _capped(weights, shares, rule.weight_cap) if rule.weight_cap else weights
+
+
+def _capped(weights: dict[str, float], shares: Mapping[str, float], cap: float) -> dict[str, float]:
+    """Hold each weight to `cap` times the site's share of cases. The others divide the rest."""
+    fixed: dict[str, float] = {}
+    while over := {
+        site: cap * shares[site] for site in weights if weights[site] > cap * shares[site]
+    }:
+        fixed |= over
+        free = sum(weight for site, weight in weights.items() if site not in fixed)
+        weights = {
+            s: fixed.get(s) or w * (1 - sum(fixed.values())) / free for s, w in weights.items()
+        }
+    return weights
 
 
 def part_weights(

@@ -4,13 +4,20 @@ import math
 from collections.abc import Mapping
 
 from wardround.core.cases.patient_ids import count_patients, is_guessed
+from wardround.core.faults import Agreement, Fault
 from wardround.core.privacy.min_patients import without_small_groups
 from wardround.core.seeds import digest
 from wardround.core.statistics.intervals import bootstrap, variance_of
 from wardround.core.study import Privacy
 from wardround.core.task import SPLITS, Json, Scores, SiteData, Split
 from wardround.core.work import LocalWork
-from wardround.federation.replies import ScoreReport, SiteSummary, TestDetails, TrainingReport
+from wardround.federation.replies import (
+    AuditReport,
+    ScoreReport,
+    SiteSummary,
+    TestDetails,
+    TrainingReport,
+)
 
 
 class Disclosure:
@@ -28,9 +35,12 @@ class Disclosure:
             return False  # validation would shape the model (round, thresholds) without noise
         return self._patients[split] >= self._minimum
 
-    def summary(self) -> SiteSummary:
+    def summary(self, fault: Fault | None) -> SiteSummary:
         return SiteSummary(
-            cases=self._cases, summary=self._data.summary(self._minimum), seal=self.seal
+            cases=self._cases,
+            summary=self._data.summary(self._minimum),
+            seal=self.seal,
+            fault=fault.reason if fault and not self._privacy.epsilon else None,
         )
 
     def training_report(
@@ -46,6 +56,20 @@ class Disclosure:
             examples_by_part={part: self._count(count) for part, count in by_part.items()},
             **figures,
         )
+
+    def audit_report(self, agreement: Agreement | None) -> AuditReport:
+        """With privacy.epsilon nothing leaves, as the budget covers no look at the labels."""
+        if agreement is None or self._privacy.epsilon:
+            return AuditReport()
+        fault = agreement.fault.reason if agreement.fault else None
+        figures = round(agreement.skill, 2), round(agreement.error, 3)
+        if (
+            self.allows("train")
+            and agreement.patients >= self._minimum
+            and all(map(math.isfinite, figures))
+        ):
+            return AuditReport(skill=figures[0], error=figures[1], fault=fault)
+        return AuditReport(fault=fault)
 
     def score_report(self, split: Split, scores: Scores, trained_earlier: bool) -> ScoreReport:
         if not self.allows(split):

@@ -14,22 +14,30 @@ from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
 from wardround.core.study.outputs import unlisted_key
 from wardround.core.task import Json, Scores, SiteData, Split
+from wardround.core.task_abilities import SelfCheckingData
 from wardround.federation import requests
 from wardround.federation.aggregation.masked import MaskedUpload
 from wardround.federation.aggregation.masking.masker import Masker
 from wardround.federation.aggregation.plain import PlainUpload
 from wardround.federation.differential_privacy.private_site import NoiselessSite, PrivateSite
+from wardround.federation.faults.setting_aside import WAY_BACK, why_not_without
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Message
 from wardround.federation.output_names import OwnNames
 from wardround.federation.requests import AnyRequest, parse_request, refusal
 from wardround.federation.saver import Saver
+from wardround.federation.site.auditing import agreement_at, without_own_update
 from wardround.federation.site.disclosure import Disclosure
 from wardround.federation.site.prepared import PreparedSite
 from wardround.federation.site.state import STATE_FILE, SiteState
 from wardround.federation.site.trained_on import DataGuard
 from wardround.federation.site.training import SiteTrainer
 from wardround.federation.study_state import GlobalModel
+
+_GENERAL_ADVICE = (
+    "Run `wardround check`, and see on its contact sheet whether each scan looks right and has its "
+    "own labels."
+)
 
 
 @dataclass
@@ -69,16 +77,19 @@ class SiteHandler:
         self._data, self._cache, self._learners, self._host = data, cache, learners, host
         self._progress = progress.about(name)
         self._trains = name in study.training_sites
+        self._fault = data.fault() if isinstance(data, SelfCheckingData) else None
+        #: What the site's operator should look at, if the site is found faulty.
+        self.advice = self._fault.advice if self._fault else ""
+        #: The sites that are set aside and the number of restarts, which `_upload` was made for.
+        self._course: tuple[set[str], int] | None = None
         self._upload = PlainUpload()
-        if study.privacy.secure_aggregation:
-            self._upload = MaskedUpload(Masker(name, study, folder / "unmasked.json", saver))
         self._privacy = NoiselessSite()
         if self._trains and study.privacy.epsilon:
             self._privacy = PrivateSite(study, study.privacy.epsilon, data, folder, saver)
         self._disclosure = Disclosure(data, study.privacy)
         self._state = SiteState(folder / STATE_FILE, saver)
         self._trainer = SiteTrainer(
-            name, self._state, self._privacy, self._upload, self._disclosure, self._progress
+            name, self._state, self._privacy, self._disclosure, self._progress
         )
         self.data_guard = DataGuard(name, data, folder, self._state, self._disclosure.seal)
         self.names: OwnNames | None = None
@@ -112,6 +123,8 @@ class SiteHandler:
         if self._trains:
             self.data_guard.require_same_data(request)
         self._host.before(request)
+        if isinstance(request, requests.RequestWithPlan):
+            self._follow(request)
         match request:
             case requests.BlindNames() if self.names:
                 return self.names.blinded()
@@ -120,19 +133,33 @@ class SiteHandler:
             case requests.StrayNames() if self.names:
                 return self.names.note_stray(request)
             case requests.Describe():
-                return Message(self._disclosure.summary().model_dump())
+                return Message(self._disclosure.summary(self._fault).model_dump())
+            case requests.Prepare() if self.name in request.set_aside:
+                advice = self.advice or _GENERAL_ADVICE
+                self._tell(
+                    f"This site is set aside: {request.set_aside[self.name]}. {advice} {WAY_BACK}"
+                )
+                return Message({})
             case requests.Prepare():
                 prepared = self._prepare(request.plan)
                 is_masked = self._trains and not self._upload.is_readable
                 return Message(prepared.readiness().model_dump() if is_masked else {})
             case requests.Sums():
+                if request.restarts:
+                    self._learners.forget_training(request.plan)
                 return self._upload.sums(self._privacy.sums(self._prepare(request.plan)))
             case requests.Train():
-                return self._trainer.train(self._prepare(request.plan), self._model, request)
+                return self._trainer.train(
+                    self._prepare(request.plan), self._model, request, self._upload
+                )
             case requests.MaskingStep():
                 return self._upload.take_step(request)
             case requests.Validate():
                 return self._score("val", request)
+            case requests.Audit():
+                return self._audit(request)
+            case requests.Stop():
+                return Message({})
             case requests.Test():
                 return self._score("test", request)
             case requests.Finish():
@@ -146,6 +173,26 @@ class SiteHandler:
             raise refusal(f"it asks for {request.ask!r} of a site with the role 'external'")
         if isinstance(request, requests.Train) and not 1 <= request.round <= rounds:
             raise refusal(f"it asks for round {request.round}, and this site's study has {rounds}")
+
+    def _follow(self, request: requests.RequestWithPlan) -> None:
+        """Mask among the sites that still train, if they are enough."""
+        study, faulty = self._learners.study, set(request.set_aside)
+        if self._course == (faulty, request.restarts):
+            return
+        possible = faulty <= set(study.training_sites) and request.restarts <= len(faulty)
+        if not possible or (
+            faulty and (why_not_without(study, faulty) or study.federation.faulty_sites == "keep")
+        ):
+            raise refusal("it sets aside sites that this study cannot do without")
+        if study.privacy.secure_aggregation:
+            record = (
+                self._host.folder
+                / f"unmasked{f'-{request.restarts}' if request.restarts else ''}.json"
+            )
+            self._upload = MaskedUpload(
+                Masker(self.name, study.without(faulty), record, self._host.saver)
+            )
+        self._course = faulty, request.restarts
 
     def _has_model(self, request: AnyRequest, message: Message) -> bool:
         """Keep the request's model, if it is attached. Return False if a needed one is missing."""
@@ -182,6 +229,31 @@ class SiteHandler:
             self.log(f"Taken to be of one patient, as they are no SubgroupFigure: {uncounted}")
         report = self._disclosure.score_report(split, scores, self._host.trained_earlier)
         return Message(report.model_dump())
+
+    def _audit(self, request: requests.Audit) -> Message:
+        prepared, model = self._prepare(request.plan), self._model
+        state = self._state.read(("local/",))
+        if (state.body.get("round"), state.body.get("restarts", 0)) == (
+            request.round,
+            request.restarts,
+        ):
+            update = self._state.last_reply().tensors
+            model = without_own_update(prepared, self.name, model, update, request.weights)
+        prepared.load_model(model, state.tensors)
+        prepared.learner.model.eval()
+        with torch.no_grad(), seeded(self._learners.study.seed, self.name, "audit"):
+            agreement = agreement_at(prepared, self._data)
+        fault = agreement.fault if agreement else None
+        self.advice = fault.advice if fault else (agreement.hint if agreement else "")
+        if (
+            fault and self._privacy.adds_noise
+        ):  # the coordinator is not told, so nobody else says it
+            self._tell(f"This site's labels may be wrong. {fault.advice}")
+        return Message(self._disclosure.audit_report(agreement).model_dump())
+
+    def _tell(self, text: str) -> None:
+        self.log(text)
+        self._progress.warn(text)
 
     def log(self, text: str) -> None:
         with self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as log:

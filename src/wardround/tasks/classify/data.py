@@ -14,6 +14,7 @@ from wardround.core.cache import Cache
 from wardround.core.cases import SplitCases, pooled_cases
 from wardround.core.cases.patient_ids import as_fingerprinted
 from wardround.core.errors import InputError, Remarks, raise_problems
+from wardround.core.faults import Fault
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Json, Split, Survey, Tile
@@ -24,6 +25,7 @@ from wardround.imaging.label_names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, check_scans, contents_of, describe_scans, without_copies
 from wardround.tasks.classify.labels.columns import UNKNOWN
+from wardround.tasks.classify.labels.contradictions import contradiction_in
 from wardround.tasks.classify.labels.listing import read_listing, report_of
 from wardround.tasks.classify.options import ClassifyOptions, ClassifySite
 
@@ -68,6 +70,9 @@ class ClassifyData(SplitCases[ReportedCase]):
         columns = dict(zip(map(plain_name, self.labels), self.values.T, strict=True))
         unknown = np.full(len(self.cases), UNKNOWN, np.int8)
         return np.stack([columns.get(plain_name(label), unknown) for label in labels], 1)
+
+    def fault(self) -> Fault | None:
+        return contradiction_in(self.labels, self.values)
 
     def survey(self) -> Survey:
         splits = [case.split for case in self.cases]

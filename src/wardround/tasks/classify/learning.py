@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import batched, compress
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
@@ -11,12 +12,15 @@ from torch.optim import Adam, Optimizer
 from wardround.core.cache import Cache
 from wardround.core.errors import Remarks
 from wardround.core.familiarity import Familiarity, is_unfamiliar
+from wardround.core.faults import Agreement
 from wardround.core.privacy.dp_sgd import NoisySum, PrivateWork, by_patient
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
-from wardround.imaging.label_names import compare_names
+from wardround.imaging.drawing import spread
+from wardround.imaging.label_names import compare_names, plain_name
+from wardround.tasks.classify import audit
 from wardround.tasks.classify.conformal import Limits
 from wardround.tasks.classify.coverage import TrueLabels
 from wardround.tasks.classify.data import ClassifyData, ReportedCase
@@ -189,6 +193,20 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         bars = coverage_plots(scores.metrics, self.options.error_rate)
         review = ClassifyReview(cases, self.labels, values.numpy(), probs, min_patients, bars)
         return replace(scores, review=review).with_familiarity(descriptors, patients, calibration)
+
+    def audit(self, prepared: PreparedCases) -> Agreement | None:
+        data, numbers = prepared.data, {plain_name(name): n for n, name in enumerate(self.labels)}
+        indices = spread(data.indices("train") + data.indices("val"), audit.MAX_CASES)
+        cases = [data.cases[index] for index in indices]
+        outputs = [self.run_network(features) for features in self._batches(cases, prepared)]
+        columns = [numbers[name] for name in map(plain_name, data.labels) if name in numbers]
+        return audit.audit(
+            [self.labels[column] for column in columns],
+            prepared.values[indices][:, columns].numpy(),
+            torch.cat([output.image_only_logits for output in outputs])[:, columns].cpu().numpy(),
+            torch.cat([output.logits for output in outputs])[:, columns].cpu().numpy(),
+            np.array([case.patient for case in cases]),
+        )
 
     def typical_logits(self) -> Tensor:
         """Return the logits of the training sites' mean image. They are low for a rare finding."""

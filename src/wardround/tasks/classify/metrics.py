@@ -19,8 +19,8 @@ from wardround.tasks.classify.networks.common import Output, masked_bce
 Array = NDArray[Any]
 
 MEASURES = {
-    "auc": Measure("AUC", at_most=1, judged=True),
-    "auc_image_only": Measure("image-only AUC", at_most=1, judged=True),
+    "auc": Measure("AUC", at_most=1, judged=True, chance=0.5),
+    "auc_image_only": Measure("image-only AUC", at_most=1, judged=True, chance=0.5),
     "coverage": Measure("Coverage", digits=2),
     "unsure": Measure("Unsure", lower_is_better=True, digits=2),
     "coverage_image_only": Measure("image-only coverage", digits=2),

@@ -106,6 +106,7 @@ RECIPES: dict[str, Json] = {
             "rounds": 20,
             "local_epochs": 4,
             "weighting": "uncertainty",
+            "weight_cap": None,
             "average_over": "all-sites",
             "compression": "fp32",
             "validate_every": 5,

@@ -11,13 +11,16 @@ from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
 from wardround.core.cache import Cache
+from wardround.core.faults import Agreement
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
 from wardround.core.work import LocalWork
 from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit_weights import load_vit
+from wardround.imaging.drawing import spread
 from wardround.imaging.label_names import compare_names, lacking, plain_name
+from wardround.tasks.detect import audit
 from wardround.tasks.detect.augmentation import Array, Augmentation, common_canvas
 from wardround.tasks.detect.boxes import Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData
@@ -104,6 +107,18 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         scores = replace(scores, review=DetectReview(cases, found, truths, labelled, min_score))
         descriptors = torch.cat([batch for _, batch in outputs])
         return scores.with_familiarity(descriptors, prepared.data.patients(split), calibration)
+
+    def audit(self, prepared: SiteViews) -> Agreement | None:
+        cases = spread(
+            [case for case in prepared.data.of("train") if case.packed_boxes], audit.MAX_IMAGES
+        )
+        batches = batched(cases, IMAGES_AT_ONCE, strict=False)
+        found = [
+            image for batch in batches for image in self.model.detect(prepared.views(batch))[0]
+        ]
+        return audit.audit(
+            found, [TrueBoxes(c.patient, *self._boxes(c)) for c in cases], self.classes
+        )
 
     def _labelled(self, classes: Sequence[str]) -> list[bool]:
         at_site = {plain_name(name) for name in classes}

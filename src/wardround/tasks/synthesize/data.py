@@ -21,6 +21,7 @@ from wardround.core.cases.patient_ids import (
 )
 from wardround.core.cases.splits import assign_splits
 from wardround.core.errors import InputError, Remarks, raise_problems, some_of
+from wardround.core.faults import Fault
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Json, Split, Survey, Tile
@@ -43,6 +44,7 @@ from wardround.tasks.synthesize.scans import (
     read_reference,
     read_scan,
 )
+from wardround.tasks.synthesize.swaps import SWAPPED_ABOVE, TRUE_BELOW, unevenness_of
 
 _CASES_ON_SHEET = 12
 # In trials, another patient's CT reached at most half the likeness of a site's true pairs.
@@ -64,6 +66,7 @@ class PairedCase:
     spacing: tuple[float, ...]
     rigid: sitk.Transform | None
     likeness: float
+    unevenness: float
     remarks: tuple[str, ...]
     patient: str
     #: Other identifiers from the DICOM header, if it has no Patient ID.
@@ -115,6 +118,25 @@ class SynthesizeData(SplitCases[PairedCase]):
             "pixel_mm": round(geometric_mean(rows + columns), 1),
             "slice_mm": round(geometric_mean(slices), 1),
         }
+
+    def fault(self) -> Fault | None:
+        if 2 * len(swapped := self.swapped()) > len(self.cases):
+            return Fault(
+                "its cone-beam scans and CTs look swapped",
+                f"Soft tissue is less even in the CT than in the cone-beam scan, in "
+                f"{some_of(swapped)}. See whether the two files have changed places.",
+            )
+        if 2 * len(same := [c.name for c in self.cases if c.sha256 == c.ct_sha256]) > len(
+            self.cases
+        ):
+            return Fault(
+                "its CTs are copies of its cone-beam scans",
+                f"The CT is the cone-beam scan again in {some_of(same)}. Export both anew.",
+            )
+        return None
+
+    def swapped(self) -> list[str]:
+        return [case.name for case in self.cases if case.unevenness > SWAPPED_ABOVE]
 
     def survey(self) -> Survey:
         def as_xyz(numbers: Sequence[float]) -> str:
@@ -176,6 +198,12 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
             advance(1)
     remarks = Remarks(problems)
     data = SynthesizeData(_with_splits(cases, stated, remarks), site.deformable, remarks.notes)
+    # Among pairs that are clearly right, a single swapped one is sure enough to be refused.
+    if (swapped := data.swapped()) and median(case.unevenness for case in data.cases) < TRUE_BELOW:
+        problems.append(
+            f"The cone-beam scan and the CT look swapped in {some_of(swapped)}, as soft tissue is "
+            "less even in the CT. Change their places, or leave the case out."
+        )
     raise_problems(problems, usable=data)
     return data
 
@@ -202,6 +230,7 @@ def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> Paire
         scan.spacing,
         reference.rigid,
         likeness,
+        unevenness_of(scan, reference),
         tuple(remark for remark, holds in remarks.items() if holds),
         stated_patient(files.name, row, site, in_header),
         patient_clues(scan.stored.headers[0]) if scan.stored.headers and not in_header else (),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,9 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import AdamW, Optimizer
 
+from wardround.core.faults import Agreement, agreement_of
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Trained
 from wardround.core.work import LocalWork
+from wardround.imaging.drawing import spread
 from wardround.imaging.volumes.geometry import Voxels, bounds
 from wardround.imaging.volumes.hounsfield import AIR, DENSEST, tissue_level
 from wardround.tasks.synthesize.augmentation import as_another_scanner
@@ -31,6 +34,7 @@ _ADAM_RATE_SHARE = 0.1
 _UNCERTAINTY_WEIGHT = 0.005
 _MAX_SHIFT_IN_VOXELS = 0.7
 _PIXELS_AT_ONCE = 100_000
+_AUDITED_CASES, _AUDITED_SLICES = 16, 4
 
 
 class ResidualLearner(SynthesisLearner):
@@ -86,6 +90,35 @@ class ResidualLearner(SynthesisLearner):
         losses: Tensor = (error + _UNCERTAINTY_WEIGHT * nll) * mask
         return losses.sum() / mask.sum().clamp(min=1)
 
+    def audit(self, prepared: PreparedSlices) -> Agreement:
+        """Skill is how much of the error of a body filled with one value the model removes."""
+        cases, skills, offsets = (
+            spread([*enumerate(prepared.data.of("train"))], _AUDITED_CASES),
+            [],
+            [],
+        )
+        for number, _ in cases:
+            errors, cts = [], []
+            for example in spread(prepared.slices.examples_of(number), _AUDITED_SLICES + 2)[
+                1:-1
+            ] or prepared.slices.examples_of(number):
+                cbct, ct, mask = prepared.slices.read(example, NEIGHBOURS).astype(np.float32)
+                correction, _ = self._corrected(cbct, padded=True)
+                inside = mask[NEIGHBOURS] > 0
+                cts.append(ct[NEIGHBOURS][inside])
+                errors.append(cts[-1] - (cbct[NEIGHBOURS] + correction[0])[inside])
+            error, ct = np.concatenate(errors), np.concatenate(cts)
+            skills.append(
+                1 - float(np.abs(error).mean() / max(1, np.abs(ct - np.median(ct)).mean()))
+            )
+            offsets.append(np.median(error))
+        hint = "See on the contact sheet of `wardround check` whether each CT fits its scan."
+        if abs(offset := np.median(offsets)) > 50:
+            hint = (
+                f"Your CTs read {offset:+.0f} HU against the other sites'. Check their rescaling."
+            )
+        return replace(agreement_of(skills, [case.patient for _, case in cases]), hint=hint)
+
     def synthesize(self, scan: ConeBeamScan) -> Synthetic:
         box, shape = self._crop_and_shape(scan)
         volume = _calibrated(scan, box)
@@ -96,12 +129,16 @@ class ResidualLearner(SynthesisLearner):
         uncertainty[box] = resized(expected, volume.shape) * scan.mask[box]
         return Synthetic(hu, uncertainty)
 
-    def _corrected(self, calibrated: Voxels) -> tuple[Voxels, Voxels]:
-        """Return the correction and its expected error, both in HU."""
+    def _corrected(self, calibrated: Voxels, *, padded: bool = False) -> tuple[Voxels, Voxels]:
+        """Return the correction and its expected error, both in HU.
+
+        If it is `padded`, the outermost slices are only the others' neighbours.
+        """
         _, rows, columns = calibrated.shape
-        padded = np.pad(calibrated, [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)], mode="edge")
+        if not padded:
+            calibrated = np.pad(calibrated, [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)], mode="edge")
         ends = (0, -columns % self.multiple, 0, -rows % self.multiple)
-        volume = functional.pad(torch.from_numpy(padded)[None], ends, mode="replicate")[0]
+        volume = functional.pad(torch.from_numpy(calibrated)[None], ends, mode="replicate")[0]
         slabs = volume.unfold(0, 2 * NEIGHBOURS + 1, 1).permute(0, 3, 1, 2)
         results = []
         for batch in slabs.split(max(1, _PIXELS_AT_ONCE // (rows * columns))):

@@ -46,6 +46,9 @@ class SliceStore:
     def __len__(self) -> int:
         return int(self._case_ends[-1])
 
+    def examples_of(self, case: int) -> range:
+        return range(self._case_ends[case], self._case_ends[case + 1])
+
     def read(self, example: int, neighbours: int = 0) -> Slice:
         """Return (channel, slice, row, column), repeating the edge slice at a scan's ends."""
         case = int(np.searchsorted(self._case_ends, example, side="right")) - 1

@@ -11,7 +11,7 @@ from wardround.core.progress import Progress, Silent
 from wardround.core.study import Study
 from wardround.core.study.outputs import unlisted_key
 from wardround.core.task import SPLITS, SiteData, Survey, Task
-from wardround.core.task_abilities import SurveyedData
+from wardround.core.task_abilities import SelfCheckingData, SurveyedData
 from wardround.workflows.data_checks.across_sites import (
     SharedCases,
     compare_classes,
@@ -116,6 +116,14 @@ def _check_site(
     survey = data.survey() if isinstance(data, SurveyedData) else Survey()
     check.labels, check.lacking, check.facts = survey.labels, survey.lacking, survey.facts
     check.notes += data.notes
+    if isinstance(data, SelfCheckingData) and (fault := data.fault()):
+        if study.federation.faulty_sites == "keep":
+            check.notes.append(fault.advice)
+        # An external site would be scored wrongly, and privacy.epsilon does not cover a verdict.
+        elif study.privacy.epsilon or not check.trains or len(study.training_sites) == 1:
+            check.problems.append(fault.advice)
+        else:
+            check.fault = fault
     _count(check, data, study.privacy.min_patients)
     if check.trains and study.privacy.epsilon and not study.privacy.one_file_per_patient:
         _require_ids(check, data)

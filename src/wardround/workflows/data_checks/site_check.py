@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wardround.core.faults import Fault
 from wardround.core.task import Split
 
 
@@ -22,6 +23,8 @@ class SiteCheck:
     labels: Mapping[str, Mapping[Split, int]] = field(default_factory=dict)
     lacking: Sequence[str] = ()
     facts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    #: A mistake that runs through the data. `train` and `join` set such a site aside.
+    fault: Fault | None = None
     contact_sheet: Path | None = None
     #: Hashes of the validation and test scans that are not used, as another site has them too.
     left_out: set[str] = field(default_factory=set)

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from wardround.core.cache import Cache
-from wardround.core.errors import WardroundError
+from wardround.core.errors import InputError, WardroundError
 from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.progress import Progress
 from wardround.core.study import differences
@@ -70,6 +70,9 @@ class JoinedSite(HostWithPage):
             if reason := request.rejected.get(self.name):
                 self._handler.log(text := f"The last round went on without this site: {reason}.")
                 self._progress.warn(text)
+        if isinstance(request, requests.Stop):
+            advice = self._handler.advice if self.name in request.faulty else ""
+            self.final_error = InputError(request.reason + (advice and f"\nAt this site: {advice}"))
         if isinstance(request, requests.Train):
             self._announce(request.round)
         if isinstance(request, requests.Sums):
@@ -89,7 +92,12 @@ class JoinedSite(HostWithPage):
         outcome, run = StudyOutcome.received(request.plan, request.outcome, model), self._writer.run
         save_model(run.model, self._learners.study, self.task, outcome)
         self._writer.finish(outcome.metrics)
-        if (share := outcome.participation.get(self.name)) and not share["rounds"]:
+        if reason := request.set_aside.get(self.name):
+            self.final_error = WardroundError(
+                f"This site was set aside: {reason}. {self._handler.log_file} says what to look "
+                f"at. The model of the other sites is in {run.model}."
+            )
+        elif (share := outcome.participation.get(self.name)) and not share["rounds"]:
             self.final_error = WardroundError(
                 "This site did not train the model, as none of its updates was used. The last "
                 f"time, {share['rejection']}. The model of the other sites is in {run.model}."

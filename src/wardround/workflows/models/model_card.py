@@ -13,6 +13,7 @@ from wardround.federation.study_state import Candidate
 from wardround.report.run_page import (
     on_earlier_models,
     on_missing_ids,
+    on_set_aside,
     scores_section,
     trained_earlier,
 )
@@ -46,6 +47,7 @@ def _sites(study: Study, outcome: StudyOutcome) -> list[str]:
         role = _external_role(site, study, outcome) if external else _training_role(site, outcome)
         rows.append([site, role, *(f"{n:,}" if n else "\N{EN DASH}" for n in counts)])
     paragraphs = [table(["Site", "Role", "Training cases", "Test patients"], rows)]
+    paragraphs += map(as_text, on_set_aside(outcome.plan.set_aside, outcome.plan.restarts))
     if outcome.earlier_trainers:
         paragraphs.append(as_text(on_earlier_models(outcome.earlier_trainers)))
     return paragraphs
@@ -59,6 +61,8 @@ def _external_role(site: str, study: Study, outcome: StudyOutcome) -> str:
 
 def _training_role(site: str, outcome: StudyOutcome) -> str:
     rounds, of = outcome.participation[site]["rounds"], outcome.chosen.round
+    if site in outcome.plan.set_aside:
+        return "set aside as faulty"
     if not rounds:
         return "none of its updates was used"
     return "trained" if rounds == of else f"trained in {rounds} of {of} rounds"

@@ -42,6 +42,8 @@ class StudyOutcome:
         return {
             "cases": self.plan.cases,
             "unhidden": self.plan.unhidden,
+            "set_aside": self.plan.set_aside,
+            "restarts": self.plan.restarts,
             "round": self.chosen.round,
             "merits": self.chosen.merits,
             "calibration": self.chosen.calibration,
@@ -56,7 +58,7 @@ class StudyOutcome:
     def received(cls, plan: Json, body: Json, model: GlobalModel) -> Self:
         """The inverse of `for_sites`."""
         return cls(
-            Plan(plan, body["cases"], body["unhidden"]),
+            Plan(plan, body["cases"], body["unhidden"], {}, body["set_aside"], body["restarts"]),
             Candidate(body["round"], model, body["merits"], body["calibration"]),
             body["metrics"],
             body["details"],

@@ -91,7 +91,8 @@ class RunWriter:
     def plan(self) -> Plan | None:
         if not (begun := self._begun):
             return None
-        return Plan(begun["plan"], begun["cases"], begun["unhidden"], begun.get("seals", {}))
+        added = {key: begun[key] for key in ("seals", "set_aside", "restarts") if key in begun}
+        return Plan(begun["plan"], begun["cases"], begun["unhidden"], **added)
 
     def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
         """Bind the folder to this study and plan. Before this, a corrected study may reuse it."""
@@ -106,6 +107,7 @@ class RunWriter:
                 "cases": plan.cases,
                 "unhidden": plan.unhidden,
                 "seals": plan.seals,
+                "set_aside": plan.set_aside,
                 "runtime": runtime.describe(),
             }
             write_json(self._file, record)
@@ -114,6 +116,17 @@ class RunWriter:
         require_same(self.run.folder, self._begun["plan"], plan.content, "another plan")
         if changed := changes(self._begun["runtime"], runtime.describe()):
             progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changed)}.")
+
+    def restart(self, plan: Plan) -> None:
+        """Record that training starts again, with fewer sites."""
+        assert self._begun is not None
+        self.saver.wait()
+        self._begun |= {
+            "set_aside": plan.set_aside,
+            "restarts": plan.restarts,
+            "unhidden": plan.unhidden,
+        }
+        write_json(self._file, self._begun)
 
     def finish(self, metrics: Json) -> None:
         write_json(self.run.folder / "metrics.json", metrics)

@@ -13,6 +13,7 @@ from wardround.core.task import Json, Task
 from wardround.core.task_abilities import LearnerUsingTotals
 from wardround.federation.aggregation.updates import UpdateFormat
 from wardround.federation.coordinator import Coordinator
+from wardround.federation.faults.setting_aside import FaultFound
 from wardround.federation.learners import Learners
 from wardround.federation.study_state import GlobalModel, State
 from wardround.workflows.models.earlier_model import carry_over
@@ -40,28 +41,22 @@ def run_study(
         if study.earlier_model:
             carry_over(study, coordinator.plan.content, learner, Silent())
         coordinator.prepare()
-    plan = coordinator.plan.content
-    learner = learners.for_plan(plan).learner
-    update_format = UpdateFormat.of(learner, study.federation.compression)
     writer.begin(coordinator.plan, learners.runtime, progress)
-    if state := writer.checkpoints.load() or start:
-        progress.say(f"Continuing after round {state.round}.")
-    else:
-        if study.earlier_model:
-            carry_over(study, plan, learner, progress)
-        if coordinator.plan.unhidden:
-            progress.warn(unhidden_parts(coordinator.plan.unhidden))
-        totals = coordinator.totals()
-        if isinstance(learner, LearnerUsingTotals):
-            learner.start_from(totals)
-        state = State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
-    with progress.bar("Training", study.federation.rounds - state.round) as advance:
-        while state.round < study.federation.rounds:
-            before_round(state)
-            state, record = coordinator.run_round(state, update_format)
-            writer.saver.later(partial(writer.checkpoints.save, state, record))
-            _announce(record, study, task, progress)
-            advance(1)
+    while True:
+        for site, reason in coordinator.plan.set_aside.items():
+            progress.warn(f"The study goes on without {site}, which is set aside: {reason}.")
+        writer.checkpoints.discard_if_before(coordinator.plan.restarts)
+        if state := writer.checkpoints.load() or start:
+            progress.say(f"Continuing after round {state.round}.")
+        else:
+            state = _first_state(coordinator, learners, progress)
+        try:
+            state = _run_rounds(state, coordinator, learners, writer, progress, before_round)
+            break
+        except FaultFound as found:
+            # Masked updates cannot be taken out of the model again, so training starts anew.
+            coordinator.set_aside(found)
+            writer.restart(coordinator.plan)
     writer.saver.wait()
     assert state.best is not None, "the last round is always validated"
     metrics, details = coordinator.test(state.best)
@@ -69,7 +64,7 @@ def run_study(
         writer.run.folder, coordinator.plan, state.best, (metrics, details), lineage.trainers
     )
     for site, share in outcome.participation.items():
-        if not share["rounds"]:
+        if not share["rounds"] and site not in coordinator.plan.set_aside:
             progress.warn(f"{site} did not train the model, as none of its updates was used.")
     lineage.keep_in(writer.run.folder)
     save_model(writer.run.model, study, task, outcome)
@@ -77,9 +72,53 @@ def run_study(
     writer.finish(metrics)
 
 
+def _first_state(coordinator: Coordinator, learners: Learners, progress: Progress) -> State:
+    plan, totals = coordinator.plan, coordinator.totals()
+    if plan.restarts:
+        learners.forget_training(plan.content)
+    learner = learners.for_plan(plan.content).learner
+    if learners.study.earlier_model:
+        carry_over(learners.study, plan.content, learner, progress)
+    if plan.unhidden:
+        progress.warn(unhidden_parts(plan.unhidden))
+    if isinstance(learner, LearnerUsingTotals):
+        learner.start_from(totals)
+    return State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
+
+
+def _run_rounds(
+    state: State,
+    coordinator: Coordinator,
+    learners: Learners,
+    writer: RunWriter,
+    progress: Progress,
+    before_round: Callable[[State], None],
+) -> State:
+    study, plan = learners.study, coordinator.plan
+    update_format = UpdateFormat.of(
+        learners.for_plan(plan.content).learner, study.federation.compression
+    )
+    with progress.bar("Training", study.federation.rounds - state.round) as advance:
+        while state.round < study.federation.rounds:
+            before_round(state)
+            state, record = coordinator.run_round(state, update_format)
+            writer.saver.later(partial(writer.checkpoints.save, state, record, plan.restarts))
+            _announce(record, study, learners.task, progress)
+            advance(1)
+    return state
+
+
 def _announce(record: Json, study: Study, task: Task, progress: Progress) -> None:
     for site, reason in record.get("rejected", {}).items():
         progress.warn(f"Round {record['round']} went on without {site}: {reason}.")
+    if sites := record.get("shortened"):
+        progress.warn(
+            f"Round {record['round']} shortened the overlong update of {', '.join(sites)}."
+        )
+    if earlier := record.get("went_back_to"):
+        progress.warn(
+            f"Validation collapsed in round {record['round']}, so round {earlier} goes on."
+        )
     if held := record.get("held"):
         progress.warn(
             f"Round {record['round']} left as it was what too few sites trained to hide it: "

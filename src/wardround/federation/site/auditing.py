@@ -1,0 +1,55 @@
+"""Measure how well the shared model fits a site's data, also for a task without its own `audit`."""
+
+import math
+from collections.abc import Sequence
+
+from wardround.core.faults import Agreement
+from wardround.core.parts import Tensors, part_of
+from wardround.core.statistics.intervals import bootstrap, variance_of
+from wardround.core.task import SiteData, Split
+from wardround.core.task_abilities import AuditingLearner
+from wardround.federation.aggregation.updates import scale_of
+from wardround.federation.messages import Weights
+from wardround.federation.site.prepared import PreparedSite
+from wardround.federation.study_state import GlobalModel
+
+
+def without_own_update(
+    site: PreparedSite, name: str, model: GlobalModel, update: Tensors, weights: Weights
+) -> GlobalModel:
+    """A model fits the labels that it has just been trained on, however wrong they are."""
+    tensors = dict(model.tensors)
+    for key, _ in site.learner.model.named_parameters():
+        if key in update and (weight := weights.get(part_of(key), {}).get(name)):
+            tensors[key] = tensors[key] - update[key].float() * (weight * scale_of(update, key))
+    return GlobalModel(tensors)
+
+
+def agreement_at(site: PreparedSite, data: SiteData) -> Agreement | None:
+    if isinstance(site.learner, AuditingLearner):
+        return site.learner.audit(site.data)
+    split: Split = "val" if len(set(data.patients("val"))) >= site.min_patients else "train"
+    return _against_untrained(site, split, data.patients(split))
+
+
+def _against_untrained(
+    site: PreparedSite, split: Split, patients: Sequence[str]
+) -> Agreement | None:
+    """Skill is the share of the way from the untrained model's main metric to a perfect one."""
+    task, untrained = site.learners.task, site.learners.untrained(site.plan)
+    name, measure = next(iter(task.metrics.items()))
+    untrained.model.eval()
+    before, now = (
+        m.score(site.data, split, task.calibrate([]), 1) for m in (untrained, site.learner)
+    )
+    start, reached = before.metrics.get(name), now.metrics.get(name)
+    perfect = 0 if measure.lower_is_better else measure.at_most
+    if start is None or reached is None or not 0 < abs(way := perfect - start) < math.inf:
+        return None
+    count = len(set(patients))
+    draws = bootstrap(now.review.resample, patients).get(name) if now.review else None
+    variance = None if draws is None else variance_of(draws / way, count)
+    error = math.sqrt(1 / count if variance is None else variance)
+    skill = (reached - start) / way
+    # A huge error also varies widely, which must not excuse it.
+    return Agreement(skill, min(error, math.sqrt(1 / count)), count)
