@@ -85,7 +85,14 @@ def test_bytes_are_counted_as_sent(toy_study, tmp_path, monkeypatch):
 
     def counting(self, request):
         reply = honest(self, request)
-        if Message.decode(request).body["ask"] in ("train", "share", "mask", "unmask", "validate"):
+        if Message.decode(request).body["ask"] in (
+            "train",
+            "share",
+            "mask",
+            "unmask",
+            "validate",
+            "audit",
+        ):
             seen["bytes_down"] += len(request)
             seen["bytes_up"] += len(reply)
         return reply

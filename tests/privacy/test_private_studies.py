@@ -71,7 +71,8 @@ def test_only_what_is_named_leaves_without_noise(toy_study, tmp_path, monkeypatc
     def handle(self, content):
         reply = honest(self, content)
         if Message.decode(content).body["ask"] != "test":
-            sent.append(Message.decode(reply).body)
+            # An update's length follows from the update, which has its noise already.
+            sent.append(Message.decode(reply).body | {"length": None})
         return reply
 
     monkeypatch.setattr(SiteHandler, "handle", handle)

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from wardround.core.figures import Measure, Plot
-from wardround.core.privacy.statements import budgets_spent, privacy_statement
+from wardround.core.privacy.statements import AFTER_A_RESTART, budgets_spent, privacy_statement
 from wardround.core.registry import find_task
 from wardround.core.statistics.intervals import half_width
 from wardround.core.task import Json
@@ -195,13 +195,7 @@ def method_section(run: RunRecord) -> PageSection:
 
 def on_set_aside(set_aside: Mapping[str, str], restarts: int) -> list[str]:
     sentences = [f"The site {site} was set aside: {reason}." for site, reason in set_aside.items()]
-    if restarts:
-        sentences.append(
-            "Training then started again, so the model holds nothing of it. By comparing the sums "
-            "with and without it, the coordinator can work out its share of the sums before round "
-            "1, and estimate its first update."
-        )
-    return sentences
+    return [*sentences, AFTER_A_RESTART] if restarts else sentences
 
 
 def trained_earlier(study: Json, earlier_trainers: Sequence[Json], details: Json) -> set[str]:

@@ -5,6 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from wardround.core.study import FEWEST_TO_HIDE
 from wardround.core.task import Json
 
+AFTER_A_RESTART = (
+    "Training started again, so the model holds nothing of a site that was set aside. By comparing "
+    "the sums with and without it, the coordinator can work out that site's share of the sums "
+    "before round 1, and estimate its first update."
+)
+
 
 def unhidden_parts(trainers: Mapping[str, Sequence[str]]) -> str:
     parts = "; ".join(f"{part} ({', '.join(sites)})" for part, sites in trainers.items())

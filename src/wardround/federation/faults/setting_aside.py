@@ -21,7 +21,7 @@ class FaultFound(Exception):
 class FaultyStudyError(InputError):
     def __init__(self, reasons: Mapping[str, str], obstacle: str) -> None:
         self.sites = list(reasons)
-        lines = "".join(f"\n  {site}: {reason}" for site, reason in reasons.items())
+        lines = "".join(f"\n  {site}: {reason}." for site, reason in reasons.items())
         super().__init__(
             f"The study stopped, as a site's data looks wrong:{lines}\n{obstacle} {WAY_BACK}"
         )

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from wardround.core.faults import Agreement
 from wardround.core.parts import Tensors, part_of
-from wardround.core.statistics.intervals import bootstrap, variance_of
 from wardround.core.task import SiteData, Split
 from wardround.core.task_abilities import AuditingLearner
 from wardround.federation.aggregation.updates import scale_of
@@ -13,11 +12,16 @@ from wardround.federation.messages import Weights
 from wardround.federation.site.prepared import PreparedSite
 from wardround.federation.study_state import GlobalModel
 
+_CLEARLY_SOUND = 0.3
+
 
 def without_own_update(
     site: PreparedSite, name: str, model: GlobalModel, update: Tensors, weights: Weights
 ) -> GlobalModel:
     """A model fits the labels that it has just been trained on, however wrong they are."""
+    # What is left lies part of the way along a step. An error on any scale may swing widely there.
+    if not isinstance(site.learner, AuditingLearner):
+        return model
     tensors = dict(model.tensors)
     for key, _ in site.learner.model.named_parameters():
         if key in update and (weight := weights.get(part_of(key), {}).get(name)):
@@ -28,8 +32,12 @@ def without_own_update(
 def agreement_at(site: PreparedSite, data: SiteData) -> Agreement | None:
     if isinstance(site.learner, AuditingLearner):
         return site.learner.audit(site.data)
-    split: Split = "val" if len(set(data.patients("val"))) >= site.min_patients else "train"
-    return _against_untrained(site, split, data.patients(split))
+    # Validation cases are few and quick to score. Only a poor fit is worth a closer look.
+    if len(set(data.patients("val"))) >= site.min_patients:
+        quick = _against_untrained(site, "val", data.patients("val"))
+        if quick is None or quick.skill >= _CLEARLY_SOUND:
+            return quick
+    return _against_untrained(site, "train", data.patients("train"))
 
 
 def _against_untrained(
@@ -46,10 +54,6 @@ def _against_untrained(
     perfect = 0 if measure.lower_is_better else measure.at_most
     if start is None or reached is None or not 0 < abs(way := perfect - start) < math.inf:
         return None
+    # The metric's spread over patients is not known, so take it to be as wide as the whole way.
     count = len(set(patients))
-    draws = bootstrap(now.review.resample, patients).get(name) if now.review else None
-    variance = None if draws is None else variance_of(draws / way, count)
-    error = math.sqrt(1 / count if variance is None else variance)
-    skill = (reached - start) / way
-    # A huge error also varies widely, which must not excuse it.
-    return Agreement(skill, min(error, math.sqrt(1 / count)), count)
+    return Agreement((reached - start) / way, 1 / math.sqrt(count), count)

@@ -10,6 +10,7 @@ import torch
 
 from wardround.core.cache import Cache
 from wardround.core.privacy.min_patients import is_uncounted
+from wardround.core.privacy.statements import AFTER_A_RESTART
 from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
 from wardround.core.study.outputs import unlisted_key
@@ -136,6 +137,7 @@ class SiteHandler:
                 return Message(self._disclosure.summary(self._fault).model_dump())
             case requests.Prepare() if self.name in request.set_aside:
                 advice = self.advice or _GENERAL_ADVICE
+                advice += f" {AFTER_A_RESTART}" * bool(request.restarts)
                 self._tell(
                     f"This site is set aside: {request.set_aside[self.name]}. {advice} {WAY_BACK}"
                 )

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardround.core.faults import Fault
-from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.reports.report_terms import NAMES_OF_NORMAL, SYNONYMS
 
 _REASON = "its labels contradict each other"
@@ -41,18 +40,14 @@ def contradiction_in(labels: Sequence[str], values: NDArray[np.int8]) -> Fault |
             "See whether 1 means present, and whether each heading stands over its own column.",
         )
 
-    def marks_the_rest(column: int) -> float:
-        """The share of cases in which the column is 1 exactly if no other one is."""
-        return float((present[:, column] != np.delete(present, column, 1).any(1)).mean())
-
-    # Where cases have several findings, only the normal column can be the opposite of all others.
-    is_complete = len(values) >= _CASES_FOR_A_PATTERN and (values != UNKNOWN).all()
-    if is_complete and (present.sum(1) > 1).sum() >= 3 and marks_the_rest(normal) < 0.9:
-        for column in findings:
-            if marks_the_rest(column) == 1 and present[:, column].any():
-                return Fault(
-                    _REASON,
-                    f"The column '{labels[column]}' is 1 exactly where no other is, as "
-                    f"'{labels[normal]}' should be. See whether the columns are shifted.",
-                )
+    # A shift moves the normal column under a finding's name, and a finding under the normal one's.
+    if also_ill >= 3 and 5 * also_ill > called_normal and len(values) >= _CASES_FOR_A_PATTERN:
+        commonest = max(findings, key=lambda column: present[:, column].sum())
+        others = present[:, [n for n in (normal, *findings) if n != commonest]].any(1)
+        if (present[:, commonest] != others).all():
+            return Fault(
+                _REASON,
+                f"The column '{labels[commonest]}' is 1 exactly where no other is, as "
+                f"'{labels[normal]}' should be. See whether the columns are shifted.",
+            )
     return None

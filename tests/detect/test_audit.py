@@ -1,0 +1,40 @@
+"""What a site learns from setting its boxes beside a good model's."""
+
+import numpy as np
+import pytest
+
+from wardround.tasks.detect.audit import audit
+from wardround.tasks.detect.boxes import Detections
+from wardround.tasks.detect.metrics import TrueBoxes
+
+CLASSES = ["cavum", "ventricle", "thalami"]
+BOXES = np.array([[0.1, 0.1, 0.2, 0.2], [0.4, 0.4, 0.6, 0.5], [0.7, 0.7, 0.9, 0.9]])
+FOUND = Detections(np.arange(3), BOXES.astype(np.float32), np.float32([0.9, 0.8, 0.7]))
+HALF = np.tile(BOXES[:, 2:] - BOXES[:, :2], 2) / 2
+
+
+def audited(labels, boxes, patients=8):
+    truths = [TrueBoxes(str(n), np.array(labels), boxes) for n in range(patients)]
+    return audit([FOUND] * patients, truths, CLASSES)
+
+
+@pytest.mark.parametrize("kept", [[0, 1, 2], [2]])
+def test_a_sound_site_agrees_also_without_some_classes(kept):
+    found = audited(kept, BOXES[kept])
+    assert (found.skill, found.fault, found.hint) == (1, None, "")
+
+
+def test_swapped_names_are_named_given_enough_patients():
+    found = audited([1, 0, 2], BOXES)
+    assert found.skill == pytest.approx(1 / 3)
+    assert "'cavum' lie on the others' 'ventricle'" in found.fault.advice
+    assert audited([1, 0, 2], BOXES, patients=4).fault is None
+
+
+@pytest.mark.parametrize(
+    ("boxes", "words"),
+    [(BOXES - HALF, "upper left corner"), (BOXES + HALF * [0.5, 0.5, -0.5, -0.5], "0.5 times")],
+)
+def test_boxes_in_another_convention_get_a_hint(boxes, words):
+    found = audited([0, 1, 2], boxes)
+    assert found.skill == 0 and words in found.hint
