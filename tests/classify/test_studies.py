@@ -138,7 +138,11 @@ def test_a_degraded_site_gets_a_lower_weight(chest_study, classify_run, tmp_path
     )
     for file in (west / "images").iterdir():
         Image.fromarray(rng.integers(0, 255, (32, 32), np.uint8)).save(file)
-    run = wardround.train(chest_study, tmp_path / "run", overrides={"sites.west.data": west})
+    run = wardround.train(
+        chest_study,
+        tmp_path / "run",
+        overrides={"sites.west.data": west, "federation.faulty_sites": "keep"},
+    )
     assert last_round(run)["west"]["weight"] < 0.7 * last_round(classify_run)["west"]["weight"]
 
 

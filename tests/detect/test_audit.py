@@ -21,7 +21,7 @@ def audited(labels, boxes, patients=8):
 @pytest.mark.parametrize("kept", [[0, 1, 2], [2]])
 def test_a_sound_site_agrees_also_without_some_classes(kept):
     found = audited(kept, BOXES[kept])
-    assert (found.skill, found.fault, found.hint) == (1, None, "")
+    assert (found.skill, found.fault) == (1, None)
 
 
 def test_swapped_names_are_named_given_enough_patients():
@@ -33,8 +33,12 @@ def test_swapped_names_are_named_given_enough_patients():
 
 @pytest.mark.parametrize(
     ("boxes", "words"),
-    [(BOXES - HALF, "upper left corner"), (BOXES + HALF * [0.5, 0.5, -0.5, -0.5], "0.5 times")],
+    [
+        (BOXES - HALF, "corner where the centre belongs"),
+        (np.c_[BOXES[:, 0], 1 - BOXES[:, 3], BOXES[:, 2], 1 - BOXES[:, 1]], "from the bottom"),
+        (BOXES + HALF * [0.5, 0.5, -0.5, -0.5], "half the width"),
+    ],
 )
-def test_boxes_in_another_convention_get_a_hint(boxes, words):
+def test_boxes_in_another_convention_are_named(boxes, words):
     found = audited([0, 1, 2], boxes)
-    assert found.skill == 0 and words in found.hint
+    assert found.skill == 0 and words in found.fault.advice

@@ -14,7 +14,7 @@ import wardround
 from wardround.core.study import Federation
 from wardround.federation.aggregation.weighting import site_weights
 from wardround.federation.checkpoint import Checkpoints
-from wardround.federation.faults.audits import odd_ones_out, suspects
+from wardround.federation.faults.audits import suspects, verdict
 from wardround.federation.messages import Message
 from wardround.federation.replies import AuditReport, TrainingReport
 from wardround.federation.site.handler import SiteHandler
@@ -221,10 +221,17 @@ def test_who_is_a_suspect(skills, error, expected):
     assert "".join(suspects(reports)) == expected
 
 
-def test_a_large_site_that_all_others_disagree_with_is_the_odd_one():
-    same = AuditReport(skill=0.1, error=0.05, fault="its boxes carry other classes' names")
-    assert list(odd_ones_out({"a": AuditReport(), "b": same, "c": same, "d": same})) == ["a"]
-    assert not odd_ones_out({"a": AuditReport(), "b": AuditReport(), "c": same, "d": same})
+@pytest.mark.parametrize(
+    ("objecting", "expected"),
+    [("bcd", "a"), ("abcd", "a"), ("ab", "b"), ("a", "a"), ("abc", "abc"), ("bc", "bc")],
+)
+def test_the_other_sites_decide_about_one_that_outweighs_them(objecting, expected):
+    fault = "its boxes carry other classes' names"
+    reports = {
+        s: AuditReport(skill=0.5, error=0.05, fault=fault if s in objecting else None)
+        for s in "abcd"
+    }
+    assert "".join(verdict(reports, {"a": 0.7, "b": 0.1, "c": 0.1, "d": 0.1})) == expected
 
 
 @pytest.mark.parametrize(("cap", "expected"), [(None, 0.204), (2.0, 2 * 5 / 477)])

@@ -28,6 +28,8 @@ class Agreement:
     fault: Fault | None = None
     #: What to look at, should the skill turn out to be too low. It stays at the site.
     hint: str = ""
+    #: A young model may learn one scanner first. Until others have this skill, none is too low.
+    least_usual: float = 0.4
 
 
 def agreement_of(skills: Sequence[float], patients: Sequence[str]) -> Agreement:

@@ -21,7 +21,7 @@ from wardround.federation.aggregation.plain import PlainAggregation
 from wardround.federation.aggregation.updates import UpdateFormat
 from wardround.federation.aggregation.weighting import part_weights
 from wardround.federation.faults import update_lengths
-from wardround.federation.faults.audits import is_audited, odd_ones_out, suspects
+from wardround.federation.faults.audits import is_audited, verdict
 from wardround.federation.faults.collapse import has_collapsed
 from wardround.federation.faults.setting_aside import FaultFound, FaultyStudyError, why_not_without
 from wardround.federation.link import Answers, Link, Question
@@ -167,7 +167,7 @@ class Coordinator:
             model,
         )
         reports = self._link.ask_enough(sites, question).replies
-        if found := odd_ones_out(reports) or suspects(reports):
+        if found := verdict(reports, weights.get(WHOLE, {})):
             raise FaultFound(found, number)
         return reports
 

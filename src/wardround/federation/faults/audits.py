@@ -31,12 +31,15 @@ def suspects(reports: Mapping[str, AuditReport]) -> dict[str, str]:
         usual = median([skills[other] for other in others] or [0])
         # If the model fits just one site, it has followed that site, and any of them may be wrong.
         best = max((skills[other] - margins[other] for other in others), default=0)
-        if usual < _LEAST_USUAL_SKILL and best >= _GOOD_SKILL:
+        least_usual = max(_LEAST_USUAL_SKILL, reports[site].least_usual)
+        if usual < least_usual and best >= max(_GOOD_SKILL, least_usual):
             usual = best
-        can_judge = usual >= _LEAST_USUAL_SKILL
-        if (fault := reports[site].fault) and (can_judge or skill < -margins[site]):
+        is_far_below = skill < min(_SHARE_OF_USUAL_SKILL * usual, usual - margins[site])
+        if (fault := reports[site].fault) and (
+            usual >= _LEAST_USUAL_SKILL or skill < -margins[site]
+        ):
             found[site] = fault
-        elif can_judge and skill < min(_SHARE_OF_USUAL_SKILL * usual, usual - margins[site]):
+        elif usual >= least_usual and is_far_below:
             found[site] = (
                 f"the model fitted its data with a skill of {skill:.2f}, against {usual:.2f} "
                 "elsewhere (0 is chance, and 1 is perfect)"
@@ -44,10 +47,24 @@ def suspects(reports: Mapping[str, AuditReport]) -> dict[str, str]:
     return found
 
 
-def odd_ones_out(reports: Mapping[str, AuditReport]) -> dict[str, str]:
-    """If most sites find the same fault, the model has learnt it from the few that do not."""
-    faults = [report.fault for report in reports.values() if report.fault]
-    if len(set(faults)) != 1 or 2 * len(faults) <= len(reports):
-        return {}
-    reason = f"the model followed it, and most other sites found of their own data that {faults[0]}"
-    return {site: reason for site, report in reports.items() if not report.fault}
+def verdict(reports: Mapping[str, AuditReport], weights: Mapping[str, float]) -> dict[str, str]:
+    """Return the faulty sites. The model follows a site that outweighs all others, right or wrong.
+
+    So where such a site and some others disagree, the rest of the sites decide between them.
+    """
+    found = suspects(reports)
+    largest = next((site for site, weight in weights.items() if weight > 0.5), None)
+    others = [
+        site for site, report in reports.items() if site != largest and report.skill is not None
+    ]
+    if largest is None or len(others) < 2:
+        return found
+    faults = {reports[site].fault for site in others}
+    if len(faults) == 1 and None not in faults:
+        return {
+            largest: f"the model followed it, and every other site then found that {faults.pop()}"
+        }
+    disagreeing = found.keys() - {largest}
+    if disagreeing and 2 * len(disagreeing) < len(others):
+        found.pop(largest, None)
+    return found

@@ -68,7 +68,9 @@ class Disclosure:
             and agreement.patients >= self._minimum
             and all(map(math.isfinite, figures))
         ):
-            return AuditReport(skill=figures[0], error=figures[1], fault=fault)
+            return AuditReport(
+                skill=figures[0], error=figures[1], least_usual=agreement.least_usual, fault=fault
+            )
         return AuditReport(fault=fault)
 
     def score_report(self, split: Split, scores: Scores, trained_earlier: bool) -> ScoreReport:

@@ -75,7 +75,7 @@ class SiteTrainer:
         learner, study = site.learner, site.learners.study
         number = request.round
         # With the same seeds, round 1's sums before and after a restart would differ by one update.
-        attempt = [f"restart {request.restarts}"] if request.restarts else []
+        attempt = [f"restart {request.restarts}"] if request.restarts and number == 1 else []
         site.load_model(model, before)
         optimisers = learner.optimisers()
         restore_optimisers(optimisers, group("optimiser", before))

@@ -43,7 +43,7 @@ def audit(
         )
     else:
         fault = _misplaced_columns(labels, values, with_reports, patients)
-    return Agreement(skill, error, len(set().union(*rarer.values())), fault, _HINT)
+    return Agreement(skill, error, len(set().union(*rarer.values())), fault, _HINT, least_usual=0)
 
 
 def _misplaced_columns(

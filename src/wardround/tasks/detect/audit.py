@@ -1,60 +1,98 @@
 """Compare a site's boxes with the shared model's, and look for classes under the wrong name."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from wardround.core.faults import Agreement, Fault, agreement_of
 from wardround.tasks.detect.boxes import Detections, iou
 from wardround.tasks.detect.metrics import TrueBoxes
+
+type Boxes = NDArray[np.float64]
 
 #: More images than this would cost time, and change no verdict.
 MAX_IMAGES = 48
 # Looser than a score's 0.5, since a young model's boxes are rough. A corner for a centre gives 1/7.
 _SAME_PLACE_IOU = 0.35
 _PATIENTS_FOR_A_PATTERN = 5
+# Until the model finds most boxes elsewhere, a sound site's scanner may simply be learnt later.
+_LEAST_USUAL_SKILL = 0.6
+# A correction must triple the skill, raise it to this, and add so many standard errors.
+_CORRECTED_SKILL, _STANDARD_ERRORS = 0.25, 4
+
+
+def _halves(boxes: Boxes) -> Boxes:
+    return np.tile(boxes[:, 2:] - boxes[:, :2], 2) / 2
+
+
+#: For each mistake in a box's numbers, what undoes it.
+_CORRECTIONS: dict[str, Callable[[Boxes], Boxes]] = {
+    "give the upper left corner where the centre belongs": lambda b: b + _halves(b),
+    "give the centre where the upper left corner belongs": lambda b: b - _halves(b),
+    "give half the width and height": lambda b: b + _halves(b) * [-1, -1, 1, 1],
+    "give twice the width and height": lambda b: b + _halves(b) * [0.5, 0.5, -0.5, -0.5],
+    "count y from the bottom": lambda b: b[:, [0, 3, 2, 1]] * [1, -1, 1, -1] + [0, 1, 0, 1],
+    "count x from the right": lambda b: b[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0],
+    "have x and y the wrong way round": lambda b: b[:, [1, 0, 3, 2]],
+}
 
 
 def audit(
     found: Sequence[Detections], truths: Sequence[TrueBoxes], classes: Sequence[str]
 ) -> Agreement | None:
     """Skill is the share of boxes that lie where the model most expects their class."""
-    hits, patients, errors = [], [], []
-    taken_for: dict[int, list[tuple[int, str]]] = defaultdict(list)
-    for image, truth in zip(found, truths, strict=True):
-        overlaps = iou(
-            torch.from_numpy(truth.box)[:, None], torch.from_numpy(image.box)[None]
-        ).numpy()
-        for label, box, overlap in zip(truth.label.tolist(), truth.box, overlaps, strict=True):
-            expected = np.flatnonzero(image.label == label)[: (truth.label == label).sum()]
-            hits.append(float((overlap[expected] >= _SAME_PLACE_IOU).any()))
-            patients.append(truth.patient)
-            if len(expected):
-                errors.append(_error_of(box, image.box[expected[overlap[expected].argmax()]]))
-            there = image.label[overlap >= _SAME_PLACE_IOU].tolist()
-            taken_for[label].append((label if hits[-1] or not there else there[0], truth.patient))
-    if not hits:
+    if not (patients := [truth.patient for truth in truths for _ in truth.label]):
         return None
-    hint = _hint(*np.median(errors, 0)) if errors else ""
-    return replace(agreement_of(hits, patients), fault=_misnamed(taken_for, classes), hint=hint)
+
+    def with_boxes(change: Callable[[Boxes], Boxes]) -> tuple[Agreement, list[int]]:
+        pairs = zip(found, truths, strict=True)
+        taken_for = [
+            n for image, truth in pairs for n in _taken_for(image, truth, change(truth.box))
+        ]
+        return agreement_of(
+            [float(a == b) for a, b in zip(labels, taken_for, strict=True)], patients
+        ), taken_for
+
+    labels = [label for truth in truths for label in truth.label.tolist()]
+    agreement, taken_for = with_boxes(lambda boxes: boxes)
+    fault = _misnamed(zip(labels, taken_for, patients, strict=True), classes)
+    if not fault and 3 * agreement.skill < 1:
+        corrected = {mistake: with_boxes(undo)[0] for mistake, undo in _CORRECTIONS.items()}
+        mistake, best = max(corrected.items(), key=lambda pair: pair[1].skill)
+        is_no_accident = best.skill - agreement.skill > _STANDARD_ERRORS * best.error
+        if is_no_accident and best.skill > max(_CORRECTED_SKILL, 3 * agreement.skill):
+            advice = f"Your boxes seem to {mistake}. See how they were converted."
+            fault = Fault("its boxes are given in another convention", advice)
+    return replace(agreement, fault=fault, least_usual=_LEAST_USUAL_SKILL)
 
 
-def _error_of(box: np.ndarray, expected: np.ndarray) -> tuple[float, ...]:
-    """How far right and down the box lies, in its own sizes, and the ratio of the two sizes."""
-    size, expected_size = (np.maximum(b[2:] - b[:2], 1e-6) for b in (box, expected))
-    shift = (box[:2] + box[2:] - expected[:2] - expected[2:]) / 2 / size
-    return *shift, np.sqrt(size.prod() / expected_size.prod())
+def _taken_for(image: Detections, truth: TrueBoxes, boxes: Boxes) -> Iterator[int]:
+    """For each box, its class if the model expects that there, else another that it sees, or -1."""
+    overlaps = iou(torch.from_numpy(boxes)[:, None], torch.from_numpy(image.box)[None]).numpy()
+    for label, is_there in zip(truth.label.tolist(), overlaps >= _SAME_PLACE_IOU, strict=True):
+        expected = np.flatnonzero(image.label == label)[: (truth.label == label).sum()]
+        likeliest = next(iter(image.label[is_there].tolist()), label)
+        yield label if is_there[expected].any() else -1 if likeliest == label else likeliest
 
 
-def _misnamed(taken_for: dict[int, list[tuple[int, str]]], classes: Sequence[str]) -> Fault | None:
+def _misnamed(boxes: Iterable[tuple[int, int, str]], classes: Sequence[str]) -> Fault | None:
+    """Each box is its label, the class that the model takes it for, and its patient."""
+    taken_for: dict[int, list[tuple[int, str]]] = defaultdict(list)
+    for label, other, patient in boxes:
+        taken_for[label].append((other, patient))
     others = {}
-    for label, boxes in taken_for.items():
-        other, count = Counter(name for name, _ in boxes).most_common(1)[0]
-        patients = {patient for name, patient in boxes if name == other}
-        if other != label and 2 * count > len(boxes) and len(patients) >= _PATIENTS_FOR_A_PATTERN:
+    for label, own in taken_for.items():
+        other, count = Counter(name for name, _ in own).most_common(1)[0]
+        patients = {patient for name, patient in own if name == other}
+        if (
+            other not in (label, -1)
+            and 2 * count > len(own)
+            and len(patients) >= _PATIENTS_FOR_A_PATTERN
+        ):
             others[label] = other
     # Neighbouring structures may be confused. A wrong name also leaves its rightful class wrong.
     misnamed = [(a, b) for a, b in sorted(others.items()) if b in others or b not in taken_for]
@@ -67,14 +105,3 @@ def _misnamed(taken_for: dict[int, list[tuple[int, str]]], classes: Sequence[str
         "its boxes carry other classes' names",
         f"Your boxes of {seen}. See whether the class names are in the order of their numbers.",
     )
-
-
-def _hint(right: float, down: float, size: float) -> str:
-    if min(abs(right), abs(down)) > 0.25 and max(abs(right), abs(down)) < 0.75 and right * down > 0:
-        return (
-            "Your boxes lie about half their size from where the other sites draw them. YOLO gives "
-            "a box's centre, and COCO its upper left corner: see which yours give."
-        )
-    if not 0.7 < size < 1.4:
-        return f"Your boxes are {size:.1f} times the size of the other sites'. See how it is given."
-    return ""
