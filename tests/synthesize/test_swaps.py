@@ -1,6 +1,7 @@
 """A cone-beam scan and a CT that have changed places are seen before any training."""
 
 import pytest
+import SimpleITK as sitk
 
 import wardround
 from wardround.tasks.synthesize.phantom import SCANNERS, write_site
@@ -42,3 +43,11 @@ def test_one_swapped_pair_is_a_problem(study, tmp_path):
     swap(case := cases(study, "north")[1])
     with pytest.raises(wardround.InputError, match=f"look swapped in {case.name},"):
         wardround.train(study, tmp_path / "run")
+
+
+def test_cts_with_an_offset_are_a_fault(study, tmp_path):
+    for case in cases(study, "west"):
+        (file,) = case.glob("ct.*")
+        sitk.WriteImage(sitk.ReadImage(file) + 150, file)
+    (problem,) = wardround.check(study, tmp_path / "check").problems
+    assert problem.startswith("Site 'west': Soft tissue reads 19")

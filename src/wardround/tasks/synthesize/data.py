@@ -34,6 +34,7 @@ from wardround.imaging.tables import Row
 from wardround.imaging.tables.cases_table import row_of_each
 from wardround.imaging.volumes.body import is_cut_off
 from wardround.imaging.volumes.geometry import Voxels, upright, voxels_of
+from wardround.imaging.volumes.hounsfield import AIR, tissue_level
 from wardround.tasks.synthesize.layout import EXPECTED, CaseFiles, centre_of, find_cases
 from wardround.tasks.synthesize.options import SynthesizeSite
 from wardround.tasks.synthesize.pictures import chequered
@@ -47,6 +48,8 @@ from wardround.tasks.synthesize.scans import (
 from wardround.tasks.synthesize.swaps import SWAPPED_ABOVE, TRUE_BELOW, unevenness_of
 
 _CASES_ON_SHEET = 12
+# A body's median lies between these, even if it is mostly fat or is full of contrast agent.
+_FAT_HU, _ENHANCED_HU = -150, 130
 # In trials, another patient's CT reached at most half the likeness of a site's true pairs.
 _POOR_LIKENESS, _POOR_SHARE_OF_USUAL = 0.2, 0.7
 _NO_ID = "Without a patient_id in cases.csv, each of these counts as a patient"
@@ -67,6 +70,7 @@ class PairedCase:
     rigid: sitk.Transform | None
     likeness: float
     unevenness: float
+    ct_tissue_hu: float
     remarks: tuple[str, ...]
     patient: str
     #: Other identifiers from the DICOM header, if it has no Patient ID.
@@ -132,6 +136,13 @@ class SynthesizeData(SplitCases[PairedCase]):
             return Fault(
                 "its CTs are copies of its cone-beam scans",
                 f"The CT is the cone-beam scan again in {some_of(same)}. Export both anew.",
+            )
+        level = median([case.ct_tissue_hu for case in self.cases] or [0])
+        if not _FAT_HU < level < _ENHANCED_HU:
+            return Fault(
+                "its CTs are not in true HU",
+                f"Soft tissue reads {level:.0f} HU in most CTs, and should be near 40. See how "
+                "they were rescaled.",
             )
         return None
 
@@ -231,6 +242,7 @@ def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> Paire
         reference.rigid,
         likeness,
         unevenness_of(scan, reference),
+        tissue_level(np.where(reference.mask, reference.hu, AIR)),
         tuple(remark for remark, holds in remarks.items() if holds),
         stated_patient(files.name, row, site, in_header),
         patient_clues(scan.stored.headers[0]) if scan.stored.headers and not in_header else (),
