@@ -25,13 +25,15 @@ PATIENTS = np.arange(200).astype(str)
     ],
 )
 def test_a_site_sees_its_own_contradictions(values, words):
-    assert words in contradiction_in(LABELS, values).advice
+    assert words in contradiction_in(LABELS, values, PATIENTS).advice
 
 
 @pytest.mark.parametrize(
     ("labels", "values"),
     [
         (LABELS, VALUES),
+        (LABELS, np.r_[VALUES[VALUES[:, 0] == 0], [[1, 1, 0, 0, 0, 0]] * 3]),  # a labeller's slips
+        (LABELS, 1 - VALUES[:2]),
         (LABELS, VALUES[VALUES[:, 0] == 0]),  # only ill patients
         (LABELS, np.where(VALUES == 1, 1, -1)),  # only what is present is written down
         (LABELS, np.eye(6, dtype=np.int8)[rng.integers(1, 6, 50)]),  # one class each
@@ -39,7 +41,7 @@ def test_a_site_sees_its_own_contradictions(values, words):
     ],
 )
 def test_sound_labels_hold_no_contradiction(labels, values):
-    assert contradiction_in(labels, values) is None
+    assert contradiction_in(labels, values, PATIENTS) is None
 
 
 def test_skill_is_twice_the_auc_less_1():
@@ -60,3 +62,11 @@ def test_skill_is_twice_the_auc_less_1():
 def test_the_shared_model_shows_what_is_wrong(values, words):
     assert words in audit(LABELS, values, LOGITS, LOGITS, PATIENTS).fault.advice
     assert audit(LABELS, VALUES, LOGITS, LOGITS, PATIENTS).fault is None
+
+
+def test_a_model_at_chance_seldom_finds_columns_out_of_place():
+    labels, found = [f"label {n}" for n in range(14)], []
+    for _ in range(100):
+        values, logits = (rng.random((100, 14)) < 0.2).astype(np.int8), rng.random((100, 14))
+        found.append(audit(labels, values, logits, logits, PATIENTS[:100]).fault)
+    assert sum(map(bool, found)) <= 5

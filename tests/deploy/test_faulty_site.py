@@ -27,10 +27,9 @@ def test_it_is_set_aside_as_in_train(toy_study, deploy, tmp_path):
 def test_all_are_told_when_the_study_must_stop(toy_study, deploy):
     settings = SETTINGS | {"sites.a.role": "external"}
     deployment = deploy(with_fourth_site(toy_study, flipped))
-    deployment.join("a", overrides=settings)
     parties = [
         deployment.serve(overrides=settings),
-        *(deployment.join(s, overrides=settings) for s in "bcd"),
+        *(deployment.join(s, overrides=settings) for s in "abcd"),
     ]
     for party in parties:
         with pytest.raises(wardround.InputError, match="Only 2 sites are left"):

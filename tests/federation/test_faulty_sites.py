@@ -15,6 +15,7 @@ from wardround.core.study import Federation
 from wardround.federation.aggregation.weighting import site_weights
 from wardround.federation.checkpoint import Checkpoints
 from wardround.federation.faults.audits import suspects, verdict
+from wardround.federation.faults.update_lengths import shortened
 from wardround.federation.messages import Message
 from wardround.federation.replies import AuditReport, TrainingReport
 from wardround.federation.site.handler import SiteHandler
@@ -70,6 +71,7 @@ def test_the_model_is_that_of_the_study_without_the_flipped_site(toy_study, tmp_
     assert run.metrics["mean"] == pytest.approx(without.metrics["mean"], rel=1e-2)
     card = (run.model / "README.md").read_text()
     assert "| d | set aside as faulty" in card and "d was set aside: in round" in card
+    assert ("its first update nearly or exactly" in card) == masked and "saw only" not in card
     assert "It was set aside as faulty" in run.report.read_text()
     assert "This site is set aside" in (run.site("d") / "log.txt").read_text()
     trainers = json.loads((run.model / "model.json").read_text())["trained_by"]
@@ -197,6 +199,20 @@ def test_with_epsilon_no_audit_leaves_a_site(toy_study, tmp_path, monkeypatch):
         with_fourth_site(toy_study, flipped), tmp_path / "run", overrides={"privacy.epsilon": 8}
     )
     assert audits and not any(any(audit.values()) for audit in audits)
+
+
+def test_a_part_that_only_the_long_site_trains_stays_as_it_is():
+    weights = shortened({"all": {"a": 0.5, "d": 0.5}, "text": {"d": 1.0}}, {"d": 50})
+    assert weights == {"all": pytest.approx({"a": 0.99, "d": 0.01}), "text": {}}
+
+
+def test_a_low_skill_in_round_1_must_be_confirmed():
+    def reports(last):
+        skills = zip("abcd", [0.7, 0.7, 0.7, last], strict=True)
+        return {s: AuditReport(skill=k, error=0.05, memorised=True) for s, k in skills}
+
+    assert not verdict(reports(0), {}, by_skill=False) and not verdict(reports(0.4), {})
+    assert list(verdict(reports(0.4), {}, ["d"])) == ["d"] and not verdict(reports(0.6), {}, ["d"])
 
 
 def test_compare_does_not_pool_a_faulty_site(toy_study, tmp_path):

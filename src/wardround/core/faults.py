@@ -13,6 +13,8 @@ class Fault:
     reason: str
     #: What was seen, and what to look at. It may name files, and stays at the site.
     advice: str
+    #: Whether it is in a few named cases only. Those are to be mended, and the site stays.
+    is_isolated: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Agreement:
     hint: str = ""
     #: A young model may learn one scanner first. Until others have this skill, none is too low.
     least_usual: float = 0.4
+    #: Whether the model soon learns even random labels by heart, as a wide linear layer does.
+    memorised: bool = False
 
 
 def agreement_of(skills: Sequence[float], patients: Sequence[str]) -> Agreement:

@@ -97,5 +97,8 @@ class SelfCheckingData(Protocol):
 
 @runtime_checkable
 class AuditingLearner[PreparedT = Any](Protocol):
-    def audit(self, prepared: PreparedT) -> Agreement | None:
-        """Compare a sample of the training cases with the model's answers. None if it cannot."""
+    def audit(self, prepared: PreparedT, outputs: Collection[str]) -> Agreement | None:
+        """Compare a sample of the training cases with the model's answers. None if it cannot.
+
+        `outputs` are those of the sites' `trained_outputs` that most sites have.
+        """

@@ -32,6 +32,7 @@ class Checkpoints:
             "round": state.round,
             "restarts": restarts,
             "usual_length": state.usual_length,
+            "doubted": state.doubted,
             "best": best and {key: value for key, value in vars(best).items() if key != "model"},
             "line": json.dumps(record) + "\n",
             "line_start": self._rounds_log.stat().st_size if self._rounds_log.exists() else 0,
@@ -50,7 +51,11 @@ class Checkpoints:
         best = latest["best"]
         chosen = Candidate(model=self._read(best["round"]), **best) if best else None
         return State(
-            latest["round"], self._read(latest["round"]), chosen, latest.get("usual_length", 0)
+            latest["round"],
+            self._read(latest["round"]),
+            chosen,
+            latest.get("usual_length", 0),
+            tuple(latest.get("doubted", ())),
         )
 
     def discard_if_before(self, restarts: int) -> None:

@@ -21,7 +21,7 @@ from wardround.federation.aggregation.plain import PlainAggregation
 from wardround.federation.aggregation.updates import UpdateFormat
 from wardround.federation.aggregation.weighting import part_weights
 from wardround.federation.faults import update_lengths
-from wardround.federation.faults.audits import is_audited, verdict
+from wardround.federation.faults.audits import is_audited, suspects, verdict
 from wardround.federation.faults.collapse import has_collapsed
 from wardround.federation.faults.setting_aside import FaultFound, FaultyStudyError, why_not_without
 from wardround.federation.link import Answers, Link, Question
@@ -83,18 +83,16 @@ class Coordinator:
 
         # 5. Validate the new model at the sites, and keep it if it is the best so far.
         validated, candidate = self._validate(number, model)
-        best = (
-            candidate
-            if candidate and (not state.best or candidate.beats(state.best))
-            else state.best
-        )
+        best = candidate.or_better(state.best) if candidate else state.best
         incidents: Json = {"set_aside": self.plan.set_aside, "shortened": sorted(too_long)}
         main_metric = next(iter(self._task.metrics.values()))
         if self._guards and candidate and best and has_collapsed(candidate, best, main_metric):
             model, incidents["went_back_to"] = best.model, best.round
 
         # In a few rounds, the sites also compare the model with their own labels.
-        audits = self._audit(number, model, {} if "went_back_to" in incidents else weights)
+        audits, doubted = self._audit(
+            number, model, {} if "went_back_to" in incidents else weights, state.doubted
+        )
         self._rejected = trained.rejected
 
         record: Json = {"round": number, "sha256": model.sha256}
@@ -102,7 +100,7 @@ class Coordinator:
         record |= {key: value for key, value in incidents.items() if value}
         record["seconds"] = round(time.perf_counter() - started, 3)
         usual_length = update_lengths.usual_length(trained.replies, state.usual_length)
-        return State(number, model, best, usual_length), record
+        return State(number, model, best, usual_length, doubted), record
 
     def _judge(
         self, number: int, parts: list[str], site: str, report: TrainingReport, update: Tensors
@@ -154,29 +152,34 @@ class Coordinator:
         )
         return answers, Candidate(number, model, merits, self._task.calibrate(evidence), score)
 
-    def _audit(self, number: int, model: GlobalModel, weights: Weights) -> dict[str, AuditReport]:
-        sites = self._study.training_sites
-        if not (
-            self._guards and len(sites) > 1 and is_audited(number, self._study.federation.rounds)
-        ):
-            return {}
-        question = Question(
-            f"the audit of round {number}",
-            requests.Audit(**self._context(), round=number, weights=weights),
-            AuditReport,
-            model,
-        )
+    def _audit(
+        self, number: int, model: GlobalModel, weights: Weights, doubted: tuple[str, ...]
+    ) -> tuple[dict[str, AuditReport], tuple[str, ...]]:
+        """If this round is audited, return the sites' reports, and those that are now in doubt."""
+        sites, rounds = self._study.training_sites, self._study.federation.rounds
+        if not (self._guards and len(sites) > 1 and is_audited(number, rounds)):
+            return {}, doubted
+        # The other sites can say nothing of a label that few of them have.
+        trainers = self.plan.trainers_of("trained_outputs")
+        outputs = [name for name in trainers if 2 * len(trainers[name]) > len(sites)]
+        request = requests.Audit(**self._context(), round=number, weights=weights, outputs=outputs)
+        question = Question(f"the audit of round {number}", request, AuditReport, model)
         reports = self._link.ask_enough(sites, question).replies
-        if found := verdict(reports, weights.get(WHOLE, {})):
+        if found := verdict(reports, weights.get(WHOLE, {}), doubted, by_skill=number > 1):
             raise FaultFound(found, number)
-        return reports
+        return reports, tuple(suspects(reports)) if number == 1 else ()
 
     def set_aside(self, found: FaultFound) -> None:
         """Plan to start again without the faulty sites, or raise FaultyStudyError."""
         set_aside = self.plan.set_aside | found.reasons
         self._leave_out(set_aside)
         self.plan = replace(self.plan, set_aside=set_aside, restarts=self.plan.restarts + 1)
-        self.plan, self._rejected = replace(self.plan, unhidden=self._ask_to_prepare()), {}
+        self.plan, self._rejected = (
+            replace(self.plan, unhidden=self._aggregation.unhidden(self.plan)),
+            {},
+        )
+        news = requests.Prepare(**self.plan.for_requests())
+        self._link.tell(found.reasons, Question("the restart", news, Ready))
 
     def _leave_out(self, set_aside: Mapping[str, str]) -> None:
         """From now on, train without these sites. If too few are left, tell all and stop."""
@@ -185,7 +188,7 @@ class Coordinator:
             question = Question(
                 "the stop", requests.Stop(reason=str(error), faulty=error.sites), Ready
             )
-            self._link.ask(self._whole_study.training_sites, question, quorum=0)
+            self._link.tell(self._whole_study.sites, question)
             raise error
         self._study = self._whole_study.without(set_aside)
         self._link: Link = Link(self._engine, self._study, self._progress)
@@ -218,13 +221,14 @@ class Coordinator:
         """Have the sites prepare their data. If one changes it meanwhile, plan again."""
         earlier_plan = None
         while self.plan != earlier_plan:
-            unhidden = self._ask_to_prepare()
+            question = Question(
+                "preparation", requests.Prepare(**self.plan.for_requests()), Readiness
+            )
+            ready = self._aggregation.ask_to_prepare(question)
             earlier_plan, self.plan = self.plan, self._make_plan()
-        self.plan = replace(self.plan, unhidden=unhidden)
-
-    def _ask_to_prepare(self) -> dict[str, list[str]]:
-        request = requests.Prepare(**self.plan.for_requests())
-        return self._aggregation.ask_to_prepare(Question("preparation", request, Readiness))
+        trained = {s: ready[s].model_dump() for s in self._study.training_sites if s in ready}
+        self.plan = replace(self.plan, trained=trained)
+        self.plan = replace(self.plan, unhidden=self._aggregation.unhidden(self.plan))
 
     def totals(self) -> Tensors:
         """Add up what the training sites have summed over their cases, such as features."""
@@ -254,4 +258,6 @@ class Coordinator:
         """Send the final model, and call `note` for each site that has it. Return the others."""
         request = requests.Finish(**self.plan.for_requests(), outcome=outcome)
         question = Question("the handover", request, Ready, model, lambda site, *_: note(site))
-        return list(self._link.ask(sites, question, quorum=0).rejected)
+        # A site that was set aside may have left, and is not waited for.
+        gone = {site for site in self.plan.set_aside if self._engine.work_done(site) is None}
+        return list(self._link.ask(set(sites) - gone, question, quorum=0).rejected)

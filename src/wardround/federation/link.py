@@ -12,7 +12,7 @@ from wardround.core.parts import Tensors
 from wardround.core.progress import Progress
 from wardround.core.study import Study
 from wardround.federation.messages import Engine, Message
-from wardround.federation.replies import Reply
+from wardround.federation.replies import Ready, Reply
 from wardround.federation.requests import Request, RequestWithModel
 from wardround.federation.study_state import GlobalModel
 
@@ -127,6 +127,14 @@ class Link:
             dict(sorted(rejected.items())),
             sorted(waiting),
         )
+
+    def tell(self, sites: Iterable[str], question: Question[Ready]) -> None:
+        """Send news to those of the sites that are connected, and wait for no other."""
+        connected = [site for site in sites if self._engine.work_done(site) is not None]
+        self._send(set(connected), question)
+        while any(self._engine.work_done(site) is not None for site in connected):
+            if (arrived := self._receive()) and arrived[0] in connected:
+                connected.remove(arrived[0])
 
     def ask_enough[ReplyT: Reply](
         self, sites: Iterable[str], question: Question[ReplyT], *, wait_for_all: bool = False

@@ -22,7 +22,6 @@ class Ready(Reply):
 
 
 class Readiness(Reply):
-    #: Sent only with secure aggregation, which cannot hide a part that few sites train.
     trained_parts: list[str] = Field(default_factory=list)
     trained_outputs: list[str] = Field(default_factory=list)
 
@@ -69,6 +68,7 @@ class AuditReport(Reply):
     skill: float | None = None
     error: float | None = Field(default=None, ge=0)
     least_usual: float = 0
+    memorised: bool = False
     fault: str | None = Field(default=None, max_length=200)
 
 

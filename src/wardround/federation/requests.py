@@ -103,6 +103,8 @@ class Audit(RequestWithModel):
     round: int
     #: The weights of that round's updates, so that a site can take its own out of the model.
     weights: Weights
+    #: The labels or classes that most sites train.
+    outputs: list[str]
 
 
 class Stop(Request):
@@ -111,6 +113,7 @@ class Stop(Request):
     ask: Literal["stop"] = "stop"
     reason: str
     faulty: list[str]
+    for_external_sites = True
 
 
 class Test(RequestWithModel):

@@ -20,6 +20,16 @@ class Plan:
     #: Why each faulty site no longer trains, and how often training has started again for that.
     set_aside: dict[str, str] = field(default_factory=dict)
     restarts: int = 0
+    #: For each training site, its `Readiness`: the parts and the outputs that it trains.
+    trained: dict[str, Json] = field(default_factory=dict)
+
+    def trainers_of(self, kind: str) -> dict[str, list[str]]:
+        """For each of the "trained_parts" or "trained_outputs", the sites that still train it."""
+        trainers: dict[str, list[str]] = {}
+        for site in sorted(self.trained.keys() - self.set_aside.keys()):
+            for name in self.trained[site][kind]:
+                trainers.setdefault(name, []).append(site)
+        return trainers
 
     def for_requests(self) -> Json:
         return {"plan": self.content, "set_aside": self.set_aside, "restarts": self.restarts}
@@ -45,6 +55,9 @@ class Candidate:
     #: The main metric's mean over the sites that reported it.
     score: float | None = None
 
+    def or_better(self, earlier: Candidate | None) -> Candidate:
+        return earlier if earlier and not self.beats(earlier) else self
+
     def beats(self, earlier: Candidate) -> bool:
         """Compare merits at the sites that scored both. A tie goes to this, the later, round."""
         common = sorted(self.merits.keys() & earlier.merits.keys())
@@ -60,3 +73,5 @@ class State:
     best: Candidate | None = None
     #: The longest that the sites' median update has been in any round.
     usual_length: float = 0
+    #: The sites that fitted poorly in round 1's audit, which the next audit looks at more closely.
+    doubted: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from wardround.core.figures import Measure, Plot
-from wardround.core.privacy.statements import AFTER_A_RESTART, budgets_spent, privacy_statement
+from wardround.core.privacy.statements import budgets_spent, privacy_statement
 from wardround.core.registry import find_task
 from wardround.core.statistics.intervals import half_width
 from wardround.core.task import Json
@@ -168,7 +168,9 @@ def privacy_section(run: RunRecord) -> PageSection:
     ]
     return PageSection(
         "Privacy",
-        " ".join(privacy_statement(run.study, run.begun["unhidden"], spent)),
+        " ".join(
+            privacy_statement(run.study, run.begun["unhidden"], spent, run.begun.get("restarts", 0))
+        ),
         [PageTable(["Site", "Epsilon spent", "Delta"], rows)] if rows else [],
         stands_alone=True,
     )
@@ -195,7 +197,7 @@ def method_section(run: RunRecord) -> PageSection:
 
 def on_set_aside(set_aside: Mapping[str, str], restarts: int) -> list[str]:
     sentences = [f"The site {site} was set aside: {reason}." for site, reason in set_aside.items()]
-    return [*sentences, AFTER_A_RESTART] if restarts else sentences
+    return [*sentences, *["Training then started again, from the beginning."] * bool(restarts)]
 
 
 def trained_earlier(study: Json, earlier_trainers: Sequence[Json], details: Json) -> set[str]:

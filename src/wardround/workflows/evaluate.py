@@ -15,6 +15,7 @@ from wardround.core.statistics.site_means import metrics_by_site
 from wardround.core.study import Compute
 from wardround.core.study.reading import parse_section
 from wardround.core.task import SPLITS, Json, Split
+from wardround.core.task_abilities import SelfCheckingData
 from wardround.report.site_page import SITE_PAGE_WRITES, write_site_page
 from wardround.workflows import StrPath
 from wardround.workflows.data_checks.unseen_cases import choose_cases
@@ -54,6 +55,8 @@ def evaluate(
     keys = {key: value for key, value in site_keys.items() if value is not None}
     site = parse_section(loaded.task.site_options, keys | {"data": folder})
     chosen = choose_cases(Path(model), loaded, site, split, progress)
+    if isinstance(chosen.data, SelfCheckingData) and (fault := chosen.data.fault()):
+        progress.warn(f"The scores may mean nothing. {fault.advice}")
     footprint = Footprint({folder.name: [chosen.fingerprint]}, [_METRICS, *SITE_PAGE_WRITES])
 
     def say_moved(earlier: Path) -> None:

@@ -6,9 +6,8 @@ from wardround.core.study import FEWEST_TO_HIDE
 from wardround.core.task import Json
 
 AFTER_A_RESTART = (
-    "Training started again, so the model holds nothing of a site that was set aside. By comparing "
-    "the sums with and without it, the coordinator can work out that site's share of the sums "
-    "before round 1, and estimate its first update."
+    "Training started again without a faulty site. From the sums with and without that site, the "
+    "coordinator can work out its sums before round 1, and its first update nearly or exactly."
 )
 
 
@@ -31,7 +30,10 @@ def budgets_spent(rounds: Iterable[Json]) -> dict[str, Json]:
 
 
 def privacy_statement(
-    settings: Json, unhidden: Mapping[str, Sequence[str]], spent: Mapping[str, Json]
+    settings: Json,
+    unhidden: Mapping[str, Sequence[str]],
+    spent: Mapping[str, Json],
+    restarts: int = 0,
 ) -> list[str]:
     """Return two paragraphs: what the coordinator saw, and what the model may reveal."""
     masking = "There was no secure aggregation, so the coordinator saw each site's update."
@@ -42,6 +44,8 @@ def privacy_statement(
                 "Secure aggregation hid only some of each site's update from the coordinator. "
                 f"{unhidden_parts(unhidden)}"
             )
+        if restarts:
+            masking = f"{masking.replace('saw only', 'saw')} {AFTER_A_RESTART}"
         if quorum := settings["federation"]["quorum"]:
             masking += (
                 f" With the quorum of {quorum}, any {quorum} sites together with the coordinator "

@@ -25,16 +25,13 @@ from wardround.federation.study_state import GlobalModel, Plan
 class MaskedAggregation(PlainAggregation):
     """The coordinator's side."""
 
-    def ask_to_prepare(self, question: Question[Readiness]) -> dict[str, list[str]]:
+    def ask_to_prepare(self, question: Question[Readiness]) -> dict[str, Readiness]:
         # Wait for all sites, so that which parts can be hidden does not depend on their speed.
-        ready = self.link.ask_enough(self.study.sites, question, wait_for_all=True).replies
-        parts: dict[str, list[str]] = {}
-        outputs: dict[str, list[str]] = {}
-        for site in sorted(ready.keys() & self.study.training_sites):
-            for part in ready[site].trained_parts:
-                parts.setdefault(part, []).append(site)
-            for output in ready[site].trained_outputs:
-                outputs.setdefault(f"the output {output}", []).append(site)
+        return self.link.ask_enough(self.study.sites, question, wait_for_all=True).replies
+
+    def unhidden(self, plan: Plan) -> dict[str, list[str]]:
+        parts = plan.trainers_of("trained_parts")
+        outputs = {f"the output {n}": s for n, s in plan.trainers_of("trained_outputs").items()}
         # A part that too few sites train in a round is left unchanged. An output is only some rows
         # of a part and cannot be, so it needs enough sites even if a quorum lets some be absent.
         may_be_absent = len(self.study.training_sites) - self.study.sites_needed

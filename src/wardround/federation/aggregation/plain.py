@@ -27,9 +27,11 @@ class PlainAggregation:
     study: Study
     folder: Path
 
-    def ask_to_prepare(self, question: Question[Readiness]) -> dict[str, list[str]]:
-        """Have the sites prepare. Return what masking cannot hide, as in `Plan.unhidden`."""
-        self.link.ask_enough(self.study.sites, question)
+    def ask_to_prepare(self, question: Question[Readiness]) -> dict[str, Readiness]:
+        return self.link.ask_enough(self.study.sites, question).replies
+
+    def unhidden(self, plan: Plan) -> dict[str, list[str]]:
+        """Return what masking was to hide and cannot, as in `Plan.unhidden`."""
         return {}
 
     def add_sums(self, question: Question[Offering]) -> Tensors:

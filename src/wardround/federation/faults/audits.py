@@ -1,7 +1,7 @@
 """Decide from the sites' audits which of them is faulty."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from statistics import median
 
 from wardround.federation.replies import AuditReport
@@ -11,6 +11,8 @@ _SHARES_OF_THE_STUDY = (0.1, 0.3, 1.0)
 # Below this skill at the other sites, the model knows too little to judge anyone by.
 _LEAST_USUAL_SKILL = 0.15
 _SHARE_OF_USUAL_SKILL = 0.3
+# A model that learns wrong labels by heart need only confirm the doubt of round 1.
+_SHARE_IF_MEMORISED = 0.7
 _STANDARD_ERRORS = 4
 # One site with such a skill is proof that the task can be learnt.
 _GOOD_SKILL = 0.4
@@ -21,7 +23,9 @@ def is_audited(number: int, rounds: int) -> bool:
     return number in {1, *(math.ceil(rounds * share) for share in _SHARES_OF_THE_STUDY)}
 
 
-def suspects(reports: Mapping[str, AuditReport]) -> dict[str, str]:
+def suspects(
+    reports: Mapping[str, AuditReport], doubted: Collection[str] = (), *, by_skill: bool = True
+) -> dict[str, str]:
     """Return a reason for each site that has found a fault, or that the model fits far worse."""
     skills = {site: report.skill for site, report in reports.items() if report.skill is not None}
     margins = {site: _STANDARD_ERRORS * (reports[site].error or 0) for site in skills}
@@ -34,12 +38,14 @@ def suspects(reports: Mapping[str, AuditReport]) -> dict[str, str]:
         least_usual = max(_LEAST_USUAL_SKILL, reports[site].least_usual)
         if usual < least_usual and best >= max(_GOOD_SKILL, least_usual):
             usual = best
-        is_far_below = skill < min(_SHARE_OF_USUAL_SKILL * usual, usual - margins[site])
+        is_memorised = site in doubted and reports[site].memorised
+        share = _SHARE_IF_MEMORISED if is_memorised else _SHARE_OF_USUAL_SKILL
+        is_far_below = skill < min(share * usual, usual - margins[site])
         if (fault := reports[site].fault) and (
             usual >= _LEAST_USUAL_SKILL or skill < -margins[site]
         ):
             found[site] = fault
-        elif usual >= least_usual and is_far_below:
+        elif by_skill and usual >= least_usual and is_far_below:
             found[site] = (
                 f"the model fitted its data with a skill of {skill:.2f}, against {usual:.2f} "
                 "elsewhere (0 is chance, and 1 is perfect)"
@@ -47,12 +53,19 @@ def suspects(reports: Mapping[str, AuditReport]) -> dict[str, str]:
     return found
 
 
-def verdict(reports: Mapping[str, AuditReport], weights: Mapping[str, float]) -> dict[str, str]:
+def verdict(
+    reports: Mapping[str, AuditReport],
+    weights: Mapping[str, float],
+    doubted: Collection[str] = (),
+    *,
+    by_skill: bool = True,
+) -> dict[str, str]:
     """Return the faulty sites. The model follows a site that outweighs all others, right or wrong.
 
     So where such a site and some others disagree, the rest of the sites decide between them.
+    Unless `by_skill`, a low skill alone is no verdict: in round 1, it may be another scanner's.
     """
-    found = suspects(reports)
+    found = suspects(reports, doubted, by_skill=by_skill)
     largest = next((site for site, weight in weights.items() if weight > 0.5), None)
     others = [
         site for site, report in reports.items() if site != largest and report.skill is not None

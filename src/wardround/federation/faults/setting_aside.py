@@ -6,8 +6,9 @@ from wardround.core.errors import InputError
 from wardround.core.study import FEWEST_TO_HIDE, Study
 
 WAY_BACK = (
-    "To take part again, mend the data and start the study with a new --out. If the data is right "
-    'as it is, set federation.faulty_sites = "keep".'
+    "To take part again, mend the data and start the study anew. If the data is right as it is, "
+    'start anew with federation.faulty_sites = "keep". After round 1 has begun, either needs a '
+    "new --out."
 )
 
 

@@ -53,12 +53,12 @@ def faulty(excess: Mapping[str, float]) -> dict[str, str]:
 
 
 def shortened(weights: Weights, excess: Mapping[str, float]) -> Weights:
-    """Lower the weights of long updates, and scale all of them to add up to 1 again."""
-    if not excess:
-        return weights
-    lowered = {
-        p: {s: w / excess.get(s, 1) for s, w in shares.items()} for p, shares in weights.items()
-    }
-    return {
-        p: {s: w / sum(shares.values()) for s, w in shares.items()} for p, shares in lowered.items()
-    }
+    """Lower the weights of long updates, and give what that frees to the other sites."""
+    result = dict(weights)
+    for part, shares in weights.items():
+        if lowered := {site: shares[site] / excess[site] for site in shares if site in excess}:
+            rest = sum(shares[site] for site in shares if site not in lowered)
+            scale = (1 - sum(lowered.values())) / (rest or 1)
+            # Weights always add up to 1, so a part that no other site trains stays as it is.
+            result[part] = {s: lowered.get(s, w * scale) for s, w in shares.items() if rest}
+    return result

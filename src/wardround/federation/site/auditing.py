@@ -29,9 +29,9 @@ def without_own_update(
     return GlobalModel(tensors)
 
 
-def agreement_at(site: PreparedSite, data: SiteData) -> Agreement | None:
+def agreement_at(site: PreparedSite, data: SiteData, outputs: Sequence[str]) -> Agreement | None:
     if isinstance(site.learner, AuditingLearner):
-        return site.learner.audit(site.data)
+        return site.learner.audit(site.data, outputs)
     # Validation cases are few and quick to score. Only a poor fit is worth a closer look.
     if len(set(data.patients("val"))) >= site.min_patients:
         quick = _against_untrained(site, "val", data.patients("val"))

@@ -40,7 +40,7 @@ class Disclosure:
             cases=self._cases,
             summary=self._data.summary(self._minimum),
             seal=self.seal,
-            fault=fault.reason if fault and not self._privacy.epsilon else None,
+            fault=self._reason_of(fault),
         )
 
     def training_report(
@@ -61,7 +61,7 @@ class Disclosure:
         """With privacy.epsilon nothing leaves, as the budget covers no look at the labels."""
         if agreement is None or self._privacy.epsilon:
             return AuditReport()
-        fault = agreement.fault.reason if agreement.fault else None
+        fault = self._reason_of(agreement.fault)
         figures = round(agreement.skill, 2), round(agreement.error, 3)
         if (
             self.allows("train")
@@ -69,7 +69,11 @@ class Disclosure:
             and all(map(math.isfinite, figures))
         ):
             return AuditReport(
-                skill=figures[0], error=figures[1], least_usual=agreement.least_usual, fault=fault
+                skill=figures[0],
+                error=figures[1],
+                least_usual=agreement.least_usual,
+                memorised=agreement.memorised,
+                fault=fault,
             )
         return AuditReport(fault=fault)
 
@@ -82,6 +86,12 @@ class Disclosure:
             evidence=scores.evidence if split == "val" else {},
             details=self._details(scores, trained_earlier) if split == "test" else None,
         )
+
+    def _reason_of(self, fault: Fault | None) -> str | None:
+        """The kind of a fault says something of the cases, so it needs enough patients too."""
+        if fault is None or self._privacy.epsilon:
+            return None
+        return fault.reason if self.allows("train") else "its own check found a mistake in its data"
 
     def _details(self, scores: Scores, trained_earlier: bool) -> TestDetails | None:
         if scores.review is None or all(value is None for value in scores.metrics.values()):

@@ -37,7 +37,7 @@ from wardround.federation.study_state import GlobalModel
 
 _GENERAL_ADVICE = (
     "Run `wardround check`, and see on its contact sheet whether each scan looks right and has its "
-    "own labels."
+    "own labels. If an update was too long, suspect extreme values in the data, or the hardware."
 )
 
 
@@ -137,15 +137,15 @@ class SiteHandler:
                 return Message(self._disclosure.summary(self._fault).model_dump())
             case requests.Prepare() if self.name in request.set_aside:
                 advice = self.advice or _GENERAL_ADVICE
-                advice += f" {AFTER_A_RESTART}" * bool(request.restarts)
+                if self._state.exists and not self._upload.is_readable:
+                    advice += f" {AFTER_A_RESTART}"
                 self._tell(
                     f"This site is set aside: {request.set_aside[self.name]}. {advice} {WAY_BACK}"
                 )
                 return Message({})
             case requests.Prepare():
                 prepared = self._prepare(request.plan)
-                is_masked = self._trains and not self._upload.is_readable
-                return Message(prepared.readiness().model_dump() if is_masked else {})
+                return Message(prepared.readiness().model_dump() if self._trains else {})
             case requests.Sums():
                 if request.restarts:
                     self._learners.forget_training(request.plan)
@@ -244,7 +244,7 @@ class SiteHandler:
         prepared.load_model(model, state.tensors)
         prepared.learner.model.eval()
         with torch.no_grad(), seeded(self._learners.study.seed, self.name, "audit"):
-            agreement = agreement_at(prepared, self._data)
+            agreement = agreement_at(prepared, self._data, request.outputs)
         fault = agreement.fault if agreement else None
         self.advice = fault.advice if fault else (agreement.hint if agreement else "")
         if (

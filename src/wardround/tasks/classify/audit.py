@@ -13,8 +13,8 @@ from wardround.tasks.classify.metrics import Array, rarer_patients, roc_auc
 
 #: More cases than this would cost time, and change no verdict.
 MAX_CASES = 1000
-# In standard errors. The best of all orders fits well by luck, so it needs more than a shift does.
-_REVERSED, _SHIFTED, _REORDERED = 4, 2.5, 4
+# In standard errors. The best of many swaps fits well by luck, so it needs more than a shift does.
+_REVERSED, _SHIFTED, _SWAPPED = 4, 2.5, 4
 _HINT = "See whether each row's labels belong to its image: a column may have been sorted alone."
 
 
@@ -25,6 +25,8 @@ def audit(
 
     Skill is twice the image-only AUC less 1, so that sites with and without reports compare.
     """
+    if not (np.isfinite(image_only).all() and np.isfinite(with_reports).all()):
+        return None
     aucs, weights = [], []
     for column in (rarer := rarer_patients(patients, values)):
         known = values[:, column] != UNKNOWN
@@ -43,7 +45,9 @@ def audit(
         )
     else:
         fault = _misplaced_columns(labels, values, with_reports, patients)
-    return Agreement(skill, error, len(set().union(*rarer.values())), fault, _HINT, least_usual=0)
+    return Agreement(
+        skill, error, len(set().union(*rarer.values())), fault, _HINT, least_usual=0, memorised=True
+    )
 
 
 def _misplaced_columns(
@@ -65,14 +69,16 @@ def _misplaced_columns(
     shifts = [
         np.r_[places[:kept], np.roll(places[kept:], step)] for kept in (0, 1) for step in (1, -1)
     ]
-    orders = [
-        *((order, _SHIFTED) for order in shifts),
-        (linear_sum_assignment(-fit)[1], _REORDERED),
-    ]
+    gains = fit - np.diag(fit)[:, None]
+    pair, swapped = [*np.unravel_index((gains + gains.T).argmax(), gains.shape)], places.copy()
+    swapped[pair] = pair[::-1]
+    orders = [(order, _SHIFTED) for order in shifts] + [(swapped, _SWAPPED)]
+    # By luck alone, the best of all orders gains about the root of the number of labels.
+    orders.append((linear_sum_assignment(-fit)[1], _SHIFTED + math.sqrt(len(labels))))
     order, needed = max(orders, key=lambda pair: evidence_for(pair[0]) - pair[1])
     if evidence_for(order) < needed:
         return None
-    gains = fit[places, order] - fit[places, places]
+    gains = gains[places, order]
     clearest = [column for column in np.argsort(-gains)[:3].tolist() if gains[column] > 0]
     seen = ", and ".join(
         f"'{labels[c]}' behaves like the others' '{labels[order[c]]}'" for c in clearest

@@ -72,7 +72,7 @@ class ClassifyData(SplitCases[ReportedCase]):
         return np.stack([columns.get(plain_name(label), unknown) for label in labels], 1)
 
     def fault(self) -> Fault | None:
-        return contradiction_in(self.labels, self.values)
+        return contradiction_in(self.labels, self.values, [case.patient for case in self.cases])
 
     def survey(self) -> Survey:
         splits = [case.split for case in self.cases]

@@ -1,6 +1,6 @@
 """How the classifier trains and is scored at a site."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import batched, compress
 
@@ -194,17 +194,20 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         review = ClassifyReview(cases, self.labels, values.numpy(), probs, min_patients, bars)
         return replace(scores, review=review).with_familiarity(descriptors, patients, calibration)
 
-    def audit(self, prepared: PreparedCases) -> Agreement | None:
-        data, numbers = prepared.data, {plain_name(name): n for n, name in enumerate(self.labels)}
+    def audit(self, prepared: PreparedCases, outputs: Collection[str]) -> Agreement | None:
+        data, numbers = (
+            prepared.data,
+            {plain_name(name): n for n, name in enumerate(self.labels) if name in outputs},
+        )
         indices = spread(data.indices("train") + data.indices("val"), audit.MAX_CASES)
         cases = [data.cases[index] for index in indices]
-        outputs = [self.run_network(features) for features in self._batches(cases, prepared)]
+        read = [self.run_network(features) for features in self._batches(cases, prepared)]
         columns = [numbers[name] for name in map(plain_name, data.labels) if name in numbers]
         return audit.audit(
             [self.labels[column] for column in columns],
             prepared.values[indices][:, columns].numpy(),
-            torch.cat([output.image_only_logits for output in outputs])[:, columns].cpu().numpy(),
-            torch.cat([output.logits for output in outputs])[:, columns].cpu().numpy(),
+            torch.cat([output.image_only_logits for output in read])[:, columns].cpu().numpy(),
+            torch.cat([output.logits for output in read])[:, columns].cpu().numpy(),
             np.array([case.patient for case in cases]),
         )
 

@@ -95,7 +95,9 @@ def _misnamed(boxes: Iterable[tuple[int, int, str]], classes: Sequence[str]) -> 
         ):
             others[label] = other
     # Neighbouring structures may be confused. A wrong name also leaves its rightful class wrong.
-    misnamed = [(a, b) for a, b in sorted(others.items()) if b in others or b not in taken_for]
+    misnamed = [(a, b) for a, b in sorted(others.items()) if b in others]
+    # Or the site has one class only, under the name of another.
+    misnamed = misnamed or (sorted(others.items()) if len(taken_for) == 1 else [])
     if not misnamed:
         return None
     seen = ", and ".join(

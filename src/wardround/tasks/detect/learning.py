@@ -1,7 +1,7 @@
 """How the detector trains and is scored at a site."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import batched
 
@@ -108,7 +108,7 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         descriptors = torch.cat([batch for _, batch in outputs])
         return scores.with_familiarity(descriptors, prepared.data.patients(split), calibration)
 
-    def audit(self, prepared: SiteViews) -> Agreement | None:
+    def audit(self, prepared: SiteViews, outputs: Collection[str]) -> Agreement | None:
         cases = spread(
             [case for case in prepared.data.of("train") if case.packed_boxes], audit.MAX_IMAGES
         )
@@ -116,9 +116,12 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         found = [
             image for batch in batches for image in self.model.detect(prepared.views(batch))[0]
         ]
-        return audit.audit(
-            found, [TrueBoxes(c.patient, *self._boxes(c)) for c in cases], self.classes
-        )
+        audited, truths = [n for n, name in enumerate(self.classes) if name in outputs], []
+        for case in cases:
+            labels, boxes = self._boxes(case)
+            kept = np.isin(labels, audited)
+            truths.append(TrueBoxes(case.patient, labels[kept], boxes[kept]))
+        return audit.audit(found, truths, self.classes)
 
     def _labelled(self, classes: Sequence[str]) -> list[bool]:
         at_site = {plain_name(name) for name in classes}

@@ -124,7 +124,8 @@ class SynthesizeData(SplitCases[PairedCase]):
         }
 
     def fault(self) -> Fault | None:
-        if 2 * len(swapped := self.swapped()) > len(self.cases):
+        swapped = [case.name for case in self.cases if case.unevenness > SWAPPED_ABOVE]
+        if 2 * len(swapped) > len(self.cases):
             return Fault(
                 "its cone-beam scans and CTs look swapped",
                 f"Soft tissue is less even in the CT than in the cone-beam scan, in "
@@ -144,10 +145,14 @@ class SynthesizeData(SplitCases[PairedCase]):
                 f"Soft tissue reads {level:.0f} HU in most CTs, and should be near 40. See how "
                 "they were rescaled.",
             )
+        # Among pairs that are clearly right, even a single swapped one stands out.
+        if swapped and median(case.unevenness for case in self.cases) < TRUE_BELOW:
+            advice = (
+                f"The cone-beam scan and the CT look swapped in {some_of(swapped)}, as soft tissue "
+                "is less even in the CT. Change their places, or leave the case out."
+            )
+            return Fault("some of its scans look swapped", advice, is_isolated=True)
         return None
-
-    def swapped(self) -> list[str]:
-        return [case.name for case in self.cases if case.unevenness > SWAPPED_ABOVE]
 
     def survey(self) -> Survey:
         def as_xyz(numbers: Sequence[float]) -> str:
@@ -209,12 +214,6 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
             advance(1)
     remarks = Remarks(problems)
     data = SynthesizeData(_with_splits(cases, stated, remarks), site.deformable, remarks.notes)
-    # Among pairs that are clearly right, a single swapped one is sure enough to be refused.
-    if (swapped := data.swapped()) and median(case.unevenness for case in data.cases) < TRUE_BELOW:
-        problems.append(
-            f"The cone-beam scan and the CT look swapped in {some_of(swapped)}, as soft tissue is "
-            "less even in the CT. Change their places, or leave the case out."
-        )
     raise_problems(problems, usable=data)
     return data
 

@@ -1,7 +1,7 @@
 """The paper's recipe: a Pix2Pix GAN on slices in all three planes of a cubic volume."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +65,7 @@ class Pix2PixLearner(SynthesisLearner):
         for axis in (1, 2, 3):
             yield from ((plane, 1) for plane in np.moveaxis(cube, axis, 0) if plane[2].any())
 
-    def audit(self, prepared: PreparedSlices) -> None:
+    def audit(self, prepared: PreparedSlices, outputs: Collection[str]) -> None:
         """Pix2Pix stays worse than a body filled with water for too long to judge a site by."""
 
     def train(

@@ -1,7 +1,7 @@
 """The default recipe: predict a correction at a fixed spacing, and add it to the full scan."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -90,7 +90,7 @@ class ResidualLearner(SynthesisLearner):
         losses: Tensor = (error + _UNCERTAINTY_WEIGHT * nll) * mask
         return losses.sum() / mask.sum().clamp(min=1)
 
-    def audit(self, prepared: PreparedSlices) -> Agreement:
+    def audit(self, prepared: PreparedSlices, outputs: Collection[str]) -> Agreement:
         """Skill is how much of the error of a body filled with one value the model removes."""
         cases, skills, offsets = (
             spread([*enumerate(prepared.data.of("train"))], _AUDITED_CASES),

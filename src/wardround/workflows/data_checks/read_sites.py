@@ -120,8 +120,15 @@ def _check_site(
         if study.federation.faulty_sites == "keep":
             check.notes.append(fault.advice)
         # An external site would be scored wrongly, and privacy.epsilon does not cover a verdict.
-        elif study.privacy.epsilon or not check.trains or len(study.training_sites) == 1:
-            check.problems.append(fault.advice)
+        elif (
+            fault.is_isolated
+            or study.privacy.epsilon
+            or not check.trains
+            or len(study.training_sites) == 1
+        ):
+            check.problems.append(
+                f'{fault.advice} If it is right, set federation.faulty_sites = "keep".'
+            )
         else:
             check.fault = fault
     _count(check, data, study.privacy.min_patients)

@@ -107,7 +107,9 @@ def _limits(study: Study, outcome: StudyOutcome) -> list[str]:
 
 
 def _privacy(study: Study, outcome: StudyOutcome) -> list[str]:
-    statement = privacy_statement(study.settings(), outcome.plan.unhidden, outcome.spent)
+    statement = privacy_statement(
+        study.settings(), outcome.plan.unhidden, outcome.spent, outcome.plan.restarts
+    )
     return [*map(as_text, statement), "This card holds nothing of a single patient."]
 
 

@@ -91,7 +91,9 @@ class RunWriter:
     def plan(self) -> Plan | None:
         if not (begun := self._begun):
             return None
-        added = {key: begun[key] for key in ("seals", "set_aside", "restarts") if key in begun}
+        added = {
+            key: begun[key] for key in ("seals", "set_aside", "restarts", "trained") if key in begun
+        }
         return Plan(begun["plan"], begun["cases"], begun["unhidden"], **added)
 
     def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
@@ -108,6 +110,7 @@ class RunWriter:
                 "unhidden": plan.unhidden,
                 "seals": plan.seals,
                 "set_aside": plan.set_aside,
+                "trained": plan.trained,
                 "runtime": runtime.describe(),
             }
             write_json(self._file, record)

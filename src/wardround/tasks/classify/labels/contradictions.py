@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +13,23 @@ from wardround.tasks.classify.reports.report_terms import NAMES_OF_NORMAL, SYNON
 _REASON = "its labels contradict each other"
 # A normal image may show a device, and a label of the user's own need be no finding at all.
 _FINDINGS = "|".join(names for names in SYNONYMS if "devices" not in names)
-_CASES_FOR_A_PATTERN, _FINDINGS_FOR_A_PATTERN = 20, 5
+_CASES_FOR_A_PATTERN, _FINDINGS_FOR_A_PATTERN, _PATIENTS_FOR_A_PATTERN = 20, 5, 3
 
 
-def contradiction_in(labels: Sequence[str], values: NDArray[np.int8]) -> Fault | None:
+def contradiction_in(
+    labels: Sequence[str], values: NDArray[np.int8], patients: Sequence[str]
+) -> Fault | None:
     names = [" ".join(re.findall(r"[^\W_]+", label.lower())) for label in labels]
     findings, present = (
         [n for n, name in enumerate(names) if re.fullmatch(_FINDINGS, name)],
         values == 1,
     )
-    crowded = int((3 * present[:, findings].sum(1) > 2 * len(findings)).sum())
+
+    def count(rows: NDArray[np.bool_]) -> int:
+        """The rows that are true, or 0 if they are of so few patients as to be a slip or chance."""
+        return int(rows.sum()) * (len(set(compress(patients, rows))) >= _PATIENTS_FOR_A_PATTERN)
+
+    crowded = count(4 * present[:, findings].sum(1) >= 3 * len(findings))
     if len(findings) >= _FINDINGS_FOR_A_PATTERN and 2 * crowded > len(values):
         return Fault(
             "its labels look flipped",
@@ -32,8 +40,8 @@ def contradiction_in(labels: Sequence[str], values: NDArray[np.int8]) -> Fault |
     if normal is None:
         return None
     called_normal = int(present[:, normal].sum())
-    also_ill = int((present[:, normal] & present[:, findings].any(1)).sum())
-    if also_ill >= 2 and 2 * also_ill > called_normal:
+    also_ill = count(present[:, normal] & present[:, findings].any(1))
+    if 2 * also_ill > called_normal and 5 * also_ill > len(values):
         return Fault(
             _REASON,
             f"{also_ill} of the {called_normal} cases with '{labels[normal]}' also have a finding. "
@@ -41,7 +49,7 @@ def contradiction_in(labels: Sequence[str], values: NDArray[np.int8]) -> Fault |
         )
 
     # A shift moves the normal column under a finding's name, and a finding under the normal one's.
-    if also_ill >= 3 and 5 * also_ill > called_normal and len(values) >= _CASES_FOR_A_PATTERN:
+    if 5 * also_ill > called_normal and len(values) >= _CASES_FOR_A_PATTERN:
         commonest = max(findings, key=lambda column: present[:, column].sum())
         others = present[:, [n for n in (normal, *findings) if n != commonest]].any(1)
         if (present[:, commonest] != others).all():
