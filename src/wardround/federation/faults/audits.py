@@ -40,7 +40,8 @@ def suspects(
             usual = best
         is_memorised = site in doubted and reports[site].memorised
         share = _SHARE_IF_MEMORISED if is_memorised else _SHARE_OF_USUAL_SKILL
-        is_far_below = skill < min(share * usual, usual - margins[site])
+        margin = margins[site] / 2 if is_memorised else margins[site]
+        is_far_below = skill < min(share * usual, usual - margin)
         if (fault := reports[site].fault) and (
             usual >= _LEAST_USUAL_SKILL or skill < -margins[site]
         ):
