@@ -9,13 +9,17 @@ same study without that site. No sound or merely unusual site is set aside.
 
 import argparse
 import json
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import wardround
 from benchmarks.faults.plant import FAULTS, UNUSUAL, planted
 from wardround.core.progress import Silent
 from wardround.core.registry import find_task
 from wardround.core.study.reading import read_study
+from wardround.federation.aggregation.updates import UpdateFormat
+from wardround.federation.site.training import SiteTrainer
 
 
 def trial(given, title, settings):
@@ -50,6 +54,27 @@ def trial(given, title, settings):
     print(f"| {title} | {verdict or 'Nobody'} | {shown} | {[*filter(None, skills)]} |", flush=True)
 
 
+@contextmanager
+def huge_update_at(site):
+    """In round 2, its update is a million times too large."""
+    train, pack = SiteTrainer.train, UpdateFormat.pack
+
+    def inflated(self, start, trained, residual):
+        changed = {
+            n: start[n] + (trained[n].cpu() - start[n]) * 1e6
+            for n in self.parameters & start.keys()
+        }
+        return pack(self, start, trained | changed, residual)
+
+    def train_badly(self, prepared, model, request, upload):
+        is_hit = (self.name, request.round) == (site, 2)
+        with patch.object(UpdateFormat, "pack", inflated if is_hit else pack):
+            return train(self, prepared, model, request, upload)
+
+    with patch.object(SiteTrainer, "train", train_badly):
+        yield
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", type=Path)
@@ -67,9 +92,12 @@ def main():
     if not (site := given.site):
         return
     changes = FAULTS[study.task] | UNUSUAL[study.task]
-    for name in given.only or ["without", *changes]:
+    for name in given.only or ["without", "a huge update", *changes]:
         if name == "without":
             trial(given, f"without {site}", [f"sites.{site}.role=external"])
+        elif name == "a huge update":
+            with huge_update_at(site):  # in fp16 it would be infinite, and be rejected as that
+                trial(given, f"{site}, {name}", ["federation.compression=fp32"])
         else:
             data = planted(study.sites[site].data, given.out / "data" / site / name, changes[name])
             trial(
