@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.stats import rankdata
 
 from wardround.core.faults import Agreement, Fault
 from wardround.tasks.classify.labels.columns import UNKNOWN
@@ -53,6 +51,9 @@ def audit(
 def _misplaced_columns(
     labels: Sequence[str], values: Array, logits: Array, patients: Array
 ) -> Fault | None:
+    from scipy.optimize import linear_sum_assignment  # here, to keep prediction's start-up fast
+    from scipy.stats import rankdata
+
     known = values != UNKNOWN
     centred = known * (values - (values == 1).sum(0) / known.sum(0).clip(min=1))
     ranks = rankdata(logits, axis=0) / len(logits)
