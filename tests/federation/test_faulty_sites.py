@@ -198,7 +198,7 @@ def test_with_epsilon_no_audit_leaves_a_site(toy_study, tmp_path, monkeypatch):
     wardround.train(
         with_fourth_site(toy_study, flipped), tmp_path / "run", overrides={"privacy.epsilon": 8}
     )
-    assert audits and not any(any(audit.values()) for audit in audits)
+    assert audits and all(audit == AuditReport().model_dump() for audit in audits)
 
 
 def test_a_part_that_only_the_long_site_trains_stays_as_it_is():

@@ -34,6 +34,8 @@ class Agreement:
     least_usual: float = 0.4
     #: Whether the model soon learns even random labels by heart, as a wide linear layer does.
     memorised: bool = False
+    #: However well the other sites do, a skill above this is never too low.
+    ceiling: float = 1
 
 
 def agreement_of(skills: Sequence[float], patients: Sequence[str]) -> Agreement:

@@ -41,7 +41,7 @@ def suspects(
         is_memorised = site in doubted and reports[site].memorised
         share = _SHARE_IF_MEMORISED if is_memorised else _SHARE_OF_USUAL_SKILL
         margin = margins[site] / 2 if is_memorised else margins[site]
-        is_far_below = skill < min(share * usual, usual - margin)
+        is_far_below = skill < min(share * usual, usual - margin, reports[site].ceiling)
         if (fault := reports[site].fault) and (
             usual >= _LEAST_USUAL_SKILL or skill < -margins[site]
         ):

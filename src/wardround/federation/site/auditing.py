@@ -13,6 +13,8 @@ from wardround.federation.site.prepared import PreparedSite
 from wardround.federation.study_state import GlobalModel
 
 _CLEARLY_SOUND = 0.3
+# An unknown task may just be hard at one site. So only a site that training has harmed is faulty.
+_HARMFUL = -0.5
 
 
 def without_own_update(
@@ -56,4 +58,4 @@ def _against_untrained(
         return None
     # The metric's spread over patients is not known, so take it to be as wide as the whole way.
     count = len(set(patients))
-    return Agreement((reached - start) / way, 1 / math.sqrt(count), count)
+    return Agreement((reached - start) / way, 1 / math.sqrt(count), count, ceiling=_HARMFUL)

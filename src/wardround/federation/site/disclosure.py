@@ -73,6 +73,7 @@ class Disclosure:
                 error=figures[1],
                 least_usual=agreement.least_usual,
                 memorised=agreement.memorised,
+                ceiling=agreement.ceiling,
                 fault=fault,
             )
         return AuditReport(fault=fault)

@@ -82,8 +82,8 @@ class SiteHandler:
         #: What the site's operator should look at, if the site is found faulty.
         self.advice = self._fault.advice if self._fault else ""
         #: The sites that are set aside and the number of restarts, which `_upload` was made for.
-        self._course: tuple[set[str], int] | None = None
-        self._upload = PlainUpload()
+        self._course: tuple[set[str], int] = set(), 0
+        self._upload = self._new_upload()
         self._privacy = NoiselessSite()
         if self._trains and study.privacy.epsilon:
             self._privacy = PrivateSite(study, study.privacy.epsilon, data, folder, saver)
@@ -186,15 +186,15 @@ class SiteHandler:
             faulty and (why_not_without(study, faulty) or study.federation.faulty_sites == "keep")
         ):
             raise refusal("it sets aside sites that this study cannot do without")
-        if study.privacy.secure_aggregation:
-            record = (
-                self._host.folder
-                / f"unmasked{f'-{request.restarts}' if request.restarts else ''}.json"
-            )
-            self._upload = MaskedUpload(
-                Masker(self.name, study.without(faulty), record, self._host.saver)
-            )
         self._course = faulty, request.restarts
+        self._upload = self._new_upload()
+
+    def _new_upload(self) -> PlainUpload:
+        study, (faulty, restarts) = self._learners.study, self._course
+        if not study.privacy.secure_aggregation:
+            return PlainUpload()
+        record = self._host.folder / (f"unmasked-{restarts}.json" if restarts else "unmasked.json")
+        return MaskedUpload(Masker(self.name, study.without(faulty), record, self._host.saver))
 
     def _has_model(self, request: AnyRequest, message: Message) -> bool:
         """Keep the request's model, if it is attached. Return False if a needed one is missing."""
