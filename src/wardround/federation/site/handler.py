@@ -139,7 +139,7 @@ class SiteHandler:
                 advice = self.advice or _GENERAL_ADVICE
                 if self._state.exists and not self._upload.is_readable:
                     advice += f" {AFTER_A_RESTART}"
-                self._tell(
+                self.tell(
                     f"This site is set aside: {request.set_aside[self.name]}. {advice} {WAY_BACK}"
                 )
                 return Message({})
@@ -247,13 +247,12 @@ class SiteHandler:
             agreement = agreement_at(prepared, self._data, request.outputs)
         fault = agreement.fault if agreement else None
         self.advice = fault.advice if fault else (agreement.hint if agreement else "")
-        if (
-            fault and self._privacy.adds_noise
-        ):  # the coordinator is not told, so nobody else says it
-            self._tell(f"This site's labels may be wrong. {fault.advice}")
+        # With noise the coordinator is not told, so nobody else would say it.
+        if fault and self._privacy.adds_noise:
+            self.tell(f"This site's labels may be wrong. {fault.advice}")
         return Message(self._disclosure.audit_report(agreement).model_dump())
 
-    def _tell(self, text: str) -> None:
+    def tell(self, text: str) -> None:
         self.log(text)
         self._progress.warn(text)
 

@@ -22,7 +22,7 @@ from wardround.imaging.drawing import spread
 from wardround.imaging.label_names import compare_names, lacking, plain_name
 from wardround.tasks.detect import audit
 from wardround.tasks.detect.augmentation import Array, Augmentation, common_canvas
-from wardround.tasks.detect.boxes import Targets
+from wardround.tasks.detect.boxes import Detections, Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData
 from wardround.tasks.detect.metrics import TrueBoxes, score_detections
 from wardround.tasks.detect.model import IMAGES_AT_ONCE, Detector, View
@@ -96,32 +96,36 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         self, prepared: SiteViews, split: Split, calibration: Json, min_patients: int
     ) -> Scores:
         cases = prepared.data.of(split)
-        batches = batched(cases, IMAGES_AT_ONCE, strict=False)
-        outputs = [self.model.detect(prepared.views(batch)) for batch in batches]
-        found = [image for detections, _ in outputs for image in detections]
+        found, descriptors = self._detect(prepared, cases)
         truths = [TrueBoxes(case.patient, *self._boxes(case)) for case in cases]
         at_site = self._labelled(prepared.data.labelled)
         labelled = {n: name for n, name in enumerate(self.classes) if at_site[n]}
         min_score = calibration["min_score"]
         scores = score_detections(found, truths, labelled, min_score, min_patients)
         scores = replace(scores, review=DetectReview(cases, found, truths, labelled, min_score))
-        descriptors = torch.cat([batch for _, batch in outputs])
-        return scores.with_familiarity(descriptors, prepared.data.patients(split), calibration)
+        return scores.with_familiarity(
+            torch.cat(descriptors), prepared.data.patients(split), calibration
+        )
 
     def audit(self, prepared: SiteViews, outputs: Collection[str]) -> Agreement | None:
         cases = spread(
             [case for case in prepared.data.of("train") if case.packed_boxes], audit.MAX_IMAGES
         )
-        batches = batched(cases, IMAGES_AT_ONCE, strict=False)
-        found = [
-            image for batch in batches for image in self.model.detect(prepared.views(batch))[0]
-        ]
+        found, _ = self._detect(prepared, cases)
         audited, truths = [n for n, name in enumerate(self.classes) if name in outputs], []
         for case in cases:
             labels, boxes = self._boxes(case)
             kept = np.isin(labels, audited)
             truths.append(TrueBoxes(case.patient, labels[kept], boxes[kept]))
         return audit.audit(found, truths, self.classes)
+
+    def _detect(
+        self, prepared: SiteViews, cases: Sequence[BoxedCase]
+    ) -> tuple[list[Detections], list[Tensor]]:
+        """Return each case's detections, and each batch's descriptors."""
+        batches = batched(cases, IMAGES_AT_ONCE, strict=False)
+        outputs = [self.model.detect(prepared.views(batch)) for batch in batches]
+        return [image for found, _ in outputs for image in found], [batch for _, batch in outputs]
 
     def _labelled(self, classes: Sequence[str]) -> list[bool]:
         at_site = {plain_name(name) for name in classes}

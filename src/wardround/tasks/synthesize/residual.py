@@ -92,18 +92,13 @@ class ResidualLearner(SynthesisLearner):
 
     def audit(self, prepared: PreparedSlices, outputs: Collection[str]) -> Agreement:
         """Skill is how much of the error of a body filled with one value the model removes."""
-        cases, skills, offsets = (
-            spread([*enumerate(prepared.data.of("train"))], _AUDITED_CASES),
-            [],
-            [],
-        )
+        cases = spread([*enumerate(prepared.data.of("train"))], _AUDITED_CASES)
+        skills, offsets = [], []
         for number, _ in cases:
-            errors, cts = [], []
-            for example in spread(prepared.slices.examples_of(number), _AUDITED_SLICES + 2)[
-                1:-1
-            ] or prepared.slices.examples_of(number):
+            errors, cts, examples = [], [], prepared.slices.examples_of(number)
+            for example in spread(examples, _AUDITED_SLICES + 2)[1:-1] or examples:
                 cbct, ct, mask = prepared.slices.read(example, NEIGHBOURS).astype(np.float32)
-                correction, _ = self._corrected(cbct, padded=True)
+                correction, _ = self._corrected(cbct)
                 inside = mask[NEIGHBOURS] > 0
                 cts.append(ct[NEIGHBOURS][inside])
                 errors.append(cts[-1] - (cbct[NEIGHBOURS] + correction[0])[inside])
@@ -122,21 +117,17 @@ class ResidualLearner(SynthesisLearner):
     def synthesize(self, scan: ConeBeamScan) -> Synthetic:
         box, shape = self._crop_and_shape(scan)
         volume = _calibrated(scan, box)
-        correction, expected = self._corrected(resized(volume, shape))
+        edges = [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)]
+        correction, expected = self._corrected(np.pad(resized(volume, shape), edges, mode="edge"))
         volume += resized(correction, volume.shape) + AIR
         hu, uncertainty = np.full_like(scan.hu, AIR), np.zeros_like(scan.hu)
         hu[box] = np.where(scan.mask[box], volume.clip(AIR, DENSEST).round(), AIR)
         uncertainty[box] = resized(expected, volume.shape) * scan.mask[box]
         return Synthetic(hu, uncertainty)
 
-    def _corrected(self, calibrated: Voxels, *, padded: bool = False) -> tuple[Voxels, Voxels]:
-        """Return the correction and its expected error, both in HU.
-
-        If it is `padded`, the outermost slices are only the others' neighbours.
-        """
+    def _corrected(self, calibrated: Voxels) -> tuple[Voxels, Voxels]:
+        """Return the correction and its expected error in HU, for slices that have neighbours."""
         _, rows, columns = calibrated.shape
-        if not padded:
-            calibrated = np.pad(calibrated, [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)], mode="edge")
         ends = (0, -columns % self.multiple, 0, -rows % self.multiple)
         volume = functional.pad(torch.from_numpy(calibrated)[None], ends, mode="replicate")[0]
         slabs = volume.unfold(0, 2 * NEIGHBOURS + 1, 1).permute(0, 3, 1, 2)

@@ -68,8 +68,7 @@ class JoinedSite(HostWithPage):
                 self._writer.begin(Plan(request.plan, {}), self._learners.runtime, self._progress)
                 self._begun = True
             if reason := request.rejected.get(self.name):
-                self._handler.log(text := f"The last round went on without this site: {reason}.")
-                self._progress.warn(text)
+                self._handler.tell(f"The last round went on without this site: {reason}.")
         if isinstance(request, requests.Stop):
             advice = self._handler.advice if self.name in request.faulty else ""
             self.final_error = InputError(request.reason + (advice and f"\nAt this site: {advice}"))
@@ -89,7 +88,7 @@ class JoinedSite(HostWithPage):
             )
 
     def keep_model(self, request: requests.Finish, model: GlobalModel) -> None:
-        outcome, run = StudyOutcome.received(request.plan, request.outcome, model), self._writer.run
+        outcome, run = StudyOutcome.received(request, model), self._writer.run
         save_model(run.model, self._learners.study, self.task, outcome)
         self._writer.finish(outcome.metrics)
         if reason := request.set_aside.get(self.name):

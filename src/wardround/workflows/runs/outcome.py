@@ -7,6 +7,7 @@ from typing import Self
 
 from wardround.core.privacy.statements import budgets_spent
 from wardround.core.task import Json
+from wardround.federation.requests import Finish
 from wardround.federation.study_state import Candidate, GlobalModel, Plan
 from wardround.report.run_record import participation, read_rounds
 
@@ -42,8 +43,6 @@ class StudyOutcome:
         return {
             "cases": self.plan.cases,
             "unhidden": self.plan.unhidden,
-            "set_aside": self.plan.set_aside,
-            "restarts": self.plan.restarts,
             "round": self.chosen.round,
             "merits": self.chosen.merits,
             "calibration": self.chosen.calibration,
@@ -55,10 +54,17 @@ class StudyOutcome:
         }
 
     @classmethod
-    def received(cls, plan: Json, body: Json, model: GlobalModel) -> Self:
+    def received(cls, request: Finish, model: GlobalModel) -> Self:
         """The inverse of `for_sites`."""
+        body = request.outcome
         return cls(
-            Plan(plan, body["cases"], body["unhidden"], {}, body["set_aside"], body["restarts"]),
+            Plan(
+                request.plan,
+                body["cases"],
+                body["unhidden"],
+                set_aside=request.set_aside,
+                restarts=request.restarts,
+            ),
             Candidate(body["round"], model, body["merits"], body["calibration"]),
             body["metrics"],
             body["details"],

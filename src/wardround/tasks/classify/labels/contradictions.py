@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardround.core.faults import Fault
+from wardround.tasks.classify.reports.report_reading import plain_words
 from wardround.tasks.classify.reports.report_terms import NAMES_OF_NORMAL, SYNONYMS
 
 _REASON = "its labels contradict each other"
@@ -19,11 +20,8 @@ _CASES_FOR_A_PATTERN, _FINDINGS_FOR_A_PATTERN, _PATIENTS_FOR_A_PATTERN = 20, 5, 
 def contradiction_in(
     labels: Sequence[str], values: NDArray[np.int8], patients: Sequence[str]
 ) -> Fault | None:
-    names = [" ".join(re.findall(r"[^\W_]+", label.lower())) for label in labels]
-    findings, present = (
-        [n for n, name in enumerate(names) if re.fullmatch(_FINDINGS, name)],
-        values == 1,
-    )
+    names, present = [plain_words(label) for label in labels], values == 1
+    findings = [n for n, name in enumerate(names) if re.fullmatch(_FINDINGS, name)]
 
     def count(rows: NDArray[np.bool_]) -> int:
         """The rows that are true, or 0 if they are of so few patients as to be a slip or chance."""

@@ -72,7 +72,7 @@ def whole_words(tokens: Iterable[str]) -> set[str]:
 class ReportReader:
     def __init__(self, labels: Sequence[str], vocabulary: Container[str]) -> None:
         """`vocabulary` has the whole words that the text encoder knows, in lower case."""
-        names = [_plain(label) for label in labels]
+        names = [plain_words(label) for label in labels]
         self._is_normal = [bool(re.fullmatch(terms.NAMES_OF_NORMAL, name)) for name in names]
         self._wordings = [_words(_wording_of(name)) for name in names]
         self._vocabulary = vocabulary
@@ -111,11 +111,11 @@ class ReportReader:
 
 def has_known_wordings(label: str) -> bool:
     """Whether the rules know all the usual ways in which a report states this label."""
-    name, known = _plain(label), "|".join([terms.NAMES_OF_NORMAL, *terms.SYNONYMS])
+    name, known = plain_words(label), "|".join([terms.NAMES_OF_NORMAL, *terms.SYNONYMS])
     return bool(re.fullmatch(known, name)) and not re.fullmatch(terms.DIAGNOSES, name)
 
 
-def _plain(label: str) -> str:
+def plain_words(label: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", label.lower()))
 
 
