@@ -11,9 +11,9 @@ from torch import nn
 from torch.nn import functional
 
 from wardround.core.case_scores import scores_of_cases
+from wardround.core.muon import Muon
 from wardround.core.runtime import choose_runtime
 from wardround.tasks.synthesize import metrics
-from wardround.tasks.synthesize.muon import Muon
 from wardround.tasks.synthesize.options import SynthesizeOptions
 from wardround.tasks.synthesize.pix2pix import Batch, Pix2PixLearner
 from wardround.tasks.synthesize.pix2pix_network import Discriminator, Generator

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.optim import AdamW, Optimizer
 
 from wardround.core.faults import Agreement, agreement_of
+from wardround.core.muon import Muon
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Trained
 from wardround.core.work import LocalWork
@@ -19,7 +20,6 @@ from wardround.imaging.volumes.geometry import Voxels, bounds
 from wardround.imaging.volumes.hounsfield import AIR, DENSEST, tissue_level
 from wardround.tasks.synthesize.augmentation import as_another_scanner
 from wardround.tasks.synthesize.learning import PreparedSlices, SynthesisLearner, Synthetic
-from wardround.tasks.synthesize.muon import Muon
 from wardround.tasks.synthesize.options import SynthesizeOptions
 from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector
 from wardround.tasks.synthesize.resizing import resized
