@@ -16,14 +16,17 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != torch.float32)
 
     def describe(self) -> dict[str, str | int]:
         """List what must be equal on two machines for them to train the same model, bit for bit."""
-        on_gpu = self.device.type == "cuda"
         return {
-            "device": torch.cuda.get_device_name() if on_gpu else "cpu",
+            "device": torch.cuda.get_device_name() if self.on_gpu else "cpu",
             "instructions": torch.backends.cpu.get_cpu_capability(),
             "precision": "fp32" if self.dtype == torch.float32 else "bf16",
             "threads": torch.get_num_threads(),

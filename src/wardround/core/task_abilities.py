@@ -11,7 +11,21 @@ from wardround.core.portable import Portable
 from wardround.core.privacy.dp_sgd import NoisySum
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint
+from wardround.core.study.size import StudySize
 from wardround.core.task import Json, Learner, Predictions, Survey
+
+
+@runtime_checkable
+class SizingTask[OptionsT = Any](Protocol):
+    def sized_for(self, options: OptionsT, size: StudySize) -> Json:
+        """Return the `default` recipe's values for a study of this size, in a study file's shape.
+
+        Such as {"federation": {"rounds": 60, "local_steps": 10}, "detect": {"width": 64}}. A value
+        that the user has set still wins. Give the same keys at every size, since those of the
+        task's table are what a model in `start_from` hands down. Give none that `read_site` uses
+        or that names an encoder: both are settled by then. Every site works the values out again,
+        so they may depend on nothing but the arguments.
+        """
 
 
 @runtime_checkable

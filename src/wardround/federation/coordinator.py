@@ -14,6 +14,7 @@ from wardround.core.progress import Progress
 from wardround.core.statistics.site_means import mean_metrics, metrics_by_site
 from wardround.core.study import Study
 from wardround.core.study.outputs import unlisted_key
+from wardround.core.study.sizing import Sizing, plan_sizing, sized
 from wardround.core.task import Json, Task
 from wardround.federation import requests
 from wardround.federation.aggregation.masked import MaskedAggregation
@@ -49,14 +50,19 @@ class Coordinator:
         progress: Progress,
         plan: Plan | None,
         folder: Path,
+        earlier_options: Json | None = None,
     ) -> None:
-        """Give `plan` to resume a run. Updates that do not fit in memory wait in `folder`."""
+        """Give `plan` to resume a run. Updates that do not fit in memory wait in `folder`.
+
+        `earlier_options` are those of the model in `start_from`.
+        """
         self._whole_study, self._task, self._progress = study, task, progress
-        self._engine, self._folder = engine, folder
+        self._engine, self._folder, self._earlier_options = engine, folder, earlier_options or {}
         self._guards = study.federation.faulty_sites == "set-aside"
         #: Why sites were left out of the last round. Each is told with its next request.
         self._rejected: dict[str, str] = {}
-        self._leave_out(plan.set_aside if plan else {})
+        if plan:
+            self._leave_out(plan.set_aside, plan.sizing)
         self.plan = plan or self._make_plan()
 
     def run_round(self, state: State, update_format: UpdateFormat) -> tuple[State, Json]:
@@ -172,7 +178,7 @@ class Coordinator:
     def set_aside(self, found: FaultFound) -> None:
         """Plan to start again without the faulty sites, or raise FaultyStudyError."""
         set_aside = self.plan.set_aside | found.reasons
-        self._leave_out(set_aside)
+        self._leave_out(set_aside, self.plan.sizing)
         self.plan = replace(self.plan, set_aside=set_aside, restarts=self.plan.restarts + 1)
         self.plan, self._rejected = (
             replace(self.plan, unhidden=self._aggregation.unhidden(self.plan)),
@@ -181,7 +187,7 @@ class Coordinator:
         news = requests.Prepare(**self.plan.for_requests())
         self._link.tell(found.reasons, Question("the restart", news, Ready))
 
-    def _leave_out(self, set_aside: Mapping[str, str]) -> None:
+    def _leave_out(self, set_aside: Mapping[str, str], sizing: Sizing | None = None) -> None:
         """From now on, train without these sites. If too few are left, tell all and stop."""
         if obstacle := why_not_without(self._whole_study, set_aside):
             error = FaultyStudyError(set_aside, obstacle)
@@ -190,7 +196,7 @@ class Coordinator:
             )
             self._link.tell(self._whole_study.sites, question)
             raise error
-        self._study = self._whole_study.without(set_aside)
+        self._study = sized(self._whole_study, sizing).without(set_aside)
         self._link: Link = Link(self._engine, self._study, self._progress)
         kind = MaskedAggregation if self._study.privacy.secure_aggregation else PlainAggregation
         self._aggregation = kind(self._link, self._study, self._folder)
@@ -210,12 +216,15 @@ class Coordinator:
             s: f"before round 1, {r.fault}" for s, r in replies.items() if r.fault and self._guards
         }
         self._leave_out(faults)
-        summaries = {site: replies[site].summary for site in self._study.training_sites}
+        sound = {site: replies[site] for site in self._study.training_sites}
+        counts = {site: reply.cases for site, reply in sound.items()}
+        on_gpu = all(reply.on_gpu for reply in sound.values())
+        sizing = plan_sizing(self._whole_study, self._task, counts, on_gpu, self._earlier_options)
+        self._leave_out(faults, sizing)
+        content = self._task.plan(self._study.options, {s: r.summary for s, r in sound.items()})
         cases = {site: reply.cases for site, reply in replies.items()}
         seals = {site: reply.seal for site, reply in replies.items() if reply.seal}
-        return Plan(
-            self._task.plan(self._study.options, summaries), cases, seals=seals, set_aside=faults
-        )
+        return Plan(content, cases, seals=seals, set_aside=faults, sizing=sizing)
 
     def prepare(self) -> None:
         """Have the sites prepare their data. If one changes it meanwhile, plan again."""

@@ -1,11 +1,12 @@
 """Share one learner and one copy of the global model among all the sites in a process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wardround.core.parts import Tensors, snapshot, tensors_of
 from wardround.core.runtime import Runtime
 from wardround.core.seeds import seeded
 from wardround.core.study import Study
+from wardround.core.study.sizing import Sizing, sized
 from wardround.core.task import Json, Learner, Task
 from wardround.federation.study_state import GlobalModel
 
@@ -19,13 +20,24 @@ class Built:
 
 @dataclass
 class Learners:
-    study: Study
+    #: The study as its file and recipe give it.
+    unsized: Study
     task: Task
     runtime: Runtime
+    #: The study as it is trained, and the planned values that make the difference.
+    study: Study = field(init=False)
+    sizing: Sizing | None = field(default=None, init=False)
     #: The global model that the learner holds. None once training has changed it.
     loaded: GlobalModel | None = None
     _built: Built | None = None
     _received: tuple[str, GlobalModel] | None = None
+
+    def __post_init__(self) -> None:
+        self.study = self.unsized
+
+    def follow(self, sizing: Sizing | None) -> None:
+        if sizing != self.sizing:
+            self.sizing, self.study, self._built = sizing, sized(self.unsized, sizing), None
 
     def one_copy(self, sha256: str, model: Tensors) -> GlobalModel:
         """Keep one copy of the global model for all sites that receive it."""

@@ -56,6 +56,7 @@ class Shares(Reply):
 class SiteSummary(Reply):
     cases: int = Field(ge=0, le=MAX_CASES)
     summary: dict[str, Any]
+    on_gpu: bool = False
     #: One hash of all the site's data, with which the site can later tell whether its data changed.
     seal: str | None = Field(None, pattern="^[0-9a-f]{16}$")
     #: The reason of a `core.faults.Fault` that the site has found in its own data.

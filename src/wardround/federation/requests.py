@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from wardround.core.errors import InputError
+from wardround.core.study.sizing import Sizing
 from wardround.core.task import Json
 from wardround.federation.messages import Weights
 
@@ -21,6 +22,7 @@ class RequestWithPlan(Request):
     """It repeats the plan, so that a site that was restarted can answer it."""
 
     plan: Json
+    sizing: Sizing | None = None
     #: Why each faulty site no longer trains, and how often training has started again for that.
     set_aside: dict[str, str] = {}
     restarts: int = 0

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wardround.core.parts import Tensors, sha256_of
+from wardround.core.study.sizing import Sizing
 from wardround.core.task import Json
 
 
@@ -22,6 +23,8 @@ class Plan:
     restarts: int = 0
     #: For each training site, its `Readiness`: the parts and the outputs that it trains.
     trained: dict[str, Json] = field(default_factory=dict)
+    #: The values that follow from the study's size. None if the recipe's hold.
+    sizing: Sizing | None = None
 
     def trainers_of(self, kind: str) -> dict[str, list[str]]:
         """For each of the "trained_parts" or "trained_outputs", the sites that still train it."""
@@ -32,7 +35,8 @@ class Plan:
         return trainers
 
     def for_requests(self) -> Json:
-        return {"plan": self.content, "set_aside": self.set_aside, "restarts": self.restarts}
+        fixed = {"plan": self.content, "sizing": self.sizing}
+        return fixed | {"set_aside": self.set_aside, "restarts": self.restarts}
 
 
 @dataclass(frozen=True)

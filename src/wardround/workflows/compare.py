@@ -13,10 +13,17 @@ from wardround.core.errors import InputError
 from wardround.core.files import holds_files, locked, make_folder, read_json, write_json
 from wardround.core.progress import Progress, Silent
 from wardround.core.registry import find_task
-from wardround.core.study import Section, Study
+from wardround.core.study import Study
 from wardround.core.study.reading import Overrides, read_study
-from wardround.core.study.stored import as_begun, changed_defaults, defaults_of, require_same_study
-from wardround.core.task import Json
+from wardround.core.study.sizing import SCHEDULE_KEYS, Sizing, sized
+from wardround.core.study.stored import (
+    as_begun,
+    changed_defaults,
+    defaults_of,
+    require_same_study,
+    sizing_of,
+)
+from wardround.core.task import Json, SiteData
 from wardround.federation.site.state import STATE_FILE, fingerprint_in
 from wardround.report.comparison_page import (
     COMPARISON_FORMAT,
@@ -30,6 +37,7 @@ from wardround.workflows.comparison.contrasts import ArmScores, arm_metrics, con
 from wardround.workflows.comparison.cross_scoring import score_everywhere
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.runs.local_sizing import reported_cases, sizing_here
 from wardround.workflows.runs.run_folder import Run, is_run, open_run, refuse_inside
 from wardround.workflows.write_report import report_if_missing
 
@@ -100,39 +108,60 @@ def compare(
         raise task.lacks("be compared with variants", "ablations")
     if ablations and settings.privacy.epsilon:
         raise InputError("Each of the --ablations would spend privacy.epsilon anew. Remove one.")
-    plain = _without_noise(read(private=False), folder) if settings.privacy.epsilon else settings
-    # The kept defaults go beneath each variant's own keys, which may replace them.
-    beneath = {table: kept.get(table, {}) for table in ("federation", task.name)}
-    variants = {name: read(beneath, keys) for name, keys in task.ablations.items() if ablations}
     refuse_inside(settings.data_folders, folder, cache)
     with _open_comparison(folder, Path(cache) if cache else None) as features:
         sites = read_sites(settings, task, progress, lineage=lineage, planned=bool(begun))
+        sizing = sizing_of(settings, begun) if begun else _sizing_for(settings, sites)
+        defaults, settings = defaults_of(settings), _fixed(settings, sizing)
         arms = Arms(settings, sites, features, folder, progress)
+        plain = _without_noise(read(private=False), arms) if settings.privacy.epsilon else settings
+        # The kept and planned values go beneath each variant's own keys, which may replace them.
+        beneath = [
+            {table: values.get(table, {}) for table in ("federation", task.name)}
+            for values in (kept, sizing.values if sizing else {})
+        ]
+        variants = {
+            name: _fixed(read(*beneath, keys), None)
+            for name, keys in task.ablations.items()
+            if ablations
+        }
         if not joined:  # a task that cannot pool says so before anything is trained
             task.pool([arms.data[site] for site in settings.training_sites])
-        _require_same_study_and_data(arms, begun)
+        planned = {"defaults": defaults, "sizing": sizing and sizing.model_dump()}
+        _require_same_study_and_data(arms, begun, planned)
         scores: dict[str, list[ArmScores]] = {}
         numbers = list(range(settings.seed, settings.seed + seeds))
         for seed in numbers:
             seeded = replace(arms, study=replace(settings, seed=seed))
             if joined:
-                trained = _joined_arms(Run(Path(joined)), seeded, plain.options)
+                trained = _joined_arms(Run(Path(joined)), seeded, plain)
             else:
-                trained = _all_arms(seeded, plain.options, variants)
+                trained = _all_arms(seeded, plain, variants)
             for arm, arm_scores in trained:
                 scores.setdefault(arm, []).append(arm_scores)
         _write(arms, scores, numbers, has_run=not joined)
     return Comparison(folder)
 
 
-def _without_noise(study: Study, folder: Path) -> Study:
+def _sizing_for(study: Study, data: Mapping[str, SiteData]) -> Sizing | None:
+    return sizing_here(study, {s: reported_cases(study, data[s]) for s in study.training_sites})
+
+
+def _fixed(study: Study, sizing: Sizing | None) -> Study:
+    """Plan once for all arms. One that planned for its own cases would differ in size and work."""
+    return replace(sized(study, sizing), sizable=False)
+
+
+def _without_noise(study: Study, arms: Arms) -> Study:
     """Defaults tuned for noise would handicap the arms without it, so those have their own."""
-    begun = next(folder.glob("sites/*/local-*/run.json"), None)
-    return as_begun(study, read_json(begun), Silent()) if begun else study
+    if begun := next(arms.folder.glob("sites/*/local-*/run.json"), None):
+        return as_begun(study, read_json(begun), Silent())
+    study = replace(study, sites=arms.study.sites, earlier_model=arms.study.earlier_model)
+    return sized(study, _sizing_for(study, arms.data))
 
 
 def _all_arms(
-    arms: Arms, plain: Section, variants: Mapping[str, Study]
+    arms: Arms, plain: Study, variants: Mapping[str, Study]
 ) -> Iterator[tuple[str, ArmScores]]:
     federated, trainers = arms.federated(), arms.study.training_sites
     report_if_missing(federated)
@@ -155,7 +184,7 @@ def _all_arms(
         yield name, {None: score_everywhere(federated if same else varied.ablation(name), varied)}
 
 
-def _joined_arms(joined: Run, arms: Arms, plain: Section) -> Iterator[tuple[str, ArmScores]]:
+def _joined_arms(joined: Run, arms: Arms, plain: Study) -> Iterator[tuple[str, ArmScores]]:
     (site,), plan = arms.study.sites, read_json(joined.model / "model.json")["plan"]
     # With other data, the test patients might have trained the model that the site received.
     if fingerprint_in(joined.site(site) / STATE_FILE) != arms.data[site].fingerprint:
@@ -165,10 +194,11 @@ def _joined_arms(joined: Run, arms: Arms, plain: Section) -> Iterator[tuple[str,
     yield "federated", {None: score_everywhere(joined, arms)}
 
 
-def _with_options(arms: Arms, plan: Json, options: Section) -> tuple[Arms, Json]:
+def _with_options(arms: Arms, plan: Json, plain: Study) -> tuple[Arms, Json]:
+    schedule, options = plain.federation.model_dump(include=SCHEDULE_KEYS), plain.options
+    study = replace(arms.study.with_values({"federation": schedule}), options=options)
     if options == arms.study.options:
-        return arms, plan
-    study = replace(arms.study, options=options)
+        return replace(arms, study=study), plan
     summaries = {s: arms.data[s].summary(study.privacy.min_patients) for s in study.training_sites}
     new_plan = find_task(study.task).plan(options, summaries)
     # A comparison that an earlier release began keeps that release's kind of plan.
@@ -185,7 +215,7 @@ def _of_joined_site(study: Study, joined: Run, data: Path) -> Study:
         raise InputError(f"The site '{name}' is external, so it has no cases to train on alone.")
     site = study.with_data(name, data).sites[name]
     # The earlier model is at the coordinator, and is no part of working alone.
-    return replace(study, sites={name: site}, earlier_model=None)
+    return replace(study, sites={name: site}, earlier_model=None, sizable=False)
 
 
 @contextmanager
@@ -204,21 +234,20 @@ def _open_comparison(folder: Path, caches: Path | None) -> Iterator[Cache]:
 
 
 def _record_of_comparison(folder: Path) -> Json:
-    """Its "study" and "defaults", as in a run.json. Empty until one of its runs has begun."""
+    """Its "study", "defaults" and "sizing", as in a run.json. Empty until a run has begun."""
     if not [*folder.glob("federated-*/run.json"), *folder.glob("sites/*/*/run.json")]:
         return {}
     settings = read_json(folder / "study.json")
-    defaults = {"defaults": settings.pop("defaults")} if "defaults" in settings else {}
-    return {"study": settings} | defaults
+    beside = {key: settings.pop(key) for key in ("defaults", "sizing") if key in settings}
+    return {"study": settings} | beside
 
 
-def _require_same_study_and_data(arms: Arms, begun: Json) -> None:
+def _require_same_study_and_data(arms: Arms, begun: Json, planned: Json) -> None:
     """Record the study and data, or refuse changes to them, so that the arms stay comparable."""
     if begun:
         require_same_study(arms.folder, begun["study"] | {"seed": arms.study.seed}, arms.study)
     else:
-        settings = arms.study.settings() | {"defaults": defaults_of(arms.study)}
-        write_json(arms.folder / "study.json", settings)
+        write_json(arms.folder / "study.json", arms.study.settings() | planned)
     for site, data in arms.data.items():
         file = make_folder(arms.folder / "sites" / site, private=True) / "data.json"
         if not begun:

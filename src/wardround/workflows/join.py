@@ -65,7 +65,7 @@ def join(
     settings = settings.with_data(name, Path(data))
     refuse_inside([Path(data)], folder, cache)
     with open_run(folder, settings, progress) as writer:
-        terms = terms_of(writer.study, name)
+        terms = terms_of(writer.unsized, name)
         make_folder(writer.run.site(name), private=True)
         check_welcome = partial(_check_welcome, terms, writer)
         with SiteConnection(site_kit, check_welcome, progress) as connection:
@@ -95,8 +95,10 @@ def _check_welcome(terms: Json, writer: RunWriter, welcome: Json) -> None:
 def _take_part(
     name: str, connection: SiteConnection, writer: RunWriter, features: Path, progress: Progress
 ) -> None:
-    study, task = writer.study, find_task(writer.study.task)
+    study, task = writer.unsized, find_task(writer.study.task)
     learners = Learners(study, task, study.compute.runtime())
+    if writer.plan:
+        learners.follow(writer.plan.sizing)
     lineage = Lineage.before(study)
     if study.earlier_model and name not in study.training_sites:
         # Only the coordinator can say whether this site trained the earlier model.

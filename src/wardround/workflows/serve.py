@@ -8,7 +8,6 @@ from wardround.core.progress import Progress
 from wardround.core.registry import find_task
 from wardround.core.runtime import choose_runtime
 from wardround.core.study.reading import Overrides, read_study
-from wardround.federation.coordinator import Coordinator
 from wardround.federation.learners import Learners
 from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.messages import Engine
@@ -17,7 +16,7 @@ from wardround.workflows.deployment.terms import terms_of
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run
-from wardround.workflows.runs.whole_study import run_study
+from wardround.workflows.runs.whole_study import coordinator_of, run_study
 from wardround.workflows.write_report import report_if_missing
 
 
@@ -43,7 +42,7 @@ def serve(
     settings = read_study(Path(study), overrides, deployed=True)
     coordinator_kit = open_kit(Path(kit), progress, of_site=False)
     with open_run(Path(out), settings, progress) as writer:
-        settings = writer.study
+        settings = writer.unsized
         if writer.run.finished and not writer.checkpoints.exist:
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
             return writer.run
@@ -61,12 +60,12 @@ def serve(
 
 
 def _coordinate(lineage: Lineage, engine: Engine, writer: RunWriter, progress: Progress) -> None:
-    study, task = writer.study, find_task(writer.study.task)
-    coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
+    study, task = writer.unsized, find_task(writer.study.task)
+    coordinator = coordinator_of(writer, engine, progress)
     if not writer.run.finished:
         # The coordinator only adds up, so it needs no GPU, whatever the sites use.
         learners = Learners(study, task, choose_runtime("cpu", study.compute.precision))
-        run_study(study, task, coordinator, learners, writer, progress, lineage)
+        run_study(coordinator, learners, writer, progress, lineage)
     report_if_missing(writer.run)
     progress.say(f"The study is finished, and its model is in {writer.run.model}")
     state = writer.checkpoints.load()

@@ -13,7 +13,6 @@ from wardround.core.registry import find_task
 from wardround.core.study.reading import Overrides, read_study
 from wardround.core.task import SiteData
 from wardround.engines.local import LocalEngine
-from wardround.federation.coordinator import Coordinator
 from wardround.federation.faults.setting_aside import FaultyStudyError
 from wardround.federation.learners import Learners
 from wardround.federation.link import TRY_AGAIN, QuorumError
@@ -24,7 +23,7 @@ from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
 from wardround.workflows.runs.site_host import HostWithPage
-from wardround.workflows.runs.whole_study import run_study
+from wardround.workflows.runs.whole_study import coordinator_of, run_study
 from wardround.workflows.write_report import report_if_missing
 
 
@@ -77,7 +76,7 @@ def train_sites(
     lineage: Lineage | None = None,
     before_round: Callable[[State], None] = lambda state: None,
 ) -> None:
-    study, task = writer.study, find_task(writer.study.task)
+    study, task = writer.unsized, find_task(writer.study.task)
     learners = Learners(study, task, study.compute.runtime())
     lineage = lineage or Lineage.before(study)
     sites = {}
@@ -92,10 +91,8 @@ def train_sites(
         writer.begin(plan, learners.runtime, progress)
     engine = LocalEngine({name: site.handle for name, site in sites.items()})
     try:
-        coordinator = Coordinator(study, task, engine, progress, writer.plan, writer.run.folder)
-        run_study(
-            study, task, coordinator, learners, writer, progress, lineage, start, before_round
-        )
+        coordinator = coordinator_of(writer, engine, progress)
+        run_study(coordinator, learners, writer, progress, lineage, start, before_round)
     except FaultyStudyError as error:
         seen = [
             f"Site '{name}': {sites[name].advice}" for name in error.sites if sites[name].advice

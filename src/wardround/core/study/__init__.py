@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     SerializationInfo,
+    TypeAdapter,
     ValidationInfo,
     model_validator,
 )
@@ -24,6 +25,7 @@ Compression = Literal["fp32", "fp16", "int8"]
 
 #: The fewest sites for secure aggregation. In a sum of two, each could work out the other's update.
 FEWEST_TO_HIDE = 3
+STEPS_OR_EPOCHS = {"local_steps", "local_epochs"}
 _EPSILON_KEYS = ("clip_norm", "patients_per_step", "cases_per_patient", "one_file_per_patient")
 
 
@@ -161,6 +163,8 @@ class Study:
     earlier_model: Path | None = None
     #: For each of its `tables`, the keys that the user gave. All others are defaults.
     stated: Mapping[str, Collection[str]] = field(default_factory=dict)
+    #: Whether the task may still plan the values that the user left out, from the study's size.
+    sizable: bool = False
 
     @property
     def training_sites(self) -> list[str]:
@@ -190,6 +194,24 @@ class Study:
         )
         return replace(
             self, sites=sites, federation=self.federation.model_copy(update={"quorum": quorum})
+        )
+
+    def with_values(self, values: Mapping[str, Mapping[str, Any]]) -> Self:
+        """Return the study with these values in its `tables`, each as JSON would hold it."""
+        tables: dict[str, Any] = self.tables
+        for name, changes in values.items():
+            fields = type(tables[name]).model_fields
+            typed = {
+                key: TypeAdapter(cast(Any, fields[key].annotation)).validate_python(value)
+                for key, value in changes.items()
+            }
+            tables[name] = tables[name].model_copy(update=typed)
+        return replace(
+            self,
+            federation=tables["federation"],
+            privacy=tables["privacy"],
+            options=tables[self.task],
+            sites={site: tables[f"sites.{site}"] for site in self.sites},
         )
 
     def with_data(self, site: str, folder: Path) -> Self:

@@ -15,13 +15,20 @@ from wardround.core.errors import InputError, raise_problems, suggest
 from wardround.core.files import read_text
 from wardround.core.privacy.rules import settle_privacy
 from wardround.core.registry import find_task, task_names
-from wardround.core.study import Compute, Federation, Privacy, Section, Study, StudyPath
+from wardround.core.study import (
+    STEPS_OR_EPOCHS,
+    Compute,
+    Federation,
+    Privacy,
+    Section,
+    Study,
+    StudyPath,
+)
 
 Overrides = Mapping[str, Any] | Sequence[str]
 
 # A site's name is used as a folder name, so it must be valid on every operating system.
 _SITE_NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
-_STEPS_OR_EPOCHS = {"local_steps", "local_epochs"}
 _EVERY_RECIPE: dict[str, Any] = {"federation": {"weight_cap": 2.0, "faulty_sites": "set-aside"}}
 
 
@@ -100,8 +107,8 @@ def _parse_pair(pair: str) -> tuple[str, Any]:
 
 def _merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
-    if _STEPS_OR_EPOCHS & override.keys():  # setting either one removes the other
-        merged = {key: value for key, value in merged.items() if key not in _STEPS_OR_EPOCHS}
+    if STEPS_OR_EPOCHS & override.keys():  # setting either one removes the other
+        merged = {key: value for key, value in merged.items() if key not in STEPS_OR_EPOCHS}
     if override.get("algorithm") == "fedavg":
         merged.pop("mu", None)
     for key, value in override.items():
@@ -140,6 +147,7 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
         task=name,
         recipe=top.recipe,
         seed=top.seed,
+        sizable=top.recipe == "default",
         earlier_model=top.start_from,
         federation=parse(Federation, tables.get("federation", {}), "federation"),
         privacy=parse(Privacy, tables.get("privacy", {}), "privacy"),

@@ -5,15 +5,12 @@ default that keeps the old behaviour, and put any better value into the recipes.
 """
 
 import copy
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
-
-from pydantic import TypeAdapter
 
 from wardround.core.errors import InputError
 from wardround.core.progress import Progress
 from wardround.core.study import Section, Study, differences
+from wardround.core.study.sizing import Sizing
 from wardround.core.task import Json
 
 
@@ -27,18 +24,21 @@ def defaults_of(study: Study) -> Json:
 
 def as_begun(study: Study, begun: Json, progress: Progress) -> Study:
     """Return the study with the defaults of a stored run. `begun` is as in its run.json."""
-    tables = study.tables
-    for name, values in changed_defaults(study, begun).items():
+    kept = changed_defaults(study, begun)
+    for name, values in kept.items():
         for key, then in values.items():
-            now, kind = getattr(tables[name], key), type(tables[name]).model_fields[key].annotation
+            now = getattr(study.tables[name], key)
             progress.warn(
                 f"The study leaves out {name}.{key}, so the run keeps {then!r}, not {now!r}."
             )
-            value = TypeAdapter(cast(Any, kind)).validate_python(then)
-            tables[name] = tables[name].model_copy(update={key: value})
-    changed: dict[str, Any] = {"federation": tables["federation"], "privacy": tables["privacy"]}
-    sites: dict[str, Any] = {site: tables[f"sites.{site}"] for site in study.sites}
-    return replace(study, options=tables[study.task], sites=sites, **changed)
+    return study.with_values(kept)
+
+
+def sizing_of(study: Study, begun: Json) -> Sizing | None:
+    """Return what a stored run planned. One of another task has nothing to say of this study."""
+    if begun.get("sizing") and begun["study"]["task"] == study.task:
+        return Sizing.model_validate(begun["sizing"])
+    return None
 
 
 def changed_defaults(study: Study, begun: Json) -> dict[str, Json]:

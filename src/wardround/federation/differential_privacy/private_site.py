@@ -13,7 +13,6 @@ from torch import Tensor
 from wardround.core.parts import Tensors, part_of, sha256_of, snapshot, tensors_of
 from wardround.core.privacy.dp_sgd import PrivateWork, by_patient, sampling_of
 from wardround.core.seeds import digest
-from wardround.core.study import Study
 from wardround.core.task import Json, SiteData, Trained
 from wardround.core.task_abilities import PrivatelySummingLearner, SummingLearner
 from wardround.core.work import LocalWork
@@ -50,10 +49,8 @@ class NoiselessSite:
 class PrivateSite(NoiselessSite):
     adds_noise = True
 
-    def __init__(
-        self, study: Study, epsilon: float, data: SiteData, folder: Path, saver: Saver
-    ) -> None:
-        self._study, self._saver = study, saver
+    def __init__(self, epsilon: float, data: SiteData, folder: Path, saver: Saver) -> None:
+        self._saver = saver
         self._patients = by_patient(data.patients("train"))
         self.ledger = Ledger(epsilon, len(self._patients), folder, saver)
         self._sums_file = folder / "sums.safetensors"
@@ -66,7 +63,7 @@ class PrivateSite(NoiselessSite):
     def sums(self, site: PreparedSite) -> Tensors:
         """Compute the noisy sums once. A repeated request gets the stored ones."""
         learner = site.learner
-        identity = {"plan": digest(site.plan), "data": site.fingerprint}
+        identity = {"plan": digest(_all_planned(site)), "data": site.fingerprint}
         self._saver.wait()
         if self._sums_file.exists():
             stored = Message.decode(self._sums_file.read_bytes())
@@ -94,15 +91,16 @@ class PrivateSite(NoiselessSite):
 
     def work(self, plain: LocalWork, site: PreparedSite, start: Tensors) -> PrivateWork:
         """Pay for the round from the site's budget, and return work that adds the noise."""
-        rate, steps = sampling_of(self._study, len(self._patients))
-        inputs = (plain.round, site.plan, site.fingerprint, sha256_of(start))
+        study = site.learners.study
+        rate, steps = sampling_of(study, len(self._patients))
+        inputs = (plain.round, _all_planned(site), site.fingerprint, sha256_of(start))
         noise, multiplier = self.ledger.pay_for_round(inputs, steps, rate, plain.federation.rounds)
         idle = site.untrained_parts()
         arguments = {f.name: getattr(plain, f.name) for f in fields(plain) if f.init}
         arguments["rng"] = np.random.default_rng(noise.seed(32))
         return PrivateWork(
             **arguments,
-            privacy=self._study.privacy,
+            privacy=study.privacy,
             patients=self._patients,
             trainable={
                 parameter
@@ -114,3 +112,9 @@ class PrivateSite(NoiselessSite):
             multiplier=multiplier,
             noise=noise,
         )
+
+
+def _all_planned(site: PreparedSite) -> Json:
+    """The planned values shape a result as the plan does, so other ones must get other noise."""
+    sizing = site.learners.sizing
+    return {"plan": site.plan, "values": sizing.values} if sizing else site.plan

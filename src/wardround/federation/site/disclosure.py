@@ -24,7 +24,7 @@ class Disclosure:
     def __init__(self, data: SiteData, privacy: Privacy) -> None:
         self._data, self._privacy, self._minimum = data, privacy, privacy.min_patients
         self._patients = {split: count_patients(data.patients(split)) for split in SPLITS}
-        self._cases = self._count(len(data.patients("train")))
+        self.cases = self._count(len(data.patients("train")))
         #: A hash of all of the data. None for too few patients, and with privacy.epsilon.
         self.seal: str | None = None
         if self.allows("train") and not privacy.epsilon:
@@ -35,10 +35,11 @@ class Disclosure:
             return False  # validation would shape the model (round, thresholds) without noise
         return self._patients[split] >= self._minimum
 
-    def summary(self, fault: Fault | None) -> SiteSummary:
+    def summary(self, fault: Fault | None, on_gpu: bool) -> SiteSummary:
         return SiteSummary(
-            cases=self._cases,
+            cases=self.cases,
             summary=self._data.summary(self._minimum),
+            on_gpu=on_gpu,
             seal=self.seal,
             fault=self._reason_of(fault),
         )
@@ -51,7 +52,7 @@ class Disclosure:
                 figures[name] = None
         return TrainingReport(
             round=work.round,
-            cases=self._cases,
+            cases=self.cases,
             examples=self._count(work.examples),
             examples_by_part={part: self._count(count) for part, count in by_part.items()},
             **figures,

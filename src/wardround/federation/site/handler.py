@@ -29,6 +29,7 @@ from wardround.federation.requests import AnyRequest, parse_request, refusal
 from wardround.federation.saver import Saver
 from wardround.federation.site.auditing import agreement_at, without_own_update
 from wardround.federation.site.disclosure import Disclosure
+from wardround.federation.site.planned_values import require_own_values
 from wardround.federation.site.prepared import PreparedSite
 from wardround.federation.site.state import STATE_FILE, SiteState
 from wardround.federation.site.trained_on import DataGuard
@@ -86,7 +87,7 @@ class SiteHandler:
         self._upload = self._new_upload()
         self._privacy = NoiselessSite()
         if self._trains and study.privacy.epsilon:
-            self._privacy = PrivateSite(study, study.privacy.epsilon, data, folder, saver)
+            self._privacy = PrivateSite(study.privacy.epsilon, data, folder, saver)
         self._disclosure = Disclosure(data, study.privacy)
         self._state = SiteState(folder / STATE_FILE, saver)
         self._trainer = SiteTrainer(
@@ -108,6 +109,7 @@ class SiteHandler:
         try:
             message = Message.decode(content)
             request = parse_request(message.body)
+            self._follow_sizing(request)
             self._refuse_outside_study(request)
             if self._has_model(request, message):
                 reply = self._answer(request)
@@ -134,7 +136,8 @@ class SiteHandler:
             case requests.StrayNames() if self.names:
                 return self.names.note_stray(request)
             case requests.Describe():
-                return Message(self._disclosure.summary(self._fault).model_dump())
+                on_gpu = self._learners.runtime.on_gpu
+                return Message(self._disclosure.summary(self._fault, on_gpu).model_dump())
             case requests.Prepare() if self.name in request.set_aside:
                 advice = self.advice or _GENERAL_ADVICE
                 if self._state.exists and not self._upload.is_readable:
@@ -151,6 +154,8 @@ class SiteHandler:
                     self._learners.forget_training(request.plan)
                 return self._upload.sums(self._privacy.sums(self._prepare(request.plan)))
             case requests.Train():
+                if request.sizing and request.sizing.cases.get(self.name) != self._disclosure.cases:
+                    raise refusal("it has planned for another number of cases than this site has")
                 return self._trainer.train(
                     self._prepare(request.plan), self._model, request, self._upload
                 )
@@ -168,6 +173,12 @@ class SiteHandler:
                 self._host.keep_model(request, self._model)
                 return Message({})
         raise refusal(f"it asks for {request.ask!r}, although the study lists its outputs")
+
+    def _follow_sizing(self, request: AnyRequest) -> None:
+        learners = self._learners
+        if isinstance(request, requests.RequestWithPlan) and request.sizing != learners.sizing:
+            require_own_values(learners, request)
+            learners.follow(request.sizing)
 
     def _refuse_outside_study(self, request: AnyRequest) -> None:
         rounds = self._learners.study.federation.rounds
@@ -207,8 +218,8 @@ class SiteHandler:
         return True
 
     def _prepare(self, plan: Json) -> PreparedSite:
-        if self._prepared is None or self._prepared.plan != plan:
-            built = self._learners.for_plan(plan)
+        built = self._learners.for_plan(plan)
+        if self._prepared is None or self._prepared.built is not built:
             data = built.learner.prepare(self._data, self._cache, self._progress)
             self._prepared = PreparedSite(plan, built, data, self._learners, self._data.fingerprint)
         return self._prepared

@@ -19,6 +19,7 @@ from wardround.tasks.synthesize.options import ABLATIONS, RECIPES, SynthesizeOpt
 from wardround.tasks.synthesize.pix2pix import CT_HIGH, Pix2PixLearner
 from wardround.tasks.synthesize.prediction import footprint_of, predict_cases
 from wardround.tasks.synthesize.residual import ResidualLearner
+from wardround.tasks.synthesize.sizing import sized_for
 
 _DEMO_SPLITS = ["train"] * 6 + ["val"] * 2 + ["test"] * 2
 # The spacing to use when no site has enough patients to share its own.
@@ -33,6 +34,8 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
     recipes = RECIPES
     metrics = MEASURES
     ablations = ABLATIONS
+
+    sized_for = staticmethod(sized_for)
 
     def read_site(
         self, options: SynthesizeOptions, site: SynthesizeSite, progress: Progress

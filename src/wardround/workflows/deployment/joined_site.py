@@ -62,10 +62,13 @@ class JoinedSite(HostWithPage):
                 raise requests.refusal(
                     f"it changes the plan's {key} from {was!r} to {now!r} in the middle of the run"
                 )
+            if request.sizing != agreed.sizing:
+                raise requests.refusal("it changes the planned values in the middle of the run")
         if isinstance(request, requests.RequestWithModel):
             # A model is sent only once the run has begun, so the folder now belongs to that run.
             if not self._begun:
-                self._writer.begin(Plan(request.plan, {}), self._learners.runtime, self._progress)
+                plan = Plan(request.plan, {}, sizing=request.sizing)
+                self._writer.begin(plan, self._learners.runtime, self._progress)
                 self._begun = True
             if reason := request.rejected.get(self.name):
                 self._handler.tell(f"The last round went on without this site: {reason}.")

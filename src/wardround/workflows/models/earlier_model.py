@@ -1,5 +1,7 @@
 """Start a study from the model of an earlier one."""
 
+from contextlib import suppress
+
 from wardround.core.errors import InputError
 from wardround.core.parts import tensors_of
 from wardround.core.progress import Progress
@@ -7,7 +9,15 @@ from wardround.core.registry import find_task
 from wardround.core.study import Study, differences
 from wardround.core.task import Json, Learner
 from wardround.imaging.label_names import plain_name
-from wardround.workflows.models.model_folder import read_model, require_intact
+from wardround.workflows.models.model_folder import read_model, read_record, require_intact
+
+
+def earlier_options(study: Study) -> Json:
+    """Return the options of the study's earlier model. `carry_over` refuses an unfit model."""
+    if study.earlier_model and (record := read_record(study.earlier_model)).task == study.task:
+        with suppress(ValueError):
+            return type(study.options).model_validate(record.options).model_dump(mode="json")
+    return {}
 
 
 def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -> None:

@@ -64,6 +64,7 @@ class StudyOutcome:
                 body["unhidden"],
                 set_aside=request.set_aside,
                 restarts=request.restarts,
+                sizing=request.sizing,
             ),
             Candidate(body["round"], model, body["merits"], body["calibration"]),
             body["metrics"],

@@ -20,12 +20,14 @@ from wardround.core.files import (
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Study
+from wardround.core.study.sizing import sized
 from wardround.core.study.stored import (
     as_begun,
     changes,
     defaults_of,
     require_same,
     require_same_study,
+    sizing_of,
 )
 from wardround.core.task import Json
 from wardround.federation.checkpoint import Checkpoints
@@ -73,8 +75,8 @@ class RunWriter:
         self.run = run
         self.saver = saver
         self.checkpoints = Checkpoints(run.folder / "checkpoint", run.folder / "rounds.jsonl")
-        #: The study as this run trains it: with the defaults that it began with.
-        self.study = study
+        #: The study with the defaults that the run began with, but without its planned values.
+        self.unsized = study
         self._file = run.folder / "run.json"
         self._begun: Json | None = None
         if self._file.exists():
@@ -82,10 +84,15 @@ class RunWriter:
         if self._begun:
             if not set(self._begun) >= _KEYS_OF_A_RUN:
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
-            self.study = as_begun(study, self._begun, progress)
+            self.unsized = as_begun(study, self._begun, progress)
             require_same_study(self.run.folder, self._begun["study"], self.study)
         #: Tells this run from another of the same study. A site's folder takes the coordinator's.
         self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
+
+    @property
+    def study(self) -> Study:
+        """The study as this run trains it."""
+        return sized(self.unsized, sizing_of(self.unsized, self._begun or {}))
 
     @property
     def plan(self) -> Plan | None:
@@ -94,7 +101,8 @@ class RunWriter:
         added = {
             key: begun[key] for key in ("seals", "set_aside", "restarts", "trained") if key in begun
         }
-        return Plan(begun["plan"], begun["cases"], begun["unhidden"], **added)
+        sizing = sizing_of(self.unsized, begun)
+        return Plan(begun["plan"], begun["cases"], begun["unhidden"], sizing=sizing, **added)
 
     def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
         """Bind the folder to this study and plan. Before this, a corrected study may reuse it."""
@@ -103,8 +111,9 @@ class RunWriter:
                 "format": RUN_FORMAT,
                 "wardround": version("wardround"),
                 "id": self.id,
-                "study": self.study.settings(),
-                "defaults": defaults_of(self.study),
+                "study": sized(self.unsized, plan.sizing).settings(),
+                "defaults": defaults_of(self.unsized),
+                "sizing": plan.sizing and plan.sizing.model_dump(),
                 "plan": plan.content,
                 "cases": plan.cases,
                 "unhidden": plan.unhidden,

@@ -8,6 +8,7 @@ from wardround.core.files import write_json
 from wardround.core.parts import snapshot, tensors_of
 from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.progress import Progress, Silent
+from wardround.core.registry import find_task
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
 from wardround.core.task_abilities import LearnerUsingTotals
@@ -15,17 +16,24 @@ from wardround.federation.aggregation.updates import UpdateFormat
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.faults.setting_aside import FaultFound
 from wardround.federation.learners import Learners
+from wardround.federation.messages import Engine
 from wardround.federation.study_state import GlobalModel, State
-from wardround.workflows.models.earlier_model import carry_over
+from wardround.workflows.models.earlier_model import carry_over, earlier_options
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.models.model_folder import save_model
 from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import RunWriter
 
 
+def coordinator_of(writer: RunWriter, engine: Engine, progress: Progress) -> Coordinator:
+    """Return the run's coordinator, which has agreed on a plan with the sites if there was none."""
+    study, plan = writer.unsized, writer.plan
+    earlier = {} if plan else earlier_options(study)
+    task = find_task(study.task)
+    return Coordinator(study, task, engine, progress, plan, writer.run.folder, earlier)
+
+
 def run_study(
-    study: Study,
-    task: Task,
     coordinator: Coordinator,
     learners: Learners,
     writer: RunWriter,
@@ -35,12 +43,14 @@ def run_study(
     before_round: Callable[[State], None] = lambda state: None,
 ) -> None:
     """Train, test and save the model, from the run's checkpoint, else from `start`, else anew."""
+    learners.follow(coordinator.plan.sizing)
     if writer.plan is None:
         # Build the model first, so that a wrong setting is not blamed on a site.
         learner = learners.for_plan(coordinator.plan.content).learner
-        if study.earlier_model:
-            carry_over(study, coordinator.plan.content, learner, Silent())
+        if learners.study.earlier_model:
+            carry_over(learners.study, coordinator.plan.content, learner, Silent())
         coordinator.prepare()
+        learners.follow(coordinator.plan.sizing)  # a site may have changed its data meanwhile
     writer.begin(coordinator.plan, learners.runtime, progress)
     while True:
         for site, reason in coordinator.plan.set_aside.items():
@@ -67,7 +77,7 @@ def run_study(
         if not share["rounds"] and site not in coordinator.plan.set_aside:
             progress.warn(f"{site} did not train the model, as none of its updates was used.")
     lineage.keep_in(writer.run.folder)
-    save_model(writer.run.model, study, task, outcome)
+    save_model(writer.run.model, learners.study, learners.task, outcome)
     write_json(writer.run.folder / "details.json", details)
     writer.finish(metrics)
 

@@ -1,0 +1,49 @@
+"""Each site works out the planned values from its own study, and accepts no others."""
+
+import pytest
+from toy_sizing import lend, read, without_rounds
+
+import wardround
+from wardround.federation import coordinator
+
+
+@pytest.fixture
+def planned(deploy, toy_study, monkeypatch):
+    lend(monkeypatch)
+    return deploy(without_rounds(toy_study))
+
+
+def test_a_deployment_plans_as_train_does_also_after_restarts(planned, tmp_path):
+    expected = read(wardround.train(planned.study, tmp_path / "local").model / "model.json")
+    server, sites = planned.serve(), [planned.join(site) for site in "abc"]
+    assert sites[0].shows("Round 2 of 6")
+    planned.stop(sites[0])
+    planned.stop(server)
+    for party in (planned.serve(), planned.join("a"), *sites[1:]):
+        model = read(party.result().model / "model.json")
+        assert (model["sha256"], model["options"]) == (expected["sha256"], expected["options"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"values": {"federation": {"rounds": 500}}}, "it plans federation.local_steps = None"),
+        ({"cases": {"a": 10, "b": 20, "c": 20, "d": 10}}, "other sites"),
+        ({"cases": {"a": 20, "b": 10, "c": 30}}, "another number of cases"),
+        (
+            {
+                "inherited": {"adam": False},
+                "values": {"toy": {"adam": False, "batch_size": 8}},
+            },
+            "it plans",
+        ),
+    ],
+)
+def test_a_site_refuses_other_values(planned, monkeypatch, change, message):
+    honest = coordinator.plan_sizing
+    monkeypatch.setattr(
+        coordinator, "plan_sizing", lambda *given: honest(*given).model_copy(update=change)
+    )
+    _, site, *_ = planned.serve(), *[planned.join(site) for site in "abc"]
+    with pytest.raises(wardround.InputError, match=message):
+        site.result()
