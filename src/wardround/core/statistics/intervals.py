@@ -17,7 +17,8 @@ Array = NDArray[np.float64]
 Resample = Callable[[Array], Mapping[str, Array]]
 
 _DRAWS = 500
-_COUNTS_PER_CHUNK = 500_000
+# A task may widen each count to a case's hundred detections, so a chunk must stay small.
+_COUNTS_PER_CHUNK = 10_000
 
 
 def bootstrap(
