@@ -6,7 +6,7 @@ import torch
 
 from wardround.core.runtime import choose_runtime
 from wardround.core.study import Federation
-from wardround.core.work import LocalWork
+from wardround.core.work import CoolDown, LocalWork
 
 STEPS = 10
 # One round is the whole study, so batch n lies (n + 0.5) / 10 of the way.
@@ -35,6 +35,18 @@ def test_each_step_gets_its_batchs_rate(draw, turns):
         for name in turns(number):
             work.step([optimisers[name]], lambda _: weight.sum(), batch)
             assert optimisers[name].param_groups[0]["lr"] == pytest.approx(RATES[number])
+
+
+def test_a_cool_down_falls_from_the_rate_that_was_reached_to_nothing():
+    weight, rates = torch.zeros(1, requires_grad=True), []
+    optimiser = torch.optim.SGD([{"params": [weight], "peak": 1.0}])
+    federation, runtime = Federation(rounds=100, local_steps=1), choose_runtime("cpu", "fp32")
+    for number in range(56, 66):
+        rng, end = np.random.default_rng(0), CoolDown(after=55, last=65)
+        work = LocalWork(federation, number, runtime, rng, {}, float, cool_down=end)
+        work.step([optimiser], lambda _: weight.sum(), next(work.batches(4, 4)))
+        rates.append(optimiser.param_groups[0]["lr"])
+    assert rates == pytest.approx(0.76 * np.arange(9.5, 0, -1) / 10)
 
 
 def test_only_batches_that_were_drawn_count_as_examples():

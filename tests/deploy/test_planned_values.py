@@ -4,6 +4,7 @@ import pytest
 from toy_sizing import lend, read, without_rounds
 
 import wardround
+from wardround.core.work import CoolDown
 from wardround.federation import coordinator
 
 
@@ -24,10 +25,25 @@ def test_a_deployment_plans_as_train_does_also_after_restarts(planned, tmp_path)
         assert (model["sha256"], model["options"]) == (expected["sha256"], expected["options"])
 
 
+def test_sites_follow_an_early_stop_and_say_so(planned, monkeypatch):
+    lend(monkeypatch, lambda options, size: {"federation": {"rounds": 30, "local_steps": 30}})
+    server, site, *_ = planned.serve(), *[planned.join(site) for site in "abc"]
+    assert "ended after 9 of 30 rounds" in (site.result().model / "README.md").read_text()
+    assert site.shows("Round 9 of 9, as validation") and site.shows("This site should compute")
+    assert server.shows("The rounds should take")
+
+
+def test_a_site_refuses_to_cool_down_in_rounds_that_were_set(toy, monkeypatch):
+    monkeypatch.setattr(coordinator, "cool_down_after", lambda *given: CoolDown(1, 2))
+    _, site, *_ = toy.serve(), *[toy.join(site) for site in "abc"]
+    with pytest.raises(wardround.InputError, match="an early end"):
+        site.result()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"values": {"federation": {"rounds": 500}}}, "it plans federation.local_steps = None"),
+        ({"values": {"federation": {"rounds": 500}}}, "it plans federation.rounds = 500"),
         ({"cases": {"a": 10, "b": 20, "c": 20, "d": 10}}, "other sites"),
         ({"cases": {"a": 20, "b": 10, "c": 30}}, "another number of cases"),
         (

@@ -1,8 +1,10 @@
 """The schedule and the model's size follow the data, unless the user has set them."""
 
+from types import SimpleNamespace
+
 import pytest
 from toy_sizing import lend, read, rounds_in, sized_for, stop_after, without_rounds
-from toy_task import ToyTask
+from toy_task import ToyLearner, ToyTask
 
 import wardround
 from wardround.core.study.size import StudySize, schedule
@@ -102,6 +104,49 @@ def test_a_task_cannot_plan_just_anything(study, tmp_path, monkeypatch, planned)
     lend(monkeypatch, lambda options, size: planned)
     with pytest.raises(wardround.WardroundError, match=r"privacy\.epsilon|rate: Input should"):
         wardround.train(study, tmp_path / "run")
+
+
+def test_check_and_train_show_the_plan_and_the_records_keep_it(study, tmp_path, caplog):
+    caplog.set_level("INFO")
+    plan = wardround.check(study, tmp_path / "checked").plan
+    assert "up to 6 rounds of 2 steps" in plan and "60 training cases on a CPU" in plan
+    assert not wardround.check(study, tmp_path / "checked", sites=["a"]).plan
+    run = wardround.train(study, tmp_path / "run")
+    assert caplog.text.index(plan) < caplog.text.index("Round 1 of 6")
+    assert read(run.folder / "plan.json")["schedule"]["rounds"] == 6
+    for file in (run.report, run.model / "README.md"):
+        assert "toy.adam = true" in file.read_text()
+
+
+@pytest.mark.parametrize("privacy", [{}, {"epsilon": 4}])
+def test_the_time_is_measured_without_a_trace(study, tmp_path, monkeypatch, caplog, privacy):
+    caplog.set_level("INFO")
+    monkeypatch.setattr("wardround.federation.differential_privacy.ledger.new_secret", lambda: b"s")
+    settings = {"federation.rounds": 10, "toy.local_offset": not privacy, "privacy": privacy}
+    timed = wardround.train(study, tmp_path / "timed", overrides=settings)
+    assert caplog.text.count("The rounds should take under a minute") == 1
+    monkeypatch.setattr("wardround.federation.site.handler.rehearse", None)  # so that it fails
+    untimed = wardround.train(study, tmp_path / "untimed", overrides=settings)
+    assert caplog.text.count("The rounds should take") == 1
+    assert sha256_of(timed) == sha256_of(untimed)
+    last = [rounds_in(run.folder)[-1]["sites"]["a"]["epsilon"] for run in (timed, untimed)]
+    assert last[0] == last[1]
+
+
+def test_the_expected_time_is_that_of_all_steps(study, tmp_path, monkeypatch):
+    clock, honest = SimpleNamespace(now=0), ToyLearner.loss
+    clock.perf_counter = lambda: clock.now
+
+    def loss_of_a_second(self, rows):
+        clock.now += 1
+        return honest(self, rows)
+
+    monkeypatch.setattr(ToyLearner, "loss", loss_of_a_second)
+    monkeypatch.setattr("wardround.federation.site.rehearsal.time", clock)
+    federation = {"rounds": 10, "local_epochs": 5, "validate_every": 5}
+    run = wardround.train(study, tmp_path / "run", overrides={"federation": federation})
+    steps, scored = 10 * 5 * (2 + 3 + 4), 2 * 3 * 7
+    assert read(run.folder / "plan.json")["expected_seconds"] == steps + scored
 
 
 def test_rounds_grow_longer_once_there_are_enough_of_them():

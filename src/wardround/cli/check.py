@@ -34,6 +34,8 @@ def check(
     )
     for found in checked.sites.values():
         _show(found)
+    if checked.plan:
+        console().print(checked.plan)
     if not (count := len(checked.problems)):
         console().print("No problems found. Look at the contact sheets before you train.")
         return

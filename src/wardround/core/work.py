@@ -15,6 +15,14 @@ from wardround.core.runtime import Runtime
 from wardround.core.study import Federation
 
 
+@dataclass(frozen=True)
+class CoolDown:
+    """An early end: the learning rate falls from `after` that round to the end of the `last`."""
+
+    after: int
+    last: int
+
+
 @dataclass
 class LocalWork:
     """One round of training at one site, as `Learner.train` is given it.
@@ -41,6 +49,7 @@ class LocalWork:
     anchors: dict[Tensor, Tensor]
     advance: Advance
     min_patients: int = 1
+    cool_down: CoolDown | None = None
 
     #: How many examples the batches held, and the loss of each step.
     examples: int = field(default=0, init=False)
@@ -122,8 +131,11 @@ class LocalWork:
         self._stepped = {*(self._stepped or ()), *optimisers}
 
     def _lr_factor(self) -> float:
-        """The rate rises over the first 5% of the study, stays level, and falls from 40% on."""
-        return min(self._fraction_done / 0.05, 1.0, (1 - self._fraction_done) / 0.6 + 0.01)
+        if self.cool_down is None:
+            return _scheduled(self._fraction_done)
+        rounds = self.federation.rounds
+        start, end = self.cool_down.after / rounds, self.cool_down.last / rounds
+        return _scheduled(start) * (end - self._fraction_done) / (end - start)
 
     def _find_gradients[BatchT](
         self, optimisers: Collection[Optimizer], loss_of: Callable[[BatchT], Tensor], batch: BatchT
@@ -133,3 +145,8 @@ class LocalWork:
             loss = loss_of(batch)
         torch.autograd.backward(loss)
         return loss.detach()
+
+
+def _scheduled(fraction_done: float) -> float:
+    """The rate rises over the first 5% of the study, stays level, and falls from 40% on."""
+    return min(fraction_done / 0.05, 1.0, (1 - fraction_done) / 0.6 + 0.01)

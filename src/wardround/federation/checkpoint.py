@@ -7,8 +7,9 @@ from pathlib import Path
 from wardround.core.errors import InputError
 from wardround.core.files import read_json, write_json
 from wardround.core.task import Json
+from wardround.core.work import CoolDown
 from wardround.federation.messages import Message
-from wardround.federation.study_state import Candidate, GlobalModel, State
+from wardround.federation.study_state import Candidate, GlobalModel, State, Validation
 
 
 class Checkpoints:
@@ -33,6 +34,8 @@ class Checkpoints:
             "restarts": restarts,
             "usual_length": state.usual_length,
             "doubted": state.doubted,
+            "validations": state.validations,
+            "cool_down": state.cool_down and vars(state.cool_down),
             "best": best and {key: value for key, value in vars(best).items() if key != "model"},
             "line": json.dumps(record) + "\n",
             "line_start": self._rounds_log.stat().st_size if self._rounds_log.exists() else 0,
@@ -56,6 +59,8 @@ class Checkpoints:
             chosen,
             latest.get("usual_length", 0),
             tuple(latest.get("doubted", ())),
+            tuple(Validation(*one) for one in latest.get("validations", ())),
+            CoolDown(**latest["cool_down"]) if latest.get("cool_down") else None,
         )
 
     def discard_if_before(self, restarts: int) -> None:

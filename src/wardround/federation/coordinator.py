@@ -35,10 +35,12 @@ from wardround.federation.replies import (
     Ready,
     ScoreReport,
     SiteSummary,
+    Timing,
     TrainingReport,
 )
 from wardround.federation.round_record import round_record
-from wardround.federation.study_state import Candidate, GlobalModel, Plan, State
+from wardround.federation.study_state import Candidate, GlobalModel, Plan, State, Validation
+from wardround.federation.validation_trend import cool_down_after, is_as_good
 
 
 class Coordinator:
@@ -71,11 +73,12 @@ class Coordinator:
         It raises FaultFound if a site's update or data turns out to be faulty.
         """
         started, number = time.perf_counter(), state.round + 1
+        is_last = number == state.last_round(self._study.federation.rounds)
         parts = sorted({part_of(name) for name in state.model.tensors})
         self._link.reset_byte_counts()
 
         # 1. Ask each site to train the model on its own data, and 2. judge each reply as it comes.
-        request = requests.Train(**self._context(), round=number)
+        request = requests.Train(**self._context(), round=number, cool_down=state.cool_down)
         judge = partial(self._judge, number, parts)
         question = Question(f"round {number}", request, TrainingReport, state.model, judge)
         trained = self._aggregation.ask_for_updates(question, update_format)
@@ -88,16 +91,27 @@ class Coordinator:
         self._rejected = {}  # the sites have now been told of the last round
 
         # 5. Validate the new model at the sites, and keep it if it is the best so far.
-        validated, candidate = self._validate(number, model)
+        validated, candidate = self._validate(number, model, is_last)
         best = candidate.or_better(state.best) if candidate else state.best
         incidents: Json = {"set_aside": self.plan.set_aside, "shortened": sorted(too_long)}
         main_metric = next(iter(self._task.metrics.values()))
         if self._guards and candidate and best and has_collapsed(candidate, best, main_metric):
             model, incidents["went_back_to"] = best.model, best.round
+        elif is_last and candidate and best and self._study.federation.prefer_last_round:
+            best = candidate if is_as_good(candidate, best, state.validations) else best
+
+        # If validation has stopped gaining, the run ends early, after a few rounds to cool down.
+        validations, cool_down = state.validations, state.cool_down
+        if candidate:
+            validations += (Validation(number, candidate.merits),)
+            if not cool_down and (
+                cool_down := cool_down_after(validations, self._study.federation)
+            ):
+                incidents["stops_after"] = cool_down.last
 
         # In a few rounds, the sites also compare the model with their own labels.
         audits, doubted = self._audit(
-            number, model, {} if "went_back_to" in incidents else weights, state.doubted
+            number, model, {} if "went_back_to" in incidents else weights, state.doubted, is_last
         )
         self._rejected = trained.rejected
 
@@ -106,7 +120,7 @@ class Coordinator:
         record |= {key: value for key, value in incidents.items() if value}
         record["seconds"] = round(time.perf_counter() - started, 3)
         usual_length = update_lengths.usual_length(trained.replies, state.usual_length)
-        return State(number, model, best, usual_length, doubted), record
+        return State(number, model, best, usual_length, doubted, validations, cool_down), record
 
     def _judge(
         self, number: int, parts: list[str], site: str, report: TrainingReport, update: Tensors
@@ -141,11 +155,10 @@ class Coordinator:
         return update_lengths.shortened(weights, too_long)
 
     def _validate(
-        self, number: int, model: GlobalModel
+        self, number: int, model: GlobalModel, is_last: bool
     ) -> tuple[Answers[ScoreReport], Candidate | None]:
         """If this round is validated, return the sites' scores and what they say of the model."""
-        federation = self._study.federation
-        if number % federation.validate_every and number != federation.rounds:
+        if number % self._study.federation.validate_every and not is_last:
             return Answers(), None
         # Thresholds are chosen from this validation, so the sites get those of no evidence.
         request = requests.Validate(**self._context(), calibration=self._task.calibrate([]))
@@ -159,11 +172,16 @@ class Coordinator:
         return answers, Candidate(number, model, merits, self._task.calibrate(evidence), score)
 
     def _audit(
-        self, number: int, model: GlobalModel, weights: Weights, doubted: tuple[str, ...]
+        self,
+        number: int,
+        model: GlobalModel,
+        weights: Weights,
+        doubted: tuple[str, ...],
+        is_last: bool,
     ) -> tuple[dict[str, AuditReport], tuple[str, ...]]:
         """If this round is audited, return the sites' reports, and those that are now in doubt."""
         sites, rounds = self._study.training_sites, self._study.federation.rounds
-        if not (self._guards and len(sites) > 1 and is_audited(number, rounds)):
+        if not (self._guards and len(sites) > 1 and (is_last or is_audited(number, rounds))):
             return {}, doubted
         # The other sites can say nothing of a label that few of them have.
         trainers = self.plan.trainers_of("trained_outputs")
@@ -243,6 +261,14 @@ class Coordinator:
         """Add up what the training sites have summed over their cases, such as features."""
         request = requests.Sums(**self.plan.for_requests(), unhidden=self.plan.unhidden)
         return self._aggregation.add_sums(Question("preparation", request, Offering))
+
+    def rehearse(self) -> list[float]:
+        """Return the seconds that each site expects for all rounds. Empty unless all can say."""
+        federation = self._study.federation
+        question = Question("the timing", requests.Rehearse(**self.plan.for_requests()), Timing)
+        answers = self._link.ask(self._study.training_sites, question, federation.quorum)
+        timings = [] if answers.rejected else answers.replies.values()
+        return [timing.of_all_rounds(federation) for timing in timings]
 
     def test(self, chosen: Candidate) -> tuple[Json, Json]:
         """Have all sites test a model. Return the content of metrics.json and of details.json."""

@@ -1,10 +1,12 @@
 """All that a site may answer. The coordinator trusts no reply until it has passed these checks."""
 
+import math
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
 
 from wardround.core.figures import Plot
+from wardround.core.study import Federation
 from wardround.federation.messages import Weights
 
 # Larger than any hospital's archive, and small enough for exact sums.
@@ -24,6 +26,17 @@ class Ready(Reply):
 class Readiness(Reply):
     trained_parts: list[str] = Field(default_factory=list)
     trained_outputs: list[str] = Field(default_factory=list)
+
+
+class Timing(Reply):
+    """The seconds that the site expects to need for one round's training, and one validation."""
+
+    training: float = Field(ge=0, le=10**9)
+    validation: float = Field(ge=0, le=10**9)
+
+    def of_all_rounds(self, federation: Federation) -> float:
+        validations = math.ceil(federation.rounds / federation.validate_every)
+        return federation.rounds * self.training + validations * self.validation
 
 
 class BlindedNames(Reply):

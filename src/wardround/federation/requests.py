@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from wardround.core.errors import InputError
 from wardround.core.study.sizing import Sizing
 from wardround.core.task import Json
+from wardround.core.work import CoolDown
 from wardround.federation.messages import Weights
 
 
@@ -68,9 +69,16 @@ class Sums(RequestWithPlan):
     unhidden: dict[str, list[str]]
 
 
+class Rehearse(RequestWithPlan):
+    """The site times a few steps and a validation, and keeps nothing of them."""
+
+    ask: Literal["rehearse"] = "rehearse"
+
+
 class Train(RequestWithModel):
     ask: Literal["train"] = "train"
     round: int
+    cool_down: CoolDown | None = None
 
 
 class MaskingStep(Request):
@@ -133,7 +141,7 @@ class Finish(RequestWithModel):
 
 
 type AnyRequest = (BlindNames | CompareNames | StrayNames | Describe | Prepare | Sums) | (
-    Train | Share | Mask | Unmask | Validate | Audit | Stop | Test | Finish
+    Rehearse | Train | Share | Mask | Unmask | Validate | Audit | Stop | Test | Finish
 )
 _ANY_REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(
     Annotated[AnyRequest, Field(discriminator="ask")]

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from wardround.core.parts import Tensors, sha256_of
 from wardround.core.study.sizing import Sizing
 from wardround.core.task import Json
+from wardround.core.work import CoolDown
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,21 @@ class Candidate:
         return earlier if earlier and not self.beats(earlier) else self
 
     def beats(self, earlier: Candidate) -> bool:
-        """Compare merits at the sites that scored both. A tie goes to this, the later, round."""
-        common = sorted(self.merits.keys() & earlier.merits.keys())
-        if not common:
-            return bool(self.merits) or not earlier.merits
-        return sum(self.merits[site] - earlier.merits[site] for site in common) >= 0
+        """A tie goes to this, the later, round."""
+        lead = self.lead_over(earlier)
+        return bool(self.merits) or not earlier.merits if lead is None else lead >= 0
+
+    def lead_over(self, other: Candidate) -> float | None:
+        """The mean difference in merit at the sites that scored both. None if no site did."""
+        common = sorted(self.merits.keys() & other.merits.keys())
+        return (
+            sum(self.merits[s] - other.merits[s] for s in common) / len(common) if common else None
+        )
+
+
+class Validation(NamedTuple):
+    round: int
+    merits: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -79,3 +91,9 @@ class State:
     usual_length: float = 0
     #: The sites that fitted poorly in round 1's audit, which the next audit looks at more closely.
     doubted: tuple[str, ...] = ()
+    validations: tuple[Validation, ...] = ()
+    #: Set once validation has stopped gaining.
+    cool_down: CoolDown | None = None
+
+    def last_round(self, planned: int) -> int:
+        return self.cool_down.last if self.cool_down else planned

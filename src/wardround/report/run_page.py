@@ -8,6 +8,7 @@ from wardround.core.figures import Measure, Plot
 from wardround.core.privacy.statements import budgets_spent, privacy_statement
 from wardround.core.registry import find_task
 from wardround.core.statistics.intervals import half_width
+from wardround.core.study.sizing import Sizing
 from wardround.core.task import Json
 from wardround.report.charts import SiteCharts
 from wardround.report.pages import (
@@ -25,6 +26,7 @@ from wardround.report.pages import (
     site_marks,
     write_page,
 )
+from wardround.report.plan_text import on_early_stop, on_sizing, work_of_a_round
 from wardround.report.run_record import RunRecord, participation, sites_in_order
 
 
@@ -178,13 +180,18 @@ def privacy_section(run: RunRecord) -> PageSection:
 
 def method_section(run: RunRecord) -> PageSection:
     study, federation = run.study, run.study["federation"]
-    steps, epochs = federation["local_steps"], federation["local_epochs"] or 1
-    work = f"{steps} step{'s' * (steps > 1)}" if steps else f"{epochs} epoch{'s' * (epochs > 1)}"
+    work, rounds, sizing = (
+        work_of_a_round(federation),
+        run.rounds[-1]["round"],
+        run.begun.get("sizing"),
+    )
     rule = "FedProx" if federation["algorithm"] == "fedprox" else "FedAvg"
     minutes = sum(line["seconds"] for line in run.rounds) / 60
     sentences = [
-        f"Each of {federation['rounds']} rounds was {work} at each site, with {rule} and weights "
+        f"Each of {rounds} rounds was {work} at each site, with {rule} and weights "
         f"by {federation['weighting'].replace('-', ' ')}. They took {minutes:.1f} minutes.",
+        *on_sizing(Sizing.model_validate(sizing) if sizing else None),
+        *on_early_stop(rounds, federation["rounds"]),
         f"Round {run.model['round']} was kept, before any test case was scored.",
         "Intervals are from resampling each site's test patients, with all of their images.",
     ]

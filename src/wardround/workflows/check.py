@@ -1,19 +1,25 @@
 """`check`: report what a study's data holds and what is wrong with it, without training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from wardround.core.errors import InputError
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
 from wardround.core.registry import find_task
+from wardround.core.study import Study
 from wardround.core.study.reading import Overrides, read_study
+from wardround.core.study.sizing import sized
 from wardround.core.task import SiteData, Survey
 from wardround.imaging.drawing import write_contact_sheet
 from wardround.imaging.images import OVERLAY_SUFFIX
+from wardround.report.plan_text import on_plan
 from wardround.workflows import StrPath
 from wardround.workflows.data_checks.read_sites import check_sites, problems_of
 from wardround.workflows.data_checks.site_check import SiteCheck
+from wardround.workflows.runs.local_sizing import reported_cases, sizing_here
 from wardround.workflows.runs.run_folder import refuse_inside
 
 
@@ -22,6 +28,8 @@ class Checked:
     sites: dict[str, SiteCheck]
     #: The problems of all sites. The data is fit to train on if there are none.
     problems: list[str]
+    #: What `train` would plan on this machine. Empty unless all training sites were found sound.
+    plan: str = ""
 
 
 def check(
@@ -42,8 +50,11 @@ def check(
     settings = read_study(Path(study), overrides)
     refuse_inside(settings.data_folders, Path(out))
     classes: dict[str, None] = {}
+    cases: dict[str, int] = {}
 
     def draw(site: SiteCheck, data: SiteData, survey: Survey) -> None:
+        if site.trains:
+            cases[site.name] = reported_cases(settings, data)
         classes.update(dict.fromkeys(survey.labels))
         # The sheet shows patients, so only its owner may open the folder.
         folder = make_folder(Path(out, "sites", site.name), private=True)
@@ -55,4 +66,15 @@ def check(
     checks = check_sites(settings, task, sites, progress or Progress(), draw)
     for site in checks:
         site.problems += [site.fault.advice] if site.fault else []
-    return Checked({site.name: site for site in checks}, problems_of(checks))
+    problems = problems_of(checks)
+    plan = "" if problems else _plan_of(settings, cases)
+    return Checked({site.name: site for site in checks}, problems, plan)
+
+
+def _plan_of(study: Study, cases: Mapping[str, int]) -> str:
+    if cases.keys() == set(study.training_sites):
+        # Data may be checked on a machine that lacks the study's GPU or its earlier model.
+        with suppress(InputError):
+            sizing = sizing_here(study, cases)
+            return on_plan(sized(study, sizing).federation.model_dump(), sizing)
+    return ""

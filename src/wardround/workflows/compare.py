@@ -148,8 +148,12 @@ def _sizing_for(study: Study, data: Mapping[str, SiteData]) -> Sizing | None:
 
 
 def _fixed(study: Study, sizing: Sizing | None) -> Study:
-    """Plan once for all arms. One that planned for its own cases would differ in size and work."""
-    return replace(sized(study, sizing), sizable=False)
+    """Plan once for all arms. One that planned for its own cases would differ in size and work.
+
+    So would one that stopped early.
+    """
+    in_full = sized(study, sizing).with_values({"federation": {"stop_early": False}})
+    return replace(in_full, sizable=False)
 
 
 def _without_noise(study: Study, arms: Arms) -> Study:

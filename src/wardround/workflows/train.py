@@ -92,7 +92,7 @@ def train_sites(
     engine = LocalEngine({name: site.handle for name, site in sites.items()})
     try:
         coordinator = coordinator_of(writer, engine, progress)
-        run_study(coordinator, learners, writer, progress, lineage, start, before_round)
+        run_study(coordinator, learners, writer, progress, lineage, start, before_round, sum)
     except FaultyStudyError as error:
         seen = [
             f"Site '{name}': {sites[name].advice}" for name in error.sites if sites[name].advice

@@ -94,9 +94,11 @@ class Federation(Section):
     quorum: int | None = Field(None, ge=1)
     deadline_seconds: float | None = Field(None, gt=0)
     validate_every: int = Field(1, ge=1)
-    #: These two have other defaults in a new study. Theirs here are those of older runs.
+    #: These have other defaults in a new study. Theirs here are those of older runs.
     weight_cap: float | None = Field(None, ge=1)
     faulty_sites: Literal["set-aside", "keep"] = "keep"
+    stop_early: bool = False
+    prefer_last_round: bool = False
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:

@@ -30,6 +30,7 @@ Overrides = Mapping[str, Any] | Sequence[str]
 # A site's name is used as a folder name, so it must be valid on every operating system.
 _SITE_NAME = re.compile(r"\w([\w .-]{0,62}\w)?")
 _EVERY_RECIPE: dict[str, Any] = {"federation": {"weight_cap": 2.0, "faulty_sites": "set-aside"}}
+_DEFAULT_RECIPE: dict[str, Any] = {"federation": {"prefer_last_round": True}}
 
 
 class _TopLevel(Section):
@@ -140,9 +141,8 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
     if top.recipe not in task.recipes:
         raise InputError(f"there is no recipe '{top.recipe}'. {suggest(top.recipe, task.recipes)}")
     private_defaults = task.private_defaults if "epsilon" in top.privacy else None
-    tables = reduce(
-        _merge, (_EVERY_RECIPE, private_defaults or {}, task.recipes[top.recipe], content)
-    )
+    common = _merge(_EVERY_RECIPE, _DEFAULT_RECIPE if top.recipe == "default" else {})
+    tables = reduce(_merge, (common, private_defaults or {}, task.recipes[top.recipe], content))
     study = Study(
         task=name,
         recipe=top.recipe,

@@ -32,11 +32,14 @@ class StudySize:
         return float(min(most, max(1, self.total / usual_cases) ** power))
 
 
-def schedule(steps: float, local_steps: int, most_rounds: int, validations: int) -> dict[str, Any]:
+def schedule(
+    steps: float, local_steps: int, most_rounds: int, validations: int = 10
+) -> dict[str, Any]:
     """Return the `federation` table in which each site takes about this many `steps` in all.
 
     A round has `local_steps`. Each costs an exchange of the model, so beyond `most_rounds` the
-    rounds grow longer instead. About `validations` of them are validated.
+    rounds grow longer instead. About `validations` of them are validated: a run with fewer than
+    eight can hardly stop early.
     """
     local_steps = max(local_steps, math.ceil(steps / most_rounds))
     rounds = max(1, round(steps / local_steps))

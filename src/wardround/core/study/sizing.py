@@ -69,7 +69,11 @@ def _completed(study: Study, planned: Json) -> dict[str, Json]:
             raise WardroundError(f"The task's `sized_for` may not set {table}.{min(keys)}.")
     federation = planned.get("federation", {})
     if STEPS_OR_EPOCHS & federation.keys():  # setting either one removes the other
-        federation = dict.fromkeys(sorted(STEPS_OR_EPOCHS)) | federation
+        federation = federation | dict.fromkeys(STEPS_OR_EPOCHS - federation.keys())
+    # Rounds that the user has set are run in full. With noise, there is no validation to go by.
+    is_planned = "rounds" in federation and "rounds" not in study.stated.get("federation", ())
+    if is_planned and not study.privacy.epsilon:
+        federation = federation | {"stop_early": True}
     return planned | {"federation": federation}
 
 

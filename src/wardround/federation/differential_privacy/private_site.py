@@ -12,6 +12,8 @@ from torch import Tensor
 
 from wardround.core.parts import Tensors, part_of, sha256_of, snapshot, tensors_of
 from wardround.core.privacy.dp_sgd import PrivateWork, by_patient, sampling_of
+from wardround.core.privacy.keys import new_secret
+from wardround.core.privacy.noise import Noise
 from wardround.core.seeds import digest
 from wardround.core.task import Json, SiteData, Trained
 from wardround.core.task_abilities import PrivatelySummingLearner, SummingLearner
@@ -36,6 +38,10 @@ class NoiselessSite:
 
     def work(self, plain: LocalWork, site: PreparedSite, start: Tensors) -> LocalWork:
         """`start` is every tensor that the round starts from: the model and the site's state."""
+        return plain
+
+    def rehearsal(self, plain: LocalWork, site: PreparedSite) -> LocalWork:
+        """Return work that takes as long as a round's. What it trains must be thrown away."""
         return plain
 
     def figures(
@@ -91,11 +97,20 @@ class PrivateSite(NoiselessSite):
 
     def work(self, plain: LocalWork, site: PreparedSite, start: Tensors) -> PrivateWork:
         """Pay for the round from the site's budget, and return work that adds the noise."""
-        study = site.learners.study
-        rate, steps = sampling_of(study, len(self._patients))
+        rate, steps = sampling_of(site.learners.study, len(self._patients))
         inputs = (plain.round, _all_planned(site), site.fingerprint, sha256_of(start))
         noise, multiplier = self.ledger.pay_for_round(inputs, steps, rate, plain.federation.rounds)
-        idle = site.untrained_parts()
+        return self._noisy(plain, site, noise, multiplier)
+
+    def rehearsal(self, plain: LocalWork, site: PreparedSite) -> PrivateWork:
+        """Nothing of it leaves the site, so it costs no budget, and has noise of its own."""
+        return self._noisy(plain, site, Noise(new_secret()), multiplier=1)
+
+    def _noisy(
+        self, plain: LocalWork, site: PreparedSite, noise: Noise, multiplier: float
+    ) -> PrivateWork:
+        study, idle = site.learners.study, site.untrained_parts()
+        rate, steps = sampling_of(study, len(self._patients))
         arguments = {f.name: getattr(plain, f.name) for f in fields(plain) if f.init}
         arguments["rng"] = np.random.default_rng(noise.seed(32))
         return PrivateWork(

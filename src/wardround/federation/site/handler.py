@@ -25,12 +25,14 @@ from wardround.federation.faults.setting_aside import WAY_BACK, why_not_without
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Message
 from wardround.federation.output_names import OwnNames
+from wardround.federation.replies import Timing
 from wardround.federation.requests import AnyRequest, parse_request, refusal
 from wardround.federation.saver import Saver
 from wardround.federation.site.auditing import agreement_at, without_own_update
 from wardround.federation.site.disclosure import Disclosure
 from wardround.federation.site.planned_values import require_own_values
 from wardround.federation.site.prepared import PreparedSite
+from wardround.federation.site.rehearsal import rehearse
 from wardround.federation.site.state import STATE_FILE, SiteState
 from wardround.federation.site.trained_on import DataGuard
 from wardround.federation.site.training import SiteTrainer
@@ -98,6 +100,7 @@ class SiteHandler:
         if self._trains and (key := unlisted_key(study, learners.task)):
             self.names = OwnNames(name, data.summary(study.privacy.min_patients)[key], study, key)
         self._prepared: PreparedSite | None = None
+        self.timing: Timing | None = None
         #: The hash of the global model that the coordinator sent last, and that model.
         self._model_sha256, self._model = "", GlobalModel({})
         for note in data.notes:
@@ -153,6 +156,8 @@ class SiteHandler:
                 if request.restarts:
                     self._learners.forget_training(request.plan)
                 return self._upload.sums(self._privacy.sums(self._prepare(request.plan)))
+            case requests.Rehearse():
+                return self._rehearse(self._prepare(request.plan))
             case requests.Train():
                 if request.sizing and request.sizing.cases.get(self.name) != self._disclosure.cases:
                     raise refusal("it has planned for another number of cases than this site has")
@@ -181,11 +186,16 @@ class SiteHandler:
             learners.follow(request.sizing)
 
     def _refuse_outside_study(self, request: AnyRequest) -> None:
-        rounds = self._learners.study.federation.rounds
+        study = self._learners.study
+        rounds = study.federation.rounds
         if not (self._trains or request.for_external_sites):
             raise refusal(f"it asks for {request.ask!r} of a site with the role 'external'")
         if isinstance(request, requests.Train) and not 1 <= request.round <= rounds:
             raise refusal(f"it asks for round {request.round}, and this site's study has {rounds}")
+        if isinstance(request, requests.Train) and (end := request.cool_down):
+            is_allowed = study.federation.stop_early and not study.privacy.epsilon
+            if not (is_allowed and 0 < end.after < request.round <= end.last <= rounds):
+                raise refusal("it asks for an early end that this site's study does not allow")
 
     def _follow(self, request: requests.RequestWithPlan) -> None:
         """Mask among the sites that still train, if they are enough."""
@@ -223,6 +233,15 @@ class SiteHandler:
             data = built.learner.prepare(self._data, self._cache, self._progress)
             self._prepared = PreparedSite(plan, built, data, self._learners, self._data.fingerprint)
         return self._prepared
+
+    def _rehearse(self, prepared: PreparedSite) -> Message:
+        """It is done once, and a failure only leaves the run without an expected time."""
+        try:
+            validates = self._disclosure.allows("val")
+            self.timing = self.timing or rehearse(prepared, self._privacy, validates)
+        except Exception:
+            self.log(traceback.format_exc())
+        return Message(self.timing.model_dump() if self.timing else {"failed": True})
 
     def _score(self, split: Split, request: requests.Validate | requests.Test) -> Message:
         prepared, study = self._prepare(request.plan), self._learners.study

@@ -88,7 +88,14 @@ class SiteTrainer:
         ):
             runtime = site.learners.runtime
             work = LocalWork(
-                study.federation, number, runtime, rng, anchors, advance, site.min_patients
+                study.federation,
+                number,
+                runtime,
+                rng,
+                anchors,
+                advance,
+                site.min_patients,
+                request.cool_down,
             )
             work = self.privacy.work(work, site, model.tensors | before)
             trained = learner.train(site.data, optimisers, work)

@@ -17,6 +17,6 @@ def sized_for(options: SynthesizeOptions, size: StudySize) -> Json:
         steps *= 4
         width = 64 if size.total >= _VOLUMES_FOR_A_WIDE_NETWORK else 48
     return {
-        "federation": schedule(steps, local_steps=15, most_rounds=240, validations=6),
+        "federation": schedule(steps, local_steps=15, most_rounds=240) | {"validate_every": 20},
         "synthesize": {"width": width},
     }

@@ -17,6 +17,7 @@ from wardround.federation.messages import header_of
 from wardround.federation.site.handler import SiteHandler
 from wardround.federation.site.state import STATE_FILE
 from wardround.federation.study_state import GlobalModel, Plan
+from wardround.report.plan_text import about, on_plan
 from wardround.workflows.models.model_folder import save_model
 from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import RunWriter
@@ -70,20 +71,30 @@ class JoinedSite(HostWithPage):
                 plan = Plan(request.plan, {}, sizing=request.sizing)
                 self._writer.begin(plan, self._learners.runtime, self._progress)
                 self._begun = True
+                self._announce_plan()
             if reason := request.rejected.get(self.name):
                 self._handler.tell(f"The last round went on without this site: {reason}.")
         if isinstance(request, requests.Stop):
             advice = self._handler.advice if self.name in request.faulty else ""
             self.final_error = InputError(request.reason + (advice and f"\nAt this site: {advice}"))
         if isinstance(request, requests.Train):
-            self._announce(request.round)
+            self._announce(request)
         if isinstance(request, requests.Sums):
             unhidden = {p: sites for p, sites in request.unhidden.items() if self.name in sites}
             if unhidden:
                 self._progress.warn(unhidden_parts(unhidden))
 
-    def _announce(self, number: int) -> None:
-        self._progress.say(f"Round {number} of {self._learners.study.federation.rounds}")
+    def _announce_plan(self) -> None:
+        federation, timing = self._learners.study.federation, self._handler.timing
+        self._progress.say(on_plan(federation.model_dump(), self._learners.sizing))
+        if timing:
+            own = about(timing.of_all_rounds(federation))
+            self._progress.say(f"This site should compute for {own}, and may wait for others.")
+
+    def _announce(self, request: requests.Train) -> None:
+        number, end = request.round, request.cool_down
+        last = f"{end.last}, as validation has stopped gaining" if end else None
+        self._progress.say(f"Round {number} of {last or self._learners.study.federation.rounds}")
         if number > 1 and not (self.folder / STATE_FILE).exists():
             self._progress.warn(
                 f"{self._writer.run.folder} holds no earlier round, so this site's optimiser and "

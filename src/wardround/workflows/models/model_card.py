@@ -9,7 +9,7 @@ from wardround.core.markdown import as_text, table
 from wardround.core.privacy.statements import privacy_statement
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
-from wardround.federation.study_state import Candidate
+from wardround.report.plan_text import on_early_stop, on_sizing
 from wardround.report.run_page import (
     on_earlier_models,
     on_missing_ids,
@@ -30,7 +30,7 @@ def model_card(study: Study, task: Task, outcome: StudyOutcome) -> str:
         "Calibration": [_list([*described.calibration, _familiarity(outcome.chosen.calibration)])],
         "Limits": [_list([*described.limits, *_limits(study, outcome)])],
         "Privacy": _privacy(study, outcome),
-        "Training": _training(study, outcome.chosen),
+        "Training": _training(study, outcome),
     }
     paragraphs = [
         f"# A `{study.task}` model",
@@ -113,10 +113,13 @@ def _privacy(study: Study, outcome: StudyOutcome) -> list[str]:
     return [*map(as_text, statement), "This card holds nothing of a single patient."]
 
 
-def _training(study: Study, chosen: Candidate) -> list[str]:
-    why = (
-        "did best on validation data" if chosen.merits else "is the last, as no site could validate"
-    )
+def _training(study: Study, outcome: StudyOutcome) -> list[str]:
+    chosen, why = outcome.chosen, "did best on validation data"
+    if not chosen.merits:
+        why = "is the last, as no site could validate"
+    elif chosen.round == outcome.rounds and study.federation.prefer_last_round:
+        why = "is the last: no other did clearly better on validation data"
+    plan = on_sizing(outcome.plan.sizing) + on_early_stop(outcome.rounds, study.federation.rounds)
     start = " It started from an earlier model." if study.earlier_model else ""
     settings = study.settings()
     rows = [
@@ -127,8 +130,9 @@ def _training(study: Study, chosen: Candidate) -> list[str]:
     ]
     return [
         f"Trained with wardround {version('wardround')}, the `{study.recipe}` recipe and seed "
-        f"{study.seed}.{start} Of {study.federation.rounds} rounds, this is round {chosen.round}, "
+        f"{study.seed}.{start} Of {outcome.rounds} rounds, this is round {chosen.round}, "
         f"which {why}. The SHA-256 of its tensors is `{chosen.model.sha256}`.",
+        *map(as_text, plan),
         table(["Setting", "Value"], rows),
     ]
 

@@ -25,6 +25,8 @@ class StudyOutcome:
     participation: Json
     #: `Lineage.trainers` of the model that the study started from.
     earlier_trainers: Sequence[Json]
+    #: How many were trained, which is fewer than planned after an early stop.
+    rounds: int
 
     @classmethod
     def of_run(
@@ -37,7 +39,15 @@ class StudyOutcome:
     ) -> Self:
         rounds = read_rounds(folder)
         taken = participation(plan.cases, rounds, chosen.round)
-        return cls(plan, chosen, *scores, budgets_spent(rounds), taken, earlier_trainers)
+        return cls(
+            plan,
+            chosen,
+            *scores,
+            budgets_spent(rounds),
+            taken,
+            earlier_trainers,
+            rounds[-1]["round"],
+        )
 
     def for_sites(self) -> Json:
         return {
@@ -51,6 +61,7 @@ class StudyOutcome:
             "spent": self.spent,
             "participation": self.participation,
             "earlier_trainers": self.earlier_trainers,
+            "rounds": self.rounds,
         }
 
     @classmethod
@@ -72,4 +83,5 @@ class StudyOutcome:
             body["spent"],
             body["participation"],
             body["earlier_trainers"],
+            body["rounds"],
         )

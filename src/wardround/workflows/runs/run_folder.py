@@ -20,7 +20,7 @@ from wardround.core.files import (
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Study
-from wardround.core.study.sizing import sized
+from wardround.core.study.sizing import SCHEDULE_KEYS, sized
 from wardround.core.study.stored import (
     as_begun,
     changes,
@@ -124,10 +124,23 @@ class RunWriter:
             }
             write_json(self._file, record)
             self._begun = record
+            self.write_plan()
             return
         require_same(self.run.folder, self._begun["plan"], plan.content, "another plan")
         if changed := changes(self._begun["runtime"], runtime.describe()):
             progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changed)}.")
+
+    def write_plan(self, expected_seconds: float | None = None) -> None:
+        """Write plan.json, which is for people. A resumed run reads its plan from run.json."""
+        plan = self.plan
+        assert plan is not None
+        content = {
+            "schedule": self.study.federation.model_dump(include={*SCHEDULE_KEYS, "stop_early"}),
+            "expected_seconds": expected_seconds and round(expected_seconds),
+            "sizing": plan.sizing and plan.sizing.model_dump(),
+            self.study.task: plan.content,
+        }
+        write_json(self.run.folder / "plan.json", content)
 
     def restart(self, plan: Plan) -> None:
         """Record that training starts again, with fewer sites."""

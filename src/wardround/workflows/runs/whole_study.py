@@ -1,6 +1,6 @@
 """Run a whole study at the coordinator, whichever engine reaches the sites."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import fmean
 
@@ -18,11 +18,15 @@ from wardround.federation.faults.setting_aside import FaultFound
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Engine
 from wardround.federation.study_state import GlobalModel, State
+from wardround.report.plan_text import about, on_plan
 from wardround.workflows.models.earlier_model import carry_over, earlier_options
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.models.model_folder import save_model
 from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import RunWriter
+
+# A rehearsal may cost a round and a validation, which would be much of a shorter run.
+_FEWEST_ROUNDS_TO_TIME = 10
 
 
 def coordinator_of(writer: RunWriter, engine: Engine, progress: Progress) -> Coordinator:
@@ -41,8 +45,12 @@ def run_study(
     lineage: Lineage,
     start: State | None = None,
     before_round: Callable[[State], None] = lambda state: None,
+    together: Callable[[Iterable[float]], float] = max,
 ) -> None:
-    """Train, test and save the model, from the run's checkpoint, else from `start`, else anew."""
+    """Train, test and save the model, from the run's checkpoint, else from `start`, else anew.
+
+    `together` turns the sites' times into the run's: `sum` if they take turns on one machine.
+    """
     learners.follow(coordinator.plan.sizing)
     if writer.plan is None:
         # Build the model first, so that a wrong setting is not blamed on a site.
@@ -52,6 +60,7 @@ def run_study(
         coordinator.prepare()
         learners.follow(coordinator.plan.sizing)  # a site may have changed its data meanwhile
     writer.begin(coordinator.plan, learners.runtime, progress)
+    progress.say(on_plan(learners.study.federation.model_dump(), coordinator.plan.sizing))
     while True:
         for site, reason in coordinator.plan.set_aside.items():
             progress.warn(f"The study goes on without {site}, which is set aside: {reason}.")
@@ -60,6 +69,10 @@ def run_study(
             progress.say(f"Continuing after round {state.round}.")
         else:
             state = _first_state(coordinator, learners, progress)
+            is_long = learners.study.federation.rounds >= _FEWEST_ROUNDS_TO_TIME
+            if is_long and (seconds := coordinator.rehearse()):
+                progress.say(f"The rounds should take {about(together(seconds))}.")
+                writer.write_plan(together(seconds))
         try:
             state = _run_rounds(state, coordinator, learners, writer, progress, before_round)
             break
@@ -109,12 +122,12 @@ def _run_rounds(
         learners.for_plan(plan.content).learner, study.federation.compression
     )
     with progress.bar("Training", study.federation.rounds - state.round) as advance:
-        while state.round < study.federation.rounds:
+        while state.round < (last := state.last_round(study.federation.rounds)):
             before_round(state)
             state, record = coordinator.run_round(state, update_format)
             writer.saver.later(partial(writer.checkpoints.save, state, record, plan.restarts))
             _announce(record, study, learners.task, progress)
-            advance(1)
+            advance(1 + last - state.last_round(study.federation.rounds))
     return state
 
 
@@ -139,3 +152,8 @@ def _announce(record: Json, study: Study, task: Task, progress: Progress) -> Non
     if known := [score for score in scores if score is not None]:
         rounds = study.federation.rounds
         progress.say(f"Round {record['round']} of {rounds}: validation {main} {fmean(known):.3f}")
+    if last := record.get("stops_after"):
+        progress.say(
+            f"Validation has stopped gaining. The learning rate now falls, and round {last} is the "
+            "last. Set federation.stop_early = false to train a new run in full."
+        )
