@@ -9,8 +9,8 @@ from PIL import Image
 from transformers import AutoModel
 
 from wardround.tasks.detect.boxes import Targets, suppress
+from wardround.tasks.detect.heads.yolo import YoloHead
 from wardround.tasks.detect.model import fitted
-from wardround.tasks.detect.yolo_head import YoloHead
 
 BATCH, SIZE = 8, 224
 

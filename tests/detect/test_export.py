@@ -13,7 +13,7 @@ def test_the_example_gives_predicts_boxes(detect_run, phantom_study, tmp_path, r
         settings = {"recipe": recipe, "federation.rounds": 1, "federation.local_steps": 20}
         run = wardround.train(phantom_study, tmp_path / "run", overrides=settings)
     example = exported(run, tmp_path / "onnx")
-    example["MODEL"]["min_score"] = 0.002
+    example["MODEL"] |= {"min_score": 0.002, "min_scores": [0.002, 0.002]}
     scan = Image.open(min(phantom_study.parent.glob("unseen/images/*")))
     for size in (scan.size, (150, 410)):
         scan.resize(size).save(file := tmp_path / "scan.png")

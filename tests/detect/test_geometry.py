@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from wardround.tasks.detect.augmentation import Augmentation
+from wardround.tasks.detect.augmentation import STRONG, Augmentation
 from wardround.tasks.detect.boxes import Targets, cell_centres, complete_iou, iou, suppress
-from wardround.tasks.detect.fine_head import FineHead, centre_focal_loss
+from wardround.tasks.detect.heads.centres import centre_focal_loss
+from wardround.tasks.detect.heads.fine import FineHead
+from wardround.tasks.detect.heads.yolo import YoloHead, assign, distribution_focal_loss
 from wardround.tasks.detect.learning import names_a_side
 from wardround.tasks.detect.model import View
-from wardround.tasks.detect.yolo_head import YoloHead, assign, distribution_focal_loss
 
 CPU = torch.device("cpu")
 
@@ -113,7 +114,7 @@ def test_pixels_features_and_boxes_move_together(seed, rows, columns):
     ellipse = ((x / columns / 16 - 0.45) / 0.2) ** 2 + ((y / rows / 16 - 0.55) / 0.1) ** 2 < 1
     pixels = torch.tensor(ellipse * 255, dtype=torch.uint8)[None]
     view, canvas = View(pixels, F.avg_pool2d(pixels / 255, 4)), np.array([176.0, 144.0])
-    augmentation = Augmentation.draw(np.random.default_rng(seed), may_mirror=True)
+    augmentation = Augmentation.draw(np.random.default_rng(seed), STRONG, may_mirror=True)
     (box,), _ = augmentation.boxes(np.array([[0.25, 0.45, 0.65, 0.65]]), view, canvas)
     for moved, stride in (
         (augmentation.pixels(view, canvas, CPU), 1),

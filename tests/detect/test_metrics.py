@@ -4,9 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wardround.tasks.detect.boxes import Detections
-from wardround.tasks.detect.metrics import TrueBoxes, choose_threshold, score_detections
+from wardround.tasks.detect.metrics import TrueBoxes, score_detections
+from wardround.tasks.detect.thresholds import choose_thresholds, thresholds_of
 
 CLASSES = {0: "a", 1: "b"}
+HALF = np.full(3, 0.5)
 SQUARE = [0.1, 0.1, 0.3, 0.3]
 
 
@@ -52,16 +54,15 @@ def test_metrics_equal_their_definition(seed):
         found.append(
             Detections(truth.label[copied], boxes, np.sort(rng.random(5, np.float32))[::-1])
         )
-    metrics = score_detections(found, truths, CLASSES, 0.4, 5).metrics
+    metrics = score_detections(found, truths, CLASSES, np.array([0.4, 0.2]), 5).metrics
     table = [
         [by_definition(found, truths, c, t)[0] for c in CLASSES] for t in np.linspace(0.5, 0.95, 10)
     ]
-    kept = [
-        hit
-        for c in CLASSES
-        for score, hit in by_definition(found, truths, c, 0.5)[1]
-        if score >= 0.4
-    ]
+    a, b = (
+        [hit for score, hit in by_definition(found, truths, c, 0.5)[1] if score >= threshold]
+        for c, threshold in enumerate((0.4, 0.2))
+    )
+    kept, true_a = a + b, sum((truth.label == 0).sum() for truth in truths)
     assert metrics == pytest.approx(
         {
             "map50": np.mean(table[0]),
@@ -69,6 +70,10 @@ def test_metrics_equal_their_definition(seed):
             "precision": np.mean(kept),
             "recall": sum(kept) / 18,
             "f1": 2 * sum(kept) / (len(kept) + 18),
+            "precision/a": np.mean(a or [0]),
+            "precision/b": np.mean(b or [0]),
+            "recall/a": sum(a) / true_a,
+            "recall/b": sum(b) / (18 - true_a),
             "ap50/a": table[0][0],
             "ap50/b": table[0][1],
         }
@@ -91,14 +96,14 @@ def finding(labels):
 
 def test_finding_nothing_scores_zero():
     metrics = score_detections(
-        [finding([])] * 5, [truth_of(p, [0]) for p in range(5)], CLASSES, 0.5, 5
+        [finding([])] * 5, [truth_of(p, [0]) for p in range(5)], CLASSES, HALF, 5
     ).metrics
     assert (metrics["map50"], metrics["f1"], metrics["ap50/b"]) == (0, 0, None)
 
 
 def test_a_class_that_the_site_does_not_label_is_no_false_alarm():
     truths = [truth_of(patient, [1]) for patient in range(5)]
-    metrics = score_detections([finding([0, 1])] * 5, truths, {1: "b"}, 0.5, 5).metrics
+    metrics = score_detections([finding([0, 1])] * 5, truths, {1: "b"}, HALF, 5).metrics
     assert (metrics["map50"], metrics["precision"]) == (1, 1)
 
 
@@ -106,25 +111,32 @@ def test_a_rare_class_cannot_be_worked_out_from_the_mean():
     labels = [[0, 1, 2]] + [[1, 2]] * 5 + [[2]]
     truths = [truth_of(*pair) for pair in enumerate(labels)]
     metrics = score_detections(
-        [finding(x) for x in labels], truths, CLASSES | {2: "c"}, 0.5, 5
+        [finding(x) for x in labels], truths, CLASSES | {2: "c"}, HALF, 5
     ).metrics
     assert [metrics[f"ap50/{name}"] for name in "abc"] == [None, None, 1]
 
 
 def test_many_frames_of_few_patients_give_no_figure():
     truths = [truth_of(frame % 4, [0]) for frame in range(40)] + [truth_of(9, [])]
-    scores = score_detections([finding([0])] * 41, truths, CLASSES, 0.5, 5)
+    scores = score_detections([finding([0])] * 41, truths, CLASSES, HALF, 5)
     assert (scores.metrics, scores.merit, scores.evidence) == ({}, None, {})
 
 
-def test_the_threshold_falls_between_right_and_wrong_scores():
-    boxes = np.array([SQUARE, [0.6, 0.6, 0.9, 0.9]], np.float32)
-    found = [Detections(np.array([0, 0]), boxes, np.array([0.8, 0.6], np.float32))] * 5
-    evidence = score_detections(
-        found, [truth_of(p, [0]) for p in range(5)], CLASSES, 0.5, 5
-    ).evidence
-    assert choose_threshold([evidence]) == {
-        "min_score": pytest.approx(0.7, abs=0.011),
-        "validated": True,
-    }
-    assert not choose_threshold([])["validated"]
+def test_each_class_gets_a_threshold_between_its_right_and_wrong_scores():
+    boxes = np.array([SQUARE, [0.6, 0.6, 0.9, 0.9]] * 2, np.float32)
+    scores = np.array([0.8, 0.6, 0.3, 0.1], np.float32)
+    found = [Detections(np.array([0, 0, 1, 1]), boxes, scores)] * 5
+    truths = [truth_of(patient, [0, 1]) for patient in range(5)]
+    calibration = choose_thresholds([score_detections(found, truths, CLASSES, HALF, 5).evidence])
+    a, b, unseen = thresholds_of(calibration, "abc")
+    assert (0.6 < a < 0.7, 0.1 < b < 0.2, unseen) == (True, True, calibration["min_score"])
+    assert calibration["validated"]
+    assert not choose_thresholds([])["validated"]
+
+
+def test_a_rare_class_gives_no_evidence_for_a_threshold():
+    labels = [[0, 1, 2]] + [[1, 2]] * 5 + [[2]]
+    truths = [truth_of(*pair) for pair in enumerate(labels)]
+    scores = score_detections([finding(x) for x in labels], truths, CLASSES | {2: "c"}, HALF, 5)
+    assert list(scores.evidence["by_class"]) == ["c"]
+    assert [scores.metrics[f"recall/{name}"] for name in "abc"] == [None, None, 1]

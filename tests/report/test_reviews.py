@@ -32,11 +32,13 @@ def test_resampled_map50(seed):
         found.append(Detections(np.r_[true.label, true.label], boxes.astype(np.float32), scores))
     classes = {0: "a", 1: "b", 2: "c", 3: "never seen"}
     counts = np.r_[np.ones((1, 25), int), rng.integers(0, 3, (3, 25))]
-    ours = DetectReview(cases(25), found, truths, classes, 0.3).resample(counts.astype(float))
+    ours = DetectReview(cases(25), found, truths, classes, np.full(9, 0.3), {}).resample(
+        counts.astype(float)
+    )
     for row, value in zip(counts, ours["map50"], strict=True):
         drawn = np.arange(25).repeat(row)
         coco = score_detections(
-            [found[n] for n in drawn], [truths[n] for n in drawn], classes, 0, 1
+            [found[n] for n in drawn], [truths[n] for n in drawn], classes, np.zeros(9), 1
         )
         assert value == pytest.approx(coco.metrics["map50"], abs=1e-3)
 

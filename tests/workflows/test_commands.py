@@ -65,14 +65,12 @@ def test_one_bad_file_is_named_and_the_others_are_done(detect_run, phantom_study
 
 def test_min_score_overrides_the_validated_threshold(detect_run, phantom_study, tmp_path):
     image = phantom_study.parent / "unseen/images/phantom-001.png"
-    threshold = json.loads((detect_run.model / "model.json").read_text())["calibration"][
-        "min_score"
-    ]
+    own = json.loads((detect_run.model / "model.json").read_text())["calibration"]["min_scores"]
     found = []
     for words in ((), ("--min-score", 0)):
         assert run("predict", detect_run.model, image, "--out", tmp_path, *words).exit_code == 0
         found.append(json.loads((tmp_path / "detections.json").read_text()))
-    assert found[0] == [row for row in found[1] if row["score"] >= threshold] != found[1]
+    assert found[0] == [row for row in found[1] if row["score"] >= own[row["label"]]] != found[1]
     assert {(row["file"], row["frame"]) for row in found[1]} == {("phantom-001.png", 0)}
     with Image.open(tmp_path / "overlays/phantom-001.png.overlay.png") as overlay:
         red, green, _ = overlay.getpixel(tuple(map(int, found[1][-1]["box"][:2])))

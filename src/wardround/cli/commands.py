@@ -89,7 +89,7 @@ def predict(
     input: Annotated[Path, typer.Argument(help="A file, or a folder of them.")],
     out: Results,
     min_score: Annotated[
-        float | None, typer.Option(help="Use this threshold in place of the validated one.")
+        float | None, typer.Option(help="Use this threshold in place of the validated ones.")
     ] = None,
     no_reports: Annotated[
         bool, typer.Option("--no-reports", help="Ignore the reports' text.")
@@ -112,7 +112,7 @@ def predict(
         precision=precision,
         progress=TerminalProgress(),
     )
-    show_best_frames(done.best_frames)
+    show_best_frames(done.best_frames, done.best_planes)
     console().print(f"Inputs read: {done.inputs}. Results: {len(done.results)}, in {done.file}")
     raise_problems(done.problems)
 

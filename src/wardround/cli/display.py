@@ -110,7 +110,7 @@ def show_arms(arms: Mapping[str, Any], metrics: Sequence[str], sites: Mapping[st
         console().print(table)
 
 
-def show_best_frames(best_frames: Sequence[Mapping[str, Any]]) -> None:
+def show_best_frames(best_frames: Sequence[Mapping[str, Any]], planes: Mapping[str, int]) -> None:
     by_clip: dict[str, list[str]] = {}
     for best in best_frames:
         found = by_clip.setdefault(best["file"], [])
@@ -118,6 +118,8 @@ def show_best_frames(best_frames: Sequence[Mapping[str, Any]]) -> None:
             found.append(f"{best['label']} {best['frame']} ({best['score']:.2f})")
     for clip, found in list(by_clip.items())[:_SHOWN_CLIPS]:
         console().print(f"Best frames of {clip}: {', '.join(found) or 'nothing found'}")
+        if clip in planes:
+            console().print(f"Best plane for all structures: frame {planes[clip]}")
     if len(by_clip) > _SHOWN_CLIPS:
         console().print("Those of the other clips are in best_frames.json.")
 

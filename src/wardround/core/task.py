@@ -104,8 +104,12 @@ class Predictions:
     best_frames: list[Json] = field(default_factory=list)
     #: Each input's distance from the training data, if the task measures it. NaN means unknown.
     distances: Mapping[str, float] = field(default_factory=dict)
-    #: The inputs that got no result. Once fixed, they can be predicted into the same folder.
+    #: The inputs that could not be read. Once fixed, they can be predicted into the same folder.
     failed: Collection[str] = ()
+    #: The inputs that were read, and in which nothing was found.
+    without_result: Sequence[str] = ()
+    #: For each clip with a result, the one frame that shows its structures best.
+    best_planes: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def unfamiliar(self) -> list[str]:

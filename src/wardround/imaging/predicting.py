@@ -62,12 +62,25 @@ class Outcome:
     #: Each label's highest-scoring result and its frame. Other frames are dropped to save memory.
     best: dict[str, tuple[Json, Frame]] = field(default_factory=dict)
 
+    #: The frame with boxes of the most labels and, among those, the highest scores.
+    best_plane: Frame | None = None
+
     def add(self, frame: Frame, results: list[Json]) -> None:
+        to_beat = self.by_frame[self.best_plane.number] if self.best_plane else []
+        if _completeness(results) > _completeness(to_beat):
+            self.best_plane = frame
         self.by_frame.append(results)
         for result in results:
             best = self.best.get(result["label"])
             if best is None or result["score"] > best[0]["score"]:
                 self.best[result["label"]] = (result, frame)
+
+
+def _completeness(results: Sequence[Json]) -> tuple[int, float]:
+    """Count the labels that have a box, and add up the best score of each."""
+    by_score = sorted((result for result in results if "box" in result), key=lambda r: r["score"])
+    best = {result["label"]: result["score"] for result in by_score}
+    return len(best), sum(best.values())
 
 
 class PredictionRun:
@@ -129,9 +142,10 @@ class PredictionRun:
             self._failed,
         )
 
-    def write_overlays(self, outcome: Outcome) -> None:
-        """Draw the results on the image, or on each label's best frame of a clip."""
-        frames = {frame.number: frame for _, frame in outcome.best.values()} or {0: outcome.first}
+    def write_overlays(self, outcome: Outcome, notes: Sequence[str] = ()) -> None:
+        """Draw the results on the image, or on a clip's best frames. `notes` are by frame."""
+        best = [*(frame for _, frame in outcome.best.values()), outcome.best_plane]
+        frames = {frame.number: frame for frame in best if frame} or {0: outcome.first}
         for number, frame in frames.items():
             results = outcome.by_frame[number]
             legend = [_legend_line(result) for result in results]
@@ -139,6 +153,7 @@ class PredictionRun:
             part = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
             path = self._out / _OVERLAYS / name_with_ending(frame.name, part + OVERLAY_SUFFIX)
             warning = UNFAMILIAR if self._is_unfamiliar(frame.name) else ""
+            warning = " ".join([warning, *notes[number : number + 1]])
             picture = overlay(
                 frame.masked, boxes, legend or ["nothing found"], self._labels, warning
             )

@@ -62,6 +62,11 @@ def predict(
     with claim_results(out, "predict", loaded.record.sha256, footprint) as failed, torch.no_grad():
         done = task.predict(loaded.learner, loaded.calibration, source, out, chosen, progress)
         failed.update(done.failed)
+        if empty := done.without_result:
+            progress.warn(
+                f"No result: nothing was found in {len(empty)} of {done.inputs} inputs: "
+                f"{some_of(empty)}. That does not show that a structure is absent."
+            )
         if done.distances:
             _flag_unfamiliar(done, out / _FLAGS, progress)
     return done

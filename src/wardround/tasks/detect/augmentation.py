@@ -7,6 +7,7 @@ away from it, and a structure is recognised by its neighbours.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +15,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from wardround.tasks.detect.boxes import transformed
 from wardround.tasks.detect.model import View
 
 Array = NDArray[np.float64]
 
 _MIN_VISIBLE_SHARE = 0.4
+
+
+class Strength(NamedTuple):
+    """The largest change of each kind: in log zoom, in degrees, and as a share of the canvas."""
+
+    zoom: float
+    turn: float
+    shift: float
+
+
+MILD, STRONG = Strength(0.2, 11, 0.08), Strength(0.3, 25, 0.1)
 
 
 @dataclass(frozen=True)
@@ -33,14 +46,17 @@ class Augmentation:
     black_level: float = 0.0
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, *, may_mirror: bool) -> Augmentation:
-        zoom = np.exp(rng.uniform(-0.2, 0.2) + rng.uniform(-0.08, 0.08, 2))
+    def draw(
+        cls, rng: np.random.Generator, strength: Strength, *, may_mirror: bool
+    ) -> Augmentation:
+        zoom = np.exp(rng.uniform(-strength.zoom, strength.zoom) + rng.uniform(-0.08, 0.08, 2))
         zoom[0] *= -1 if rng.random() < 0.5 and may_mirror else 1
-        angle = math.radians(rng.uniform(-8, 8))
+        # Mostly small turns, since a turned box is only an estimate of the true one.
+        angle = math.radians(rng.triangular(-strength.turn, 0, strength.turn))
         cos, sin = math.cos(angle), math.sin(angle)
         return cls(
             matrix=np.array([[cos, -sin], [sin, cos]]) * zoom,
-            shift=rng.uniform(-0.08, 0.08, 2),
+            shift=rng.uniform(-strength.shift, strength.shift, 2),
             gamma=math.exp(rng.uniform(-0.35, 0.35)),
             gain=math.exp(rng.uniform(-0.3, 0.3)),
             black_level=rng.uniform(-0.04, 0.06),
@@ -61,13 +77,10 @@ class Augmentation:
 
     def boxes(self, fractions: Array, view: View, canvas: Array) -> tuple[Array, NDArray[np.bool_]]:
         """Return the boxes in the canvas's pixels, and which of them are still visible enough."""
-        size = _size(view)
-        centre = ((fractions[:, :2] + fractions[:, 2:]) / 2 - 0.5) * size @ self.matrix.T
-        centre += (0.5 + self.shift) * canvas
-        # Bound the rotated ellipse inside the box. Rotated corners would make an organ too large.
-        extent = np.sqrt(((fractions[:, 2:] - fractions[:, :2]) * size) ** 2 @ (self.matrix**2).T)
-        low, high = (centre - extent / 2).clip(0, canvas), (centre + extent / 2).clip(0, canvas)
-        return np.hstack([low, high]), (high - low).prod(1) > _MIN_VISIBLE_SHARE * extent.prod(1)
+        matrix = self.matrix * _size(view)
+        whole = transformed(fractions, matrix, (0.5 + self.shift) * canvas - matrix.sum(1) / 2)
+        seen = whole.clip(0, np.tile(canvas, 2))
+        return seen, _areas(seen) > _MIN_VISIBLE_SHARE * _areas(whole)
 
     def _source_grid(self, view: View, canvas: Array, stride: int, device: torch.device) -> Tensor:
         inverse = np.linalg.inv(self.matrix) * canvas / _size(view)[:, None]
@@ -84,6 +97,11 @@ def common_canvas(views: Sequence[View], multiple: int) -> Array:
     """Return the batch's mean width and height, rounded to whole cells."""
     canvas: Array = np.round(np.mean([_size(view) for view in views], 0) / multiple) * multiple
     return canvas
+
+
+def _areas(boxes: Array) -> Array:
+    areas: Array = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    return areas
 
 
 def _size(view: View) -> Array:

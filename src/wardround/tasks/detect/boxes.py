@@ -1,6 +1,7 @@
 """Box arithmetic. A box is x0, y0, x1, y1 along the last axis."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,31 @@ class Detections:
     label: NDArray[np.int64]
     box: NDArray[np.float32]
     score: NDArray[np.float32]
+
+    def __getitem__(self, chosen: NDArray[np.bool_ | np.intp]) -> Detections:
+        return Detections(self.label[chosen], self.box[chosen], self.score[chosen])
+
+    def above(self, thresholds: NDArray[np.float64]) -> Detections:
+        """Keep the boxes that reach their class's threshold."""
+        return self[self.score >= thresholds[self.label]]
+
+
+def joined(parts: Sequence[Detections]) -> Detections:
+    labels, boxes, scores = zip(*((p.label, p.box, p.score) for p in parts), strict=True)
+    whole = Detections(np.concatenate(labels), np.concatenate(boxes), np.concatenate(scores))
+    return whole[np.argsort(-whole.score, kind="stable")]
+
+
+def transformed(
+    boxes: NDArray[np.floating], matrix: NDArray[np.float64], offset: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Map each point p of the boxes to `matrix @ p + offset`, and return upright boxes again.
+
+    They bound the ellipse inside each box. Turned corners would make an organ too large.
+    """
+    centre = (boxes[:, :2] + boxes[:, 2:]) / 2 @ matrix.T + offset
+    half = np.sqrt((boxes[:, 2:] - boxes[:, :2]) ** 2 @ (matrix**2).T) / 2
+    return np.hstack([centre - half, centre + half])
 
 
 def centres(boxes: Tensor) -> Tensor:

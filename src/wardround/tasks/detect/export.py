@@ -9,6 +9,7 @@ from wardround.core.task import Json
 from wardround.tasks.detect.boxes import CANDIDATES, MAX_DETECTIONS, MIN_SCORE
 from wardround.tasks.detect.learning import DetectLearner
 from wardround.tasks.detect.model import fitted
+from wardround.tasks.detect.thresholds import thresholds_of
 
 _STEPS = [
     "Take the frame as 8-bit grey, as it is displayed. If DICOM names an ultrasound region, cut it "
@@ -21,13 +22,16 @@ _STEPS = [
     "While the best that is left reaches `min_score`, up to `max_detections` times: report it, and "
     "remove it and those of its class whose IoU with it is above `max_iou`. If `votes` is true, "
     "its box is the mean of all that were so removed, weighted by their squared scores.",
-    "Multiply the boxes by the frame's width and height. Classes are in the order of `classes`.",
+    "Keep the boxes that reach their class's entry of `min_scores`, and multiply them by the "
+    "frame's width and height. Classes are in the order of `classes`.",
+    "These steps read a frame as it lies. `wardround predict` also tries it turned and halved.",
 ]
 
 
 def portable(learner: DetectLearner, calibration: Json) -> Portable:
     detector, familiarity = learner.model, Familiarity(calibration)
     detector.absorb_adapters()
+    thresholds = thresholds_of(calibration, learner.classes)
     head, size = detector.head, detector.options.image_size
 
     def run(image: Tensor) -> tuple[Tensor, ...]:
@@ -56,7 +60,8 @@ def portable(learner: DetectLearner, calibration: Json) -> Portable:
         "side_multiple": head.side_multiple,
         "candidates": CANDIDATES,
         "candidate_score": MIN_SCORE,
-        "min_score": calibration["min_score"],
+        "min_score": float(thresholds.min()),
+        "min_scores": thresholds.tolist(),
         "max_iou": head.max_iou,
         "votes": head.votes,
         "max_detections": MAX_DETECTIONS,

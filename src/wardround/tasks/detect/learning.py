@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import batched
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.optim import AdamW, Optimizer
 
 from wardround.core.cache import Cache
 from wardround.core.faults import Agreement
+from wardround.core.muon import Muon
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Learner, Scores, Sharing, Split, Trained
@@ -21,18 +23,25 @@ from wardround.encoders.vit_weights import load_vit
 from wardround.imaging.drawing import spread
 from wardround.imaging.label_names import compare_names, lacking, plain_name
 from wardround.tasks.detect import audit
-from wardround.tasks.detect.augmentation import Array, Augmentation, common_canvas
-from wardround.tasks.detect.boxes import Detections, Targets
+from wardround.tasks.detect.augmentation import MILD, STRONG, Array, Augmentation, common_canvas
+from wardround.tasks.detect.boxes import MIN_SCORE, Detections, Targets
 from wardround.tasks.detect.data import BoxedCase, DetectData
+from wardround.tasks.detect.heads.pyramid import PyramidHead
 from wardround.tasks.detect.metrics import TrueBoxes, score_detections
 from wardround.tasks.detect.model import IMAGES_AT_ONCE, Detector, View
 from wardround.tasks.detect.options import DetectOptions
+from wardround.tasks.detect.poses import PoseSearch
 from wardround.tasks.detect.review import DetectReview
+from wardround.tasks.detect.thresholds import thresholds_of
 from wardround.tasks.detect.views import SiteViews
 
 _MAX_GRADIENT_NORM = 5.0
 # The encoder's share of the learning rate. The rate of a new head would ruin pretrained weights.
 _FULL_TUNING_RATE_SHARE = 0.02
+# Muon's learning rate, as a multiple of Adam's.
+_MUON_RATE = 7
+# Cached features are moved onto cells of this size, at which the heads take them in.
+_FEATURE_STRIDE = 16
 _SIDED_WORDS = re.compile(
     r"(left|right).*|[lr]t?|links|linke[rs]?|rechte?[rs]?|gauche|droite?|[sd]x|sinistr[oa]|destr[oa]"
     r"|izquierd[oa]|derech[oa]"
@@ -48,23 +57,26 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         self._numbers = {plain_name(name): number for number, name in enumerate(self.classes)}
         self._encoder = find_pretrained(options.encoder, plan["encoder_sha256"])
         encoder = load_vit(self._encoder, options.encoder_blocks)
-        self.model = Detector(encoder, len(self.classes), options, runtime)
+        mirror = not names_a_side(self.classes) if options.mirror is None else options.mirror
+        self.model = Detector(encoder, len(self.classes), options, runtime, may_mirror=mirror)
         self.parts: dict[str, Sharing] = {
             "encoder": "shared" if options.tuning == "full" else "frozen",
             "adapters": "shared" if options.tuning == "lora" else "frozen",
             "head": "shared",
         }
         self._shared_parts = [part for part, sharing in self.parts.items() if sharing == "shared"]
-        mirror = options.mirror
-        self._may_mirror = not names_a_side(self.classes) if mirror is None else mirror
 
     def optimisers(self) -> dict[str, Optimizer]:
-        groups = []
+        head, rate, groups = self.model.head, self._options.learning_rate, []
+        kernels = head.kernels() if isinstance(head, PyramidHead) else []
         for part in self._shared_parts:
             share = _FULL_TUNING_RATE_SHARE if part == "encoder" else 1
-            parameters = list(self.model.get_submodule(part).parameters())
-            groups.append({"params": parameters, "peak": self._options.learning_rate * share})
-        return {"all": AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)}
+            others = [
+                p for p in self.model.get_submodule(part).parameters() if p not in set(kernels)
+            ]
+            groups.append({"params": others, "peak": rate * share})
+        adam = AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)
+        return {"all": adam} | ({"kernels": Muon(kernels, rate * _MUON_RATE)} if kernels else {})
 
     def prepare(self, data: DetectData, cache: Cache, progress: Progress) -> SiteViews:
         compare_names(self.classes, data.classes, progress)
@@ -100,11 +112,18 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         truths = [TrueBoxes(case.patient, *self._boxes(case)) for case in cases]
         at_site = self._labelled(prepared.data.labelled)
         labelled = {n: name for n, name in enumerate(self.classes) if at_site[n]}
-        min_score = calibration["min_score"]
-        scores = score_detections(found, truths, labelled, min_score, min_patients)
-        scores = replace(scores, review=DetectReview(cases, found, truths, labelled, min_score))
+        thresholds = thresholds_of(calibration, self.classes)
+        # A search needs the thresholds, which validation is there to choose.
+        if split != "val":
+            search = PoseSearch(self.model, thresholds, MIN_SCORE)
+            for n, case in enumerate(cases):
+                best = search.best(found[n], descriptors[n], partial(prepared.frame, case))
+                found[n], descriptors[n] = best.detections, best.descriptor
+        scores = score_detections(found, truths, labelled, thresholds, min_patients)
+        review = DetectReview(cases, found, truths, labelled, thresholds, scores.metrics)
+        scores = replace(scores, review=review)
         return scores.with_familiarity(
-            torch.cat(descriptors), prepared.data.patients(split), calibration
+            torch.stack(descriptors), prepared.data.patients(split), calibration
         )
 
     def audit(self, prepared: SiteViews, outputs: Collection[str]) -> Agreement | None:
@@ -122,10 +141,12 @@ class DetectLearner(Learner[DetectData, SiteViews]):
     def _detect(
         self, prepared: SiteViews, cases: Sequence[BoxedCase]
     ) -> tuple[list[Detections], list[Tensor]]:
-        """Return each case's detections, and each batch's descriptors."""
+        """Return each case's detections, and its descriptor."""
         batches = batched(cases, IMAGES_AT_ONCE, strict=False)
         outputs = [self.model.detect(prepared.views(batch)) for batch in batches]
-        return [image for found, _ in outputs for image in found], [batch for _, batch in outputs]
+        return [image for found, _ in outputs for image in found], [
+            row for _, rows in outputs for row in rows
+        ]
 
     def _labelled(self, classes: Sequence[str]) -> list[bool]:
         at_site = {plain_name(name) for name in classes}
@@ -141,14 +162,14 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         self, cases: Sequence[BoxedCase], views: Sequence[View], rng: np.random.Generator
     ) -> tuple[Tensor, Tensor | None, Targets]:
         """Return the augmented batch: its pixels, its cached features if any, and its boxes."""
-        stride = self.model.head.side_multiple
-        canvas = common_canvas(views, stride)
+        canvas = common_canvas(views, self.model.head.side_multiple)
+        strength = STRONG if isinstance(self.model.head, PyramidHead) else MILD
         pixels, features, rows = [], [], []
         for image, (case, view) in enumerate(zip(cases, views, strict=True)):
-            augmentation = Augmentation.draw(rng, may_mirror=self._may_mirror)
+            augmentation = Augmentation.draw(rng, strength, may_mirror=self.model.may_mirror)
             pixels.append(augmentation.pixels(view, canvas, self._device))
             if view.features is not None:
-                features.append(augmentation.features(view, canvas, stride, self._device))
+                features.append(augmentation.features(view, canvas, _FEATURE_STRIDE, self._device))
             labels, fractions = self._boxes(case)
             boxes, visible = augmentation.boxes(fractions, view, canvas)
             rows.append(np.c_[np.full(len(labels), image), labels, boxes][visible])

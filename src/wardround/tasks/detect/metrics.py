@@ -1,4 +1,4 @@
-"""COCO's average precision, the counts at a threshold, and the choice of that threshold."""
+"""COCO's average precision, and precision and recall at the model's thresholds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from wardround.core.figures import Measure
 from wardround.core.privacy.min_patients import SubgroupFigure, reportable
 from wardround.core.task import Json, Metrics, Scores
 from wardround.tasks.detect.boxes import Detections, iou
+from wardround.tasks.detect.thresholds import Thresholds, f1_evidence
 
 MEASURES = {
     "map50": Measure("mAP50", at_most=1, judged=True),
@@ -20,9 +21,7 @@ MEASURES = {
     "recall": Measure("Recall"),
     "f1": Measure("F1"),
 }
-THRESHOLDS = np.arange(2, 96) / 100
-# The threshold for a study in which no site may report on its validation data.
-UNVALIDATED_THRESHOLD = 0.3
+_CLASS_FIGURES = ("ap50", "precision", "recall")
 _MATCH_IOU = 0.5
 
 
@@ -37,50 +36,47 @@ def score_detections(
     found: Sequence[Detections],
     truths: Sequence[TrueBoxes],
     classes: Mapping[int, str],
-    min_score: float,
+    thresholds: Thresholds,
     min_patients: int,
 ) -> Scores:
     """Score only `classes`: a box of a class that the site does not label is not an error."""
-    counted = np.concatenate([np.isin(image.label, list(classes)) for image in found])
-    scores = np.concatenate([image.score for image in found])[counted]
-    hits = np.concatenate([hits_of(*pair) for pair in zip(found, truths, strict=True)])[counted]
-    boxes = sum(len(truth.label) for truth in truths)
     # Only patients with boxes count towards the minimum, since the figures rest on them.
     if len({truth.patient for truth in truths if len(truth.label)}) < min_patients:
         return Scores({})
+    labels = np.concatenate([image.label for image in found])
+    scores = np.concatenate([image.score for image in found])
+    hits = np.concatenate([hits_of(*pair) for pair in zip(found, truths, strict=True)])
+    true_labels = np.concatenate([truth.label for truth in truths])
+    counted, reported = np.isin(labels, list(classes)), scores >= thresholds[labels]
 
-    correct, predicted = int(hits[scores >= min_score].sum()), int((scores >= min_score).sum())
     precision = _average_precision(found, truths, classes)
     map50 = float(np.mean([by_iou[0] for by_iou in precision.values()]))
     map50_95 = float(np.mean(list(precision.values())))
-    metrics: Metrics = {
-        "map50": map50,
-        "map50_95": map50_95,
-        "precision": correct / predicted if predicted else 0.0,
-        "recall": correct / boxes,
-        "f1": 2 * correct / (predicted + boxes),
-    }
+    metrics: Metrics = {"map50": map50, "map50_95": map50_95}
+    metrics |= _rates(hits[counted & reported], len(true_labels))
+    evidence = f1_evidence(scores[counted], hits[counted], len(true_labels))
+    evidence["by_class"] = {}
+
     patients = {n: {truth.patient for truth in truths if n in truth.label} for n in precision}
-    shown = reportable(patients, min_patients)
-    for number, name in classes.items():
-        metrics[f"ap50/{name}"] = (
-            SubgroupFigure(precision[number][0], len(patients[number])) if number in shown else None
-        )
-    f1 = [2 * hits[scores >= t].sum() / ((scores >= t).sum() + boxes) for t in THRESHOLDS]
-    evidence = {"boxes": boxes, "f1": np.round(f1, 3).tolist()}
+    metrics |= {f"{key}/{name}": None for key in _CLASS_FIGURES for name in classes.values()}
+    for number in sorted(reportable(patients, min_patients)):
+        name, own, boxes = classes[number], labels == number, int((true_labels == number).sum())
+        figures = _rates(hits[own & reported], boxes) | {"ap50": precision[number][0]}
+        for key in _CLASS_FIGURES:
+            metrics[f"{key}/{name}"] = SubgroupFigure(figures[key], len(patients[number]))
+        evidence["by_class"][name] = f1_evidence(scores[own], hits[own], boxes)
     # mAP50 alone saturates on easy structures, and then cannot tell rounds apart.
     return Scores(metrics, merit=(map50 + map50_95) / 2, evidence=evidence)
 
 
-def choose_threshold(evidence: Sequence[Json]) -> Json:
-    if not evidence:
-        return {"min_score": UNVALIDATED_THRESHOLD, "validated": False}
-    f1 = np.average([site["f1"] for site in evidence], 0, [site["boxes"] for site in evidence])
-    if f1.max() == 0:
-        return choose_threshold([])
-    # Take the middle of the near-best range, since with few cases the very best is mostly luck.
-    near_best = THRESHOLDS[f1 >= 0.99 * f1.max()]
-    return {"min_score": float(near_best[len(near_best) // 2]), "validated": True}
+def _rates(hits: NDArray[np.bool_], boxes: int) -> dict[str, float]:
+    """`hits` says of each reported box whether it is correct, and `boxes` counts the true ones."""
+    correct, predicted = int(hits.sum()), len(hits)
+    return {
+        "precision": correct / predicted if predicted else 0.0,
+        "recall": correct / boxes,
+        "f1": 2 * correct / (predicted + boxes),
+    }
 
 
 def hits_of(found: Detections, truth: TrueBoxes) -> NDArray[np.bool_]:

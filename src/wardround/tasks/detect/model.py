@@ -13,11 +13,15 @@ from torch.nn import functional as F
 from wardround.core.runtime import Runtime
 from wardround.encoders.vit import Adapter, VisionTransformer
 from wardround.tasks.detect.boxes import MIN_SCORE, Detections, suppress
-from wardround.tasks.detect.fine_head import FineHead
+from wardround.tasks.detect.heads.centres import STRIDE, CentreHead
+from wardround.tasks.detect.heads.fine import FineHead
+from wardround.tasks.detect.heads.pyramid import PyramidHead
+from wardround.tasks.detect.heads.yolo import YoloHead
 from wardround.tasks.detect.options import DetectOptions
-from wardround.tasks.detect.yolo_head import YoloHead
 
 IMAGES_AT_ONCE = 16
+# The second look is larger by about this share.
+_ZOOM = 0.14
 
 
 @dataclass(frozen=True)
@@ -38,24 +42,37 @@ def fitted(height: float, width: float, longer_side: float, multiple: int) -> tu
 
 class Detector(nn.Module):
     def __init__(
-        self, encoder: VisionTransformer, classes: int, options: DetectOptions, runtime: Runtime
+        self,
+        encoder: VisionTransformer,
+        classes: int,
+        options: DetectOptions,
+        runtime: Runtime,
+        *,
+        may_mirror: bool = False,
     ) -> None:
         super().__init__()
-        self.options, self.runtime = options, runtime
+        self.options, self.runtime, self.may_mirror = options, runtime, may_mirror
         shape = encoder.shape
         self.encoder = encoder
         adapted_blocks = shape.depth if options.tuning == "lora" else 0
         self.adapters = nn.ModuleList(
             Adapter(shape.width, options.lora_rank) for _ in range(adapted_blocks)
         )
-        self.head: FineHead | YoloHead = (
-            FineHead(shape.width, classes)
-            if options.head == "fine"
-            else YoloHead(shape.width, classes, shape.patch)
-        )
+        self.head: CentreHead | YoloHead
+        if options.head == "pyramid":
+            self.head = PyramidHead(shape.width, classes, options.head_width)
+        elif options.head == "fine":
+            self.head = FineHead(shape.width, classes)
+        else:
+            self.head = YoloHead(shape.width, classes, shape.patch)
         if options.tuning != "full":
             encoder.freeze(runtime.dtype)
         self.to(runtime.device)
+
+    @property
+    def searches_poses(self) -> bool:
+        """Only the pyramid can look without the encoder, which a search needs to be quick."""
+        return isinstance(self.head, PyramidHead)
 
     def view(self, image: Image.Image) -> View:
         longer_side, multiple = self.options.image_size, self.head.side_multiple
@@ -73,7 +90,7 @@ class Detector(nn.Module):
             yield indices, pixels.to(self.runtime.device) / 255
 
     def encode(self, pixels: Tensor) -> Tensor:
-        if self.options.head == "fine":
+        if self.options.head != "yolo":
             longer_side = min(self.options.encoder_size, self.options.image_size)
             shape = fitted(pixels.shape[2], pixels.shape[3], longer_side, self.encoder.shape.patch)
             pixels = F.interpolate(pixels, shape, mode="bilinear", antialias=True)
@@ -96,25 +113,68 @@ class Detector(nn.Module):
         """Return each cell's scores and boxes, as fractions, and each image's descriptor."""
         with self.runtime.autocast():
             features = self.encode(pixels) if features is None else features
-            output = self(pixels, features)
+        scores, boxes = self._candidates(pixels, features)
+        if isinstance(self.head, PyramidHead):
+            other_scores, other_boxes = self._second_look(pixels, features)
+            total = scores + other_scores
+            share = (other_scores / total.clamp(min=1e-12))[..., None]
+            scores, boxes = total / 2, boxes + share * (other_boxes - boxes)
+        return scores, boxes, features.float().mean((2, 3))
+
+    def _candidates(self, pixels: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
+        with self.runtime.autocast():
+            output = self.head(pixels, features)
         scores, boxes = self.head.candidates(output)
         x0, y0, x1, y1 = boxes.unbind(-1)
         height, width = pixels.shape[2:]
-        fractions = torch.stack([x0 / width, y0 / height, x1 / width, y1 / height], -1)
-        return scores, fractions, features.float().mean((2, 3))
+        return scores, torch.stack([x0 / width, y0 / height, x1 / width, y1 / height], -1)
+
+    def _second_look(self, pixels: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Look at a larger, mirrored image, whose errors differ. Answer in the same cells."""
+        height, width = pixels.shape[2:]
+        more = self.head.side_multiple * round(
+            self.options.image_size * _ZOOM / self.head.side_multiple
+        )
+        larger = F.interpolate(pixels, (height + more, width + more), mode="bilinear")
+        if self.may_mirror:
+            larger, features = larger.flip(3), features.flip(3)
+        scores, boxes = self._candidates(larger, features)
+        cells = (height + more) // STRIDE, (width + more) // STRIDE
+        # Boxes are weighted by score, since a cell beside a structure has not learnt its box.
+        maps = torch.cat([scores[..., None], boxes * scores[..., None]], -1).transpose(2, 3)
+        maps = maps.flatten(1, 2).unflatten(2, cells)
+        maps = F.interpolate(maps, (height // STRIDE, width // STRIDE), mode="bilinear")
+        maps = maps.flip(3) if self.may_mirror else maps
+        scores, *sums = maps.flatten(2).unflatten(1, (-1, 5)).unbind(2)
+        x0, y0, x1, y1 = (edge / scores.clamp(min=1e-12) for edge in sums)
+        return scores, torch.stack(
+            [1 - x1, y0, 1 - x0, y1] if self.may_mirror else [x0, y0, x1, y1], -1
+        )
 
     def detect(
         self, views: Sequence[View], min_score: float = MIN_SCORE
     ) -> tuple[list[Detections], Tensor]:
         """Return each view's detections, and the descriptors that tell unfamiliar images."""
-        found, descriptors = {}, torch.empty(len(views), self.encoder.shape.width)
+        found: dict[int, Detections] = {}
+        descriptors = torch.empty(len(views), self.encoder.shape.width)
         for indices, pixels in self.batches(views):
             cached = [f for i in indices if (f := views[i].features) is not None]
             features = torch.stack(cached).to(pixels) if cached else None
             scores, fractions, batch_descriptors = self.infer(pixels, features)
             descriptors[indices] = batch_descriptors.cpu()
-            for index, score, box in zip(indices, scores, fractions, strict=True):
-                found[index] = suppress(
-                    score, box, self.head.max_iou, vote=self.head.votes, min_score=min_score
-                )
+            found |= dict(zip(indices, self._suppressed(scores, fractions, min_score), strict=True))
         return [found[index] for index in range(len(views))], descriptors
+
+    def glimpse(self, views: Sequence[View], min_score: float) -> list[Detections]:
+        """Detect in a fraction of the time, without the encoder or a second look."""
+        found: dict[int, Detections] = {}
+        for indices, pixels in self.batches(views):
+            each = self._suppressed(*self._candidates(pixels, None), min_score)
+            found |= dict(zip(indices, each, strict=True))
+        return [found[index] for index in range(len(views))]
+
+    def _suppressed(self, scores: Tensor, boxes: Tensor, min_score: float) -> list[Detections]:
+        return [
+            suppress(*image, self.head.max_iou, vote=self.head.votes, min_score=min_score)
+            for image in zip(scores, boxes, strict=True)
+        ]

@@ -12,7 +12,8 @@ from wardround.imaging.label_names import DistinctNames
 class DetectOptions(Section):
     classes: DistinctNames | None = None
     image_size: int = Field(448, ge=32, le=2048)
-    head: Literal["fine", "yolo"] = "fine"
+    head: Literal["pyramid", "fine", "yolo"] = "fine"
+    head_width: int = Field(32, ge=16, le=256, multiple_of=16)
     encoder: HubNameOrFolder = "facebook/dinov2-small"
     encoder_blocks: int | None = Field(None, ge=1)
     encoder_size: int = Field(224, ge=32, le=1024)
@@ -25,7 +26,7 @@ class DetectOptions(Section):
     @property
     def caches_features(self) -> bool:
         """Whether features are computed once. That is enough for a head that also sees pixels."""
-        return self.tuning == "frozen" and self.head == "fine"
+        return self.tuning == "frozen" and self.head != "yolo"
 
 
 class DetectSite(Site):
@@ -39,7 +40,7 @@ class PredictOptions(Section):
 RECIPES: dict[str, Json] = {
     "default": {
         "federation": {"rounds": 80, "local_steps": 10, "validate_every": 8},
-        "detect": {"encoder_blocks": 6},
+        "detect": {"head": "pyramid", "encoder_blocks": 6},
     },
     "paper": {
         "privacy": {"secure_aggregation": False},
@@ -54,7 +55,7 @@ RECIPES: dict[str, Json] = {
     },
 }
 
-PRIVATE_DEFAULTS: Json = {"privacy": {"patients_per_step": 16, "cases_per_patient": 2}}
+PRIVATE_DEFAULTS: Json = {"privacy": {"patients_per_step": 40, "cases_per_patient": 2}}
 
 _TUNINGS = {"lora": "LoRA", "full": "Full fine-tuning", "frozen": "Frozen encoder"}
 ABLATIONS: dict[str, Json] = {

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from wardround.core.figures import Plot
 from wardround.core.statistics.intervals import Array, mean_of_defined
-from wardround.core.task import Box, Tile
+from wardround.core.task import Box, Metrics, Tile
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
 from wardround.tasks.detect.boxes import Detections
 from wardround.tasks.detect.metrics import TrueBoxes, hits_of
+from wardround.tasks.detect.thresholds import Thresholds
 
 _COCO_RECALLS = np.linspace(0, 1, 101)
 _PLOTTED_RECALLS = np.linspace(0, 1, 21)
@@ -50,7 +51,9 @@ class DetectReview:
     truths: Sequence[TrueBoxes]
     #: The classes that the site labels, by number.
     classes: Mapping[int, str]
-    min_score: float
+    thresholds: Thresholds
+    #: The split's metrics, without those of classes that too few patients have.
+    metrics: Metrics
 
     def resample(self, counts: Array) -> dict[str, Array]:
         by_class = [ranked.precision_at(_COCO_RECALLS, counts).mean(1) for ranked in self._rankings]
@@ -62,15 +65,25 @@ class DetectReview:
     def plots(self) -> list[Plot]:
         once = np.ones((1, len(self.cases)))
         by_class = [ranked.precision_at(_PLOTTED_RECALLS, once)[0] for ranked in self._rankings]
-        return [
+        curve = Plot(
+            title="Precision and recall",
+            x_label="Recall",
+            y_label="Precision at IoU 0.5, mean over classes",
+            x=_PLOTTED_RECALLS.tolist(),
+            y=np.mean(by_class, 0).round(3).tolist(),
+        )
+        names = list(self.classes.values())
+        bars = [
             Plot(
-                title="Precision and recall",
-                x_label="Recall",
-                y_label="Precision at IoU 0.5, mean over classes",
-                x=_PLOTTED_RECALLS.tolist(),
-                y=np.mean(by_class, 0).round(3).tolist(),
+                title=f"{figure} of each class",
+                x_label="Class",
+                y_label=f"{figure} at the class's threshold",
+                x=names,
+                y=[self.metrics.get(f"{figure.lower()}/{name}") for name in names],
             )
+            for figure in ("Recall", "Precision")
         ]
+        return [curve, *bars]
 
     def errors(self) -> list[float]:
         """Return 1 minus each case's F1, or NaN for a frame that is correctly left empty."""
@@ -95,7 +108,8 @@ class DetectReview:
         return int(self._hits[index][shown].sum()), int(shown.sum()), len(self.truths[index].label)
 
     def _shown(self, found: Detections) -> NDArray[np.bool_]:
-        return np.isin(found.label, list(self.classes)) & (found.score >= self.min_score)
+        reported = found.score >= self.thresholds[found.label]
+        return np.isin(found.label, list(self.classes)) & reported
 
     @cached_property
     def _hits(self) -> list[NDArray[np.bool_]]:

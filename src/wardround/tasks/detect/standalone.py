@@ -41,7 +41,8 @@ def detect(image: Image.Image) -> dict[str, Any]:
         free &= ~group
         corners = np.average(box[group], 0, score[group] ** 2) if MODEL["votes"] else box[best]
         name, in_pixels = MODEL["classes"][label[best]], corners * (image.size * 2)
-        found.append({"label": name, "score": float(score[best]), "box": in_pixels.tolist()})
+        if score[best] >= MODEL["min_scores"][label[best]]:
+            found.append({"label": name, "score": float(score[best]), "box": in_pixels.tolist()})
     return {"detections": found, "distance": float(distance)}
 
 

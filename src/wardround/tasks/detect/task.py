@@ -10,7 +10,7 @@ from wardround.imaging.label_names import agree_on_names
 from wardround.tasks.detect import data, phantom
 from wardround.tasks.detect.export import portable
 from wardround.tasks.detect.learning import DetectLearner
-from wardround.tasks.detect.metrics import MEASURES, choose_threshold
+from wardround.tasks.detect.metrics import MEASURES
 from wardround.tasks.detect.options import (
     ABLATIONS,
     PRIVATE_DEFAULTS,
@@ -20,6 +20,8 @@ from wardround.tasks.detect.options import (
     PredictOptions,
 )
 from wardround.tasks.detect.prediction import footprint_of, predict_files
+from wardround.tasks.detect.sizing import sized_for
+from wardround.tasks.detect.thresholds import choose_thresholds, thresholds_of
 
 _DEMO_PATIENTS = 60
 
@@ -35,6 +37,7 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
     outputs_key = "classes"
 
     read_site = staticmethod(data.read_site)
+    sized_for = staticmethod(sized_for)
     pool = staticmethod(data.pool)
     learner = staticmethod(DetectLearner)
     predict = staticmethod(predict_files)
@@ -43,7 +46,7 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
 
     def privacy_faults(self, options: DetectOptions) -> Iterator[str]:
         if options.head == "yolo":
-            yield 'detect.head must be "fine": the BatchNorm of "yolo" mixes patients.'
+            yield 'detect.head cannot be "yolo", whose BatchNorm mixes patients.'
 
     def plan(self, options: DetectOptions, summaries: Mapping[str, Json]) -> Json:
         by_site = [summary["classes"] for summary in summaries.values()]
@@ -53,20 +56,21 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
         }
 
     def calibrate(self, evidence: Sequence[Json]) -> Json:
-        scored = [site for site in evidence if "f1" in site]
-        return choose_threshold(scored) | super().calibrate(evidence)
+        return choose_thresholds(evidence) | super().calibrate(evidence)
 
     def describe(self, options: DetectOptions, plan: Json, calibration: Json) -> Description:
         chosen = (
-            "which gave the best F1 on validation data"
+            "chosen for its F1 on validation data"
             if calibration["validated"]
             else "a default, as validation patients were too few or privacy.epsilon hid them"
         )
+        pairs = zip(plan["classes"], thresholds_of(calibration, plan["classes"]), strict=True)
+        thresholds = ", ".join(f"{as_text(name)} {threshold:.2f}" for name, threshold in pairs)
         return Description(
             f"It draws boxes around: {', '.join(map(as_text, plan['classes']))}. "
             f"It needs the encoder {as_text(Path(options.encoder).name)}, whose hash is in "
             "model.json.",
-            [f"A box is reported from a score of {calibration['min_score']:.2f}, {chosen}."],
+            [f"A box is reported from its class's threshold, {chosen}: {thresholds}."],
             [
                 "A box shows where a structure is. It measures neither length nor thickness.",
                 "The model knows only anatomy like its training data. FedCC, the method that it "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from PIL import Image
 from safetensors.torch import load, save
 
 from wardround.core.cache import Cache, Cached, method_key
@@ -28,10 +29,13 @@ class SiteViews:
     def views(self, cases: Sequence[Case]) -> list[View]:
         return [View(**load(stored)) for stored in self.cached.read(cases)]
 
+    def frame(self, case: Case) -> Image.Image:
+        return self._reader.read(case.scan.path, case.frame)
+
     @torch.no_grad()
     def _computed(self, cases: Sequence[Case]) -> list[bytes]:
         detector = self._detector
-        views = [detector.view(self._reader.read(case.scan.path, case.frame)) for case in cases]
+        views = [detector.view(self.frame(case)) for case in cases]
         stored = [{"pixels": view.pixels} for view in views]
         if detector.options.caches_features:
             for indices, pixels in detector.batches(views):

@@ -1,7 +1,7 @@
-"""The default head: it finds structures by the encoder's features, and their edges by the pixels.
+"""What the heads that find box centres share: their layers, their boxes and their loss.
 
-Encoder features at a stride of 16 are added to those of a small CNN, and boxes come out at a stride
-of 8. Each class has its own box in each cell, so small neighbours never compete.
+Boxes come out at a stride of 8. Each class has its own box in each cell, so small neighbours never
+compete.
 """
 
 import torch
@@ -10,9 +10,7 @@ from torch.nn import functional as F
 
 from wardround.tasks.detect.boxes import Targets, cell_centres, centres, iou, sizes
 
-_STEM_WIDTH, _FINE_WIDTH, _COARSE_WIDTH = 24, 48, 96
-_STRIDE = 8
-_FEATURE_DROPOUT = 0.1
+STRIDE = 8
 # A box's target is a Gaussian peak at its centre. Its sigma is this share of the box's size.
 _GAUSSIAN_WIDTH = 0.15
 # Cells where the Gaussian is above this value learn the box.
@@ -20,7 +18,7 @@ _GAUSSIAN_FLOOR = 0.1
 _BOX_GAIN = 2.0
 
 
-def _conv(
+def conv(
     inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1
 ) -> nn.Sequential:
     padding = (dilation * (kernel - 1) + 2 - stride) // 2
@@ -28,43 +26,27 @@ def _conv(
     return nn.Sequential(convolution, nn.GroupNorm(8, outputs), nn.SiLU())
 
 
-class FineHead(nn.Module):
+def doubled(features: Tensor) -> Tensor:
+    return F.interpolate(features, scale_factor=2, mode="bilinear")
+
+
+def output_layer(width: int, classes: int) -> nn.Conv2d:
+    layer = nn.Conv2d(width, 5 * classes, 1)
+    # Logit, offset in x and y, log width and height. Start rare, centred and a few cells wide.
+    layer.bias = nn.Parameter(torch.tensor([-4.6, 0, 0, 1.3, 1.3]).repeat_interleave(classes))
+    layer.weight = nn.Parameter(layer.weight.detach() / 10)
+    return layer
+
+
+class CentreHead(nn.Module):
     max_iou, votes = 0.3, True
-    side_multiple = 2 * _STRIDE
+    side_multiple: int
+    out: nn.Conv2d
 
-    def __init__(self, feature_width: int, classes: int) -> None:
-        super().__init__()
-        self.stem = nn.Sequential(
-            _conv(1, _STEM_WIDTH, 6, 4), _conv(_STEM_WIDTH, _FINE_WIDTH, 3, 2)
-        )
-        self.down = _conv(_FINE_WIDTH, _COARSE_WIDTH, 3, 2)
-        self.features = nn.Sequential(
-            nn.Dropout2d(_FEATURE_DROPOUT), _conv(feature_width, _COARSE_WIDTH, 1)
-        )
-        self.coarse = nn.ModuleList(
-            _conv(_COARSE_WIDTH, _COARSE_WIDTH, dilation=d) for d in (1, 2, 4)
-        )
-        self.up = nn.Conv2d(_COARSE_WIDTH, _FINE_WIDTH, 1)
-        self.fine = nn.ModuleList(_conv(_FINE_WIDTH, _FINE_WIDTH) for _ in range(2))
-        self.out = nn.Conv2d(_FINE_WIDTH, 5 * classes, 1)
-        # Logit, offset in x and y, log width and height. Start rare, centred and a few cells wide.
-        bias = torch.tensor([-4.6, 0, 0, 1.3, 1.3])
-        self.out.bias = nn.Parameter(bias.repeat_interleave(classes))
-        self.out.weight = nn.Parameter(self.out.weight.detach() / 10)
-
-    def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
-        detail = self.stem(pixels * 4 - 1)
-        coarse = self.down(detail)
-        coarse = coarse + self.features(F.interpolate(features, coarse.shape[2:], mode="bilinear"))
-        for block in self.coarse:
-            coarse = coarse + block(coarse)
-        fine = detail + F.interpolate(self.up(coarse), scale_factor=2, mode="bilinear")
-        for block in self.fine:
-            fine = fine + block(fine)
+    def output(self, features: Tensor) -> Tensor:
         # Outside autocast: bf16 would place a box's edge no finer than about 1% of its size.
-        with torch.autocast(fine.device.type, enabled=False):
-            output: Tensor = self.out(fine.float())
-        return output
+        with torch.autocast(features.device.type, enabled=False):
+            return self.out.forward(features.float())
 
     def candidates(self, output: Tensor) -> tuple[Tensor, Tensor]:
         """Scores (image, class, cell) and boxes (image, class, cell, 4)."""
@@ -74,7 +56,7 @@ class FineHead(nn.Module):
     def loss(self, output: Tensor, targets: Targets) -> Tensor:
         logits, shapes, cells = _split(output)
         centre, size = centres(targets.box), sizes(targets.box)
-        spread = (size * _GAUSSIAN_WIDTH).clamp(min=_STRIDE / 2)
+        spread = (size * _GAUSSIAN_WIDTH).clamp(min=STRIDE / 2)
         distance = ((cells - centre[:, None]) / spread[:, None]).square().sum(-1)
         peak = torch.exp((distance.amin(1, keepdim=True) - distance) / 2)  # 1 at the nearest cell
 
@@ -88,8 +70,8 @@ class FineHead(nn.Module):
 
         shape = shapes[targets.image[target], targets.label[target], cell]
         box = _boxes(shape, cells[cell])
-        shift = ((centres(box) - centre[target]).abs() / size[target].clamp(min=_STRIDE)).sum(1)
-        size_error = (shape[:, 2:] - (size[target] / _STRIDE).log()).abs().mean(1)
+        shift = ((centres(box) - centre[target]).abs() / size[target].clamp(min=STRIDE)).sum(1)
+        size_error = (shape[:, 2:] - (size[target] / STRIDE).log()).abs().mean(1)
         box_loss = (weight * (1 - iou(box, targets.box[target]) + shift + size_error)).sum()
         focal = centre_focal_loss(logits, heat.view_as(logits))
         heat_loss = (focal * targets.labelled[..., None]).sum()
@@ -105,12 +87,12 @@ def centre_focal_loss(logits: Tensor, heat: Tensor) -> Tensor:
 
 
 def _split(output: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    cells = cell_centres(output.shape[2], output.shape[3], _STRIDE, output.device)
+    cells = cell_centres(output.shape[2], output.shape[3], STRIDE, output.device)
     by_cell = output.flatten(2).unflatten(1, (5, -1))
     return by_cell[:, 0], by_cell[:, 1:].permute(0, 2, 3, 1), cells
 
 
 def _boxes(shapes: Tensor, cells: Tensor) -> Tensor:
-    centre = cells + shapes[..., :2] * _STRIDE
-    half = shapes[..., 2:].clamp(max=6).exp() * _STRIDE / 2
+    centre = cells + shapes[..., :2] * STRIDE
+    half = shapes[..., 2:].clamp(max=6).exp() * STRIDE / 2
     return torch.cat([centre - half, centre + half], -1)

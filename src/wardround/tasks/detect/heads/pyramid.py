@@ -1,0 +1,64 @@
+"""The default head: a small U-Net whose coarsest scale sees the whole scan.
+
+A structure is told by its neighbours, and its edges by the pixels. The encoder's features join at
+the middle scale. The head also learns to do without them, which makes a first look cheap.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wardround.tasks.detect.heads.centres import STRIDE, CentreHead, conv, doubled, output_layer
+
+_FEATURE_DROPOUT = 0.1
+_SHARE_WITHOUT_FEATURES = 0.5
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.conv = conv(width, width, dilation=dilation)
+
+    def forward(self, features: Tensor) -> Tensor:
+        change: Tensor = self.conv(features)
+        return features + change
+
+
+class PyramidHead(CentreHead):
+    side_multiple = 4 * STRIDE
+
+    def __init__(self, feature_width: int, classes: int, width: int) -> None:
+        super().__init__()
+        stem, fine, middle, coarse = width // 2, width, 2 * width, 3 * width
+        self.stem = nn.Sequential(conv(1, stem, 6, 4), conv(stem, fine, 3, 2))
+        self.down = conv(fine, middle, 3, 2)
+        self.features = nn.Sequential(
+            nn.Dropout2d(_FEATURE_DROPOUT), conv(feature_width, middle, 1)
+        )
+        self.middle = _Residual(middle)
+        self.coarse = nn.Sequential(
+            conv(middle, coarse, 3, 2),
+            *(_Residual(coarse, dilation) for dilation in (1, 2, 3)),
+            nn.Conv2d(coarse, middle, 1),
+        )
+        self.up = nn.Sequential(_Residual(middle), nn.Conv2d(middle, fine, 1))
+        self.fine = nn.Sequential(_Residual(fine), _Residual(fine))
+        self.out = output_layer(fine, classes)
+        self.to(memory_format=torch.channels_last)
+
+    def kernels(self) -> list[Tensor]:
+        """The weights between hidden layers, which Muon trains."""
+        outer = (self.out, self.stem.get_submodule("0.0"))
+        return [m.weight for m in self.modules() if isinstance(m, nn.Conv2d) and m not in outer]
+
+    def forward(self, pixels: Tensor, features: Tensor | None) -> Tensor:
+        fine = self.stem(pixels * 4 - 1)
+        middle = self.down(fine)
+        if features is not None:
+            joined = self.features(F.interpolate(features, middle.shape[2:], mode="bilinear"))
+            if self.training:
+                joined = joined * (torch.rand_like(joined[:, :1, :1, :1]) > _SHARE_WITHOUT_FEATURES)
+            middle = middle + joined
+        middle = self.middle(middle)
+        middle = middle + doubled(self.coarse(middle))
+        return self.output(self.fine(fine + doubled(self.up(middle))))

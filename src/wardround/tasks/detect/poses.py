@@ -1,0 +1,151 @@
+"""Find a fetus that lies at any angle, and both scans of a dual screen.
+
+A detector draws its tightest boxes if it learns only the angles of its training data. So a frame
+is also tried turned and split, and the boxes of the best pose are moved back.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from wardround.tasks.detect.boxes import Detections, joined, transformed
+from wardround.tasks.detect.model import Detector
+from wardround.tasks.detect.thresholds import Thresholds
+
+# A frame that shows this share of the classes is only tried with slight turns.
+_ENOUGH_CLASSES = 0.8
+# Another pose must raise the classes' mean best score by this much.
+_LEAST_GAIN = 0.08
+# Scores below this say nothing about a pose.
+_FAINT_SCORE = 0.05
+# Grey values up to this are the black border of a half screen.
+_BLACK = 12
+
+
+@dataclass(frozen=True)
+class Pose:
+    """How a frame is shown to the detector."""
+
+    #: The anticlockwise turn.
+    degrees: int = 0
+    halved: bool = False
+
+    @property
+    def preference(self) -> float:
+        """A box comes back exactly from a quarter turn, and only roughly from a diagonal one."""
+        return 0.8 if self.degrees % 90 else 1
+
+    def __str__(self) -> str:
+        if self.halved:
+            return "as two scans side by side"
+        return f"turned by {self.degrees} degrees" if self.degrees else "upright"
+
+
+UPRIGHT = Pose()
+_SLIGHT_TURNS = (Pose(25), Pose(-25))
+OTHER_POSES = (
+    *_SLIGHT_TURNS,
+    *(Pose(d) for d in (50, -50, 90, -90, 135, -135, 180)),
+    Pose(halved=True),
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A picture made from a frame, with the map from its fractions to the frame's."""
+
+    picture: Image.Image
+    matrix: NDArray[np.float64]
+    offset: NDArray[np.float64]
+
+    def in_frame(self, found: Detections) -> Detections:
+        box = transformed(found.box, self.matrix, self.offset).clip(0, 1).astype(np.float32)
+        return replace(found, box=box)[(box[:, 2:] > box[:, :2]).all(1)]
+
+
+def parts_of(frame: Image.Image, pose: Pose) -> list[Part]:
+    size = np.array(frame.size, float)
+    if not pose.halved:
+        picture = frame.rotate(pose.degrees, Image.Resampling.BILINEAR, pose.degrees % 90 == 0)
+        cos, sin = math.cos(math.radians(pose.degrees)), math.sin(math.radians(pose.degrees))
+        matrix = np.array([[cos, -sin], [sin, cos]]) * picture.size / size[:, None]
+        return [Part(picture, matrix, 0.5 - matrix.sum(1) / 2)]
+    parts, middle = [], frame.width // 2
+    for left, right in ((0, middle), (middle, frame.width)):
+        half = frame.crop((left, 0, right, frame.height))
+        # Without its black border, a scan is as large as it would be on a screen of its own.
+        if bounds := half.point(lambda grey: grey > _BLACK).getbbox():
+            picture, corner = half.crop(bounds), np.array([left + bounds[0], bounds[1]])
+            parts.append(Part(picture, np.diag(picture.size / size), corner / size))
+    return parts
+
+
+@dataclass(frozen=True)
+class Finding:
+    pose: Pose
+    detections: Detections
+    #: What tells an unfamiliar frame. It describes the frame in this pose.
+    descriptor: Tensor
+
+
+class PoseSearch:
+    def __init__(self, detector: Detector, thresholds: Thresholds, min_score: float) -> None:
+        """`thresholds` say what counts as found. Boxes from `min_score` on are kept."""
+        self._detector, self._thresholds = detector, thresholds
+        #: The upright result must hold all boxes from this score on.
+        self.min_score = min(min_score, _FAINT_SCORE, float(thresholds.min()))
+
+    def best(
+        self,
+        upright: Detections,
+        descriptor: Tensor,
+        read: Callable[[], Image.Image],
+        poses: Sequence[Pose] = OTHER_POSES,
+    ) -> Finding:
+        """Keep the upright result, unless another pose is clearly better."""
+        first, detector = Finding(UPRIGHT, upright, descriptor), self._detector
+        if self._classes_in(upright) >= _ENOUGH_CLASSES * len(self._thresholds):
+            poses = [pose for pose in poses if pose in _SLIGHT_TURNS]
+        if not poses or not detector.searches_poses:
+            return first
+        frame = read().copy()
+        frame.thumbnail((2 * detector.options.image_size,) * 2, Image.Resampling.BILINEAR)
+        to_beat = self._strength([upright])
+        likeliest = self._likeliest(frame, poses, to_beat + _LEAST_GAIN / 2)
+        if likeliest is None:
+            return first
+        parts = parts_of(frame, likeliest)
+        views = [detector.view(part.picture) for part in parts]
+        found, descriptors = detector.detect(views, self.min_score)
+        boxes = joined([part.in_frame(one) for part, one in zip(parts, found, strict=True)])
+        if self._strength(found) > to_beat + _LEAST_GAIN and self._classes_in(boxes):
+            return Finding(likeliest, boxes, descriptors.mean(0))
+        return first
+
+    def _likeliest(self, frame: Image.Image, poses: Sequence[Pose], least: float) -> Pose | None:
+        """Glimpse the frame in each pose, and return the best one that is stronger than `least`."""
+        parts = [(pose, part) for pose in poses for part in parts_of(frame, pose)]
+        views = [self._detector.view(part.picture) for _, part in parts]
+        strengths: dict[Pose, float] = defaultdict(float)
+        for (pose, _), found in zip(
+            parts, self._detector.glimpse(views, _FAINT_SCORE), strict=True
+        ):
+            strengths[pose] += self._strength([found])
+        better = [pose for pose, strength in strengths.items() if strength > least]
+        return max(better, key=lambda pose: strengths[pose] * pose.preference, default=None)
+
+    def _strength(self, parts: Sequence[Detections]) -> float:
+        """Return the mean over classes of the best score, summed over a dual screen's halves."""
+        best = np.zeros((len(parts), len(self._thresholds)))
+        for row, found in zip(best, parts, strict=True):
+            np.maximum.at(row, found.label, found.score)
+        return float((best * (best >= _FAINT_SCORE)).mean(1).sum())
+
+    def _classes_in(self, found: Detections) -> int:
+        return len(set(found.above(self._thresholds).label.tolist()))
