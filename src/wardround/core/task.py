@@ -125,6 +125,8 @@ class Description:
     #: What was chosen on validation data.
     calibration: Sequence[str] = ()
     limits: Sequence[str] = ()
+    #: The test metrics that the card also gives for each label or class, from "METRIC/LABEL".
+    by_label: Mapping[str, Measure] = field(default_factory=dict)
 
 
 class Box(NamedTuple):

@@ -1,14 +1,16 @@
 """The README.md in a model's folder. Like the model, it holds nothing of a single patient."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 
 from wardround.core.familiarity import moments_in
+from wardround.core.figures import Measure
 from wardround.core.markdown import as_text, table
 from wardround.core.privacy.statements import privacy_statement
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
+from wardround.report.pages import capitalised, number
 from wardround.report.plan_text import on_early_stop, on_sizing
 from wardround.report.run_page import (
     on_earlier_models,
@@ -26,7 +28,10 @@ def model_card(study: Study, task: Task, outcome: StudyOutcome) -> str:
     sections = {
         "Purpose": [described.purpose],
         "Sites and cases": _sites(study, outcome),
-        "Scores on test data": _scores(study, task, outcome),
+        "Scores on test data": [
+            *_scores(study, task, outcome),
+            *_scores_by_label(study, outcome, described.by_label),
+        ],
         "Calibration": [_list([*described.calibration, _familiarity(outcome.chosen.calibration)])],
         "Limits": [_list([*described.limits, *_limits(study, outcome)])],
         "Privacy": _privacy(study, outcome),
@@ -81,6 +86,26 @@ def _scores(study: Study, task: Task, outcome: StudyOutcome) -> list[str]:
         "In brackets are 95% intervals, from resampling patients. A dash is undefined, or would "
         f"rest on fewer than {study.privacy.min_patients} patients. Test data was scored once.",
     ]
+
+
+def _scores_by_label(
+    study: Study, outcome: StudyOutcome, measures: Mapping[str, Measure]
+) -> Iterator[str]:
+    """A table for the training sites, and one for each external site. Empty rows are left out."""
+    places = {"as a mean over the training sites that give one": outcome.metrics["mean"]}
+    for site, scores in outcome.metrics["sites"].items():
+        if site not in study.training_sites:
+            places[f"at {as_text(site)}"] = scores
+    columns = ["Label", *(capitalised(measure.title) for measure in measures.values())]
+    for place, scores in places.items():
+        known = (name.partition("/") for name, value in scores.items() if value is not None)
+        labels = dict.fromkeys(label for metric, _, label in known if label and metric in measures)
+        rows = [
+            [label, *(number(scores.get(f"{name}/{label}"), m) for name, m in measures.items())]
+            for label in labels
+        ]
+        if rows:
+            yield from (f"Each label's scores, {place}:", table(columns, rows))
 
 
 def _familiarity(calibration: Json) -> str:
