@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import norm
 from typer.testing import CliRunner
 
 import wardround
@@ -26,15 +27,27 @@ def rule_of(sites, labels, rate):
 
 @pytest.mark.parametrize("sizes", [(9,), (8,), (40, 7, 23), (10, 10, 6), (200, 1)])
 @pytest.mark.parametrize("rate", [0.05, 0.1, 0.2])
-def test_the_limit_is_the_papers_order_statistic(sizes, rate):
+def test_the_limit_is_the_pooled_patients_order_statistic(sizes, rate):
     rng = np.random.default_rng(sum(sizes))
     logits = [rng.choice(GRID[GRID < 0], (n, 1)) for n in sizes]
     sites = [evidence("a", range(len(own)), np.ones_like(own), own) for own in logits]
-    rank = math.ceil(round((1 - rate) * (sum(sizes) + len(sizes)), 9))
-    nonconformity = [*sorted(-np.concatenate(logits)[:, 0]), *[math.inf] * len(sizes)]
+    rank = math.ceil(round((1 - rate) * (sum(sizes) + 1), 9))
+    nonconformity = [*sorted(-np.concatenate(logits)[:, 0]), math.inf]
     assert float(rule_of(sites, "a", rate).absent_below[0]) == pytest.approx(
         -nonconformity[rank - 1]
     )
+
+
+def test_the_error_rate_holds_with_many_small_sites_that_differ():
+    """A limit's true error is known here: the sites' normal distributions, weighted by size."""
+    rng, sizes, means = np.random.default_rng(0), np.arange(6, 14), np.linspace(-3, 1, 8)
+    errors = []
+    for _ in range(400):
+        logits = (rng.normal(mean, 1, (n, 1)) for n, mean in zip(sizes, means, strict=True))
+        sites = [evidence("a", range(len(own)), np.ones_like(own), own) for own in logits]
+        limit = float(rule_of(sites, "a", 0.1).absent_below[0])
+        errors.append(np.average(norm.cdf(limit, means), weights=sizes))
+    assert 0.07 < np.mean(errors) <= 0.1
 
 
 @pytest.mark.parametrize("prevalences", [(0.3,), (0.5, 0.1, 0.02)])

@@ -28,4 +28,5 @@ def test_the_example_gives_predicts_answers(
         for label, finding in theirs["findings"].items():
             assert finding["probability"] == pytest.approx(ours[label], abs=1e-3)
             assert finding["answer"] == ours[f"answer/{label}"]
+            assert finding["positive"] is ours[f"positive/{label}"]
         assert theirs["distance"] == pytest.approx(done.distances[row["image"]], rel=1e-2)

@@ -1,4 +1,4 @@
-"""Answer present, absent or unsure, by federated conformal prediction (arXiv:2305.17564).
+"""Answer present, absent or unsure, by conformal prediction on the sites' pooled counts.
 
 A finding's margin is its logit minus the typical image's, with the sign of the true answer. An
 answer can be wrong only if the margin is below a limit, which is chosen from the sites' counts.
@@ -9,6 +9,7 @@ would meet the error rate for a rare finding.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -31,19 +32,35 @@ GRID = np.r_[np.arange(-24, -8) / 2, np.arange(-20, 20) / 5, np.arange(8, 25) / 
 EVIDENCE_KEY = "answers"
 
 
-def choose_limits(evidence: Sequence[Json]) -> Json:
-    """Choose a limit, or None, for each mode, true answer, label and error rate."""
-    groups: dict[tuple[str, ...], list[Json]] = {}
+class Counts(NamedTuple):
+    """How many patients a group has at all sites, and how many are wrong at each limit."""
+
+    patients: int
+    wrong: np.ndarray
+
+
+def pooled_counts(evidence: Sequence[Json]) -> dict[tuple[str, str, str], Counts]:
+    """Add up the sites' counts for each mode, true answer and label."""
+    pooled: dict[tuple[str, str, str], Counts] = {}
     for site in evidence:
         for entry in site.get(EVIDENCE_KEY, ()):
-            groups.setdefault(tuple(entry["group"]), []).append(entry)
+            mode, truth, label = entry["group"]
+            patients, wrong = pooled.get((mode, truth, label), (0, np.zeros(len(GRID))))
+            pooled[mode, truth, label] = Counts(
+                patients + entry["patients"], wrong + entry["wrong"]
+            )
+    return pooled
+
+
+def choose_limits(evidence: Sequence[Json]) -> Json:
+    """Choose a limit, or None, for each mode, true answer, label and error rate."""
     chosen: Json = {}
-    for (mode, truth, label), sites in groups.items():
-        patients = sum(site["patients"] for site in sites)
-        # A new patient may come from any site, so one more error is counted for each site.
-        risk = (np.sum([site["wrong"] for site in sites], 0) + len(sites)) / (patients + len(sites))
+    for (mode, truth, label), (patients, wrong) in pooled_counts(evidence).items():
+        # The new patient may be wrong too. They are drawn from all sites together, so one error is
+        # added. Adding one for each site would spend nearly the whole rate when sites are small.
+        risk = (wrong + 1) / (patients + 1)
         limits = {str(rate): max(GRID[risk <= rate].tolist(), default=None) for rate in ERROR_RATES}
-        group = {"patients": patients, "sites": len(sites), "limits": limits}
+        group = {"patients": patients, "limits": limits}
         chosen.setdefault(mode, {}).setdefault(truth, {})[label] = group
     return {EVIDENCE_KEY: chosen}
 
@@ -54,6 +71,11 @@ class Rule:
 
     absent_below: Tensor
     present_above: Tensor
+    #: The operating point, which lies between the two.
+    positive_above: Tensor
+
+    def positives(self, logits: Tensor, has_report: Tensor) -> Tensor:
+        return logits > self.positive_above[has_report.long()]
 
     def answers(
         self, logits: Tensor, has_report: Tensor, stances: Tensor, unfamiliar: Tensor
@@ -75,13 +97,15 @@ class Limits:
         self.exist = bool(self._calibrated)
 
     def rule(self, typical_logits: Tensor) -> Rule:
-        """Turn the limits into thresholds on the logits."""
+        """Turn the limits into thresholds on the logits. The operating point is the typical one."""
         present, absent = (
             torch.tensor([self._by_label(mode, truth) for mode in MODES])
             for truth in (PRESENT, ABSENT)
         )
         # Clamped so that no answer contradicts its probability. That only adds unsure answers.
-        return Rule((typical_logits + present).clamp(max=0), (typical_logits - absent).clamp(min=0))
+        lower = (typical_logits + present).clamp(max=0)
+        upper = (typical_logits - absent).clamp(min=0)
+        return Rule(lower, upper, typical_logits.clamp(lower, upper))
 
     def promise(self) -> str:
         return (
@@ -107,6 +131,7 @@ class Limits:
                 continue
             group, answer = self._group(mode, truth, ALL_LABELS), ANSWERS[opposite]
             patients = group.get("patients", 0)
+            # Models before 0.4.0 were charged one error for each of their "sites".
             needed = round(group.get("sites", 1) * (1 / self.error_rate - 1))
             which = "any label" if len(too_rare) == len(self._labels) else ", ".join(too_rare)
             counted = (

@@ -52,18 +52,23 @@ class TrueLabels:
 
     def coverage(self, answers: Array, suffix: str) -> Metrics:
         covered = (answers == self._values) | (answers == UNSURE)
-        metrics: Metrics = {}
-        shares = []
-        for truth in (PRESENT, ABSENT):
-            groups = dict(self._groups(self._values == truth))
-            name = f"coverage{suffix}/{ANSWERS[truth]}"
-            metrics[name] = _share(covered, groups.get(ALL_LABELS))
-            shares.append(metrics[name])
-            metrics |= {f"{name}/{k}": _share(covered, groups.get(k)) for k in self._labels}
+        present, absent = (f"coverage{suffix}/{ANSWERS[truth]}" for truth in (PRESENT, ABSENT))
+        metrics = self._shares(present, covered, PRESENT) | self._shares(absent, covered, ABSENT)
+        shares = metrics[present], metrics[absent]
         known = [share for share in shares if share is not None]
         metrics[f"coverage{suffix}"] = min(known) if len(known) == len(shares) else None
         labelled = dict(self._groups(self._values != UNKNOWN)).get(ALL_LABELS)
         return metrics | {f"unsure{suffix}": _share(answers == UNSURE, labelled)}
+
+    def at_operating_points(self, positives: Array, suffix: str) -> Metrics:
+        sensitivity = self._shares(f"sensitivity{suffix}", positives, PRESENT)
+        return sensitivity | self._shares(f"specificity{suffix}", ~positives, ABSENT)
+
+    def _shares(self, name: str, flags: Array, truth: int) -> Metrics:
+        """The flagged share of the findings that are `truth`, in all and for each label."""
+        groups = dict(self._groups(self._values == truth))
+        by_label = {f"{name}/{label}": _share(flags, groups.get(label)) for label in self._labels}
+        return {name: _share(flags, groups.get(ALL_LABELS))} | by_label
 
     def _groups(self, selected: Array) -> Iterator[tuple[str, Group]]:
         """Yield the selected findings together, then by label. Skip groups of too few patients."""

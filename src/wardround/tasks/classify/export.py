@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from wardround.core.familiarity import DISTANCE, Familiarity, is_unfamiliar
 from wardround.core.portable import Graph, Portable, example_beside
 from wardround.core.task import Json
-from wardround.tasks.classify.conformal import ANSWERS, Limits
+from wardround.tasks.classify.conformal import ANSWERS, Rule
 from wardround.tasks.classify.features import Features
 from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.metrics import uncertainty_of
+from wardround.tasks.classify.operating_points import OperatingPoints
 from wardround.tasks.classify.phantom import LABELS, draw_phantom
 from wardround.tasks.classify.reports.foreign_reports import EXAMPLES, finding_margin
 from wardround.tasks.classify.reports.text_encoder import SENTENCE_END, WORD, TextEncoder
@@ -41,11 +42,14 @@ _REPORTS = ("The heart is enlarged. No effusion. There is a nodule in the lung."
 
 def portable(learner: ClassifyLearner, calibration: Json) -> Portable:
     options, files = learner.options, example_beside(__file__)
-    graphs = {"model": _main_graph(learner, calibration)}
+    rule = learner.rule(calibration, options.error_rate)
+    points = OperatingPoints(calibration, learner.labels)
+    graphs = {"model": _main_graph(learner, rule, Familiarity(calibration))}
     constants: dict[str, Any] = {
         "labels": learner.labels,
         "answers": ANSWERS,
         "error_rate": options.error_rate,
+        "operating_points": list(points.rows(rule, reads_reports=learner.knows_reports)),
         "image_size": options.image_size,
     }
     if not learner.knows_reports:
@@ -66,10 +70,9 @@ def portable(learner: ClassifyLearner, calibration: Json) -> Portable:
     return Portable(graphs, [_IMAGE_STEP, *_REPORT_STEPS, _LAST_STEP], constants, files)
 
 
-def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
+def _main_graph(learner: ClassifyLearner, rule: Rule, familiarity: Familiarity) -> Graph:
     options, network, encoder = learner.options, learner.network, learner.encoders.image
-    rule = Limits(calibration, learner.labels, options.error_rate).rule(learner.typical_logits())
-    familiarity, scaling = Familiarity(calibration), network.text_scaling
+    scaling = network.text_scaling
 
     def run(image: Tensor, report: Tensor, has_report: Tensor) -> tuple[Tensor, ...]:
         features = encoder.of_batch(image)
@@ -80,7 +83,8 @@ def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
             output.logits, has_report, learner.stances_in(combined), is_unfamiliar(distances)
         )
         uncertainty = uncertainty_of(output.logits, output.strangeness)
-        return output.logits.sigmoid(), answers, uncertainty, distances
+        positives = rule.positives(output.logits, has_report)
+        return output.logits.sigmoid(), answers, uncertainty, distances, positives
 
     def run_on_image(image: Tensor) -> tuple[Tensor, ...]:
         report = torch.zeros(image.shape[0], len(scaling.mean))
@@ -102,6 +106,7 @@ def _main_graph(learner: ClassifyLearner, calibration: Json) -> Graph:
             "answers": ", ".join(f"{number} is {word}" for number, word in enumerate(ANSWERS)),
             "uncertainty": "From 0 to 1, for the image as a whole",
             "distance": DISTANCE,
+            "positives": "Whether each probability is above its threshold in `operating_points`",
         },
         [tuple(t[rows] for t in batch[: len(inputs)]) for rows in (slice(2), slice(2, 3))],
         [("batch",)] * len(inputs),

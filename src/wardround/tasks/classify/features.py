@@ -56,10 +56,15 @@ class Encoders:
         )
         return self._to_device(TextEncoder(source, self._options, self._plan))
 
-    def encode(self, images: Sequence[Tensor], reports: Sequence[str]) -> Features:
+    def maps_of(self, images: Sequence[Tensor]) -> list[Tensor]:
+        with self._runtime.autocast():
+            return self.image.maps_of(torch.stack(list(images)))
+
+    def with_reports(self, maps: Sequence[Tensor], reports: Sequence[str]) -> Features:
         texts = [report for report in reports if report]
         with self._runtime.autocast():
-            return self._combine(self.image(images), self.text(texts) if texts else None, reports)
+            encoded = self.text(texts) if texts else None
+        return self._combine(self.image.pool(maps), encoded, reports)
 
     @torch.no_grad()
     def stating_findings(self, reports: Iterable[str], cache: Cache) -> set[str]:
@@ -80,7 +85,8 @@ class Encoders:
         reports, images = [case.report for case in cases], self._images(cache).read(cases)
         if self._options.train_encoders:
             side = self._options.image_size
-            return self.encode(list(_unpack(images, torch.uint8).view(-1, side, side)), reports)
+            maps = self.maps_of(list(_unpack(images, torch.uint8).view(-1, side, side)))
+            return self.with_reports(maps, reports)
         texts = self._texts(cache).read([report for report in reports if report])
         return self._combine(_unpack(images), _unpack(texts) if texts else None, reports)
 

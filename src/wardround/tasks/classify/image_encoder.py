@@ -57,12 +57,17 @@ class ImageEncoder(nn.Module):
         return self.of_batch(torch.stack(list(images)))
 
     def of_batch(self, images: Tensor) -> Tensor:
+        return self.pool(self.maps_of(images))
+
+    def maps_of(self, images: Tensor) -> list[Tensor]:
+        """Return each tapped block's features, as (image, channel, row, column)."""
         grey = images[:, None].to(next(self.parameters()).device) / 255
         if isinstance(self.network, VisionTransformer):
-            maps = self.network.maps_after(self._blocks, grey)
-        else:
-            maps = [self._library_map(grey)]
-        return torch.cat([self._pooled(one.float()).flatten(1) for one in maps], 1)
+            return [one.float() for one in self.network.maps_after(self._blocks, grey)]
+        return [self._library_map(grey).float()]
+
+    def pool(self, maps: Sequence[Tensor]) -> Tensor:
+        return torch.cat([self._pooled(one).flatten(1) for one in maps], 1)
 
     def _pooled(self, features: Tensor) -> Tensor:
         cells = F.adaptive_avg_pool2d(features, 1 if self._pooling == "mean" else _REGIONS)

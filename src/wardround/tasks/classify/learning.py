@@ -21,7 +21,7 @@ from wardround.core.work import LocalWork
 from wardround.imaging.drawing import spread
 from wardround.imaging.label_names import compare_names, plain_name
 from wardround.tasks.classify import audit
-from wardround.tasks.classify.conformal import Limits
+from wardround.tasks.classify.conformal import Limits, Rule
 from wardround.tasks.classify.coverage import TrueLabels
 from wardround.tasks.classify.data import ClassifyData, ReportedCase
 from wardround.tasks.classify.features import NO_REPORT, Encoders, Features
@@ -36,6 +36,7 @@ from wardround.tasks.classify.networks.additive import (
 from wardround.tasks.classify.networks.attention import AttentionNetwork
 from wardround.tasks.classify.networks.common import Network, Output
 from wardround.tasks.classify.networks.scaling import DirectionScaling
+from wardround.tasks.classify.operating_points import OperatingPoints
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.reports.text_encoder import reads_stances
 from wardround.tasks.classify.review import ClassifyReview, coverage_plots
@@ -177,18 +178,23 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         scores, by_suffix = scorer.scores(min_patients), scorer.logits(min_patients)
         truth = TrueLabels(self.labels, patients, values.numpy(), min_patients)
         reported = torch.tensor([bool(case.report) and self.knows_reports for case in cases])
-        typical = self.typical_logits()
         if split == "val":
+            typical = self.typical_logits()
             with_reports, without = ((t - typical).numpy() for t in scorer.both_logits())
             evidence = truth.evidence(with_reports, without, reported.numpy())
             scores = replace(scores, evidence=evidence)
-        limits = Limits(calibration, self.labels, self.options.error_rate)
-        if scores.metrics and limits.exist:
-            rule = limits.rule(typical)
+        # While a round is validated, the thresholds are yet to be chosen.
+        calibrated = Limits(calibration, self.labels, self.options.error_rate).exist
+        if scores.metrics and (calibrated or split != "val"):
+            rule = self.rule(calibration, self.options.error_rate)
             unfamiliar = is_unfamiliar(Familiarity(calibration).distances(descriptors))
             for suffix, logits in by_suffix.items():
-                answers = rule.answers(logits, reported & (not suffix), stances, unfamiliar)
-                scores.metrics.update(truth.coverage(answers.numpy(), suffix))
+                has_report = reported & (not suffix)
+                positives = rule.positives(logits, has_report)
+                scores.metrics.update(truth.at_operating_points(positives.numpy(), suffix))
+                if calibrated:
+                    answers = rule.answers(logits, has_report, stances, unfamiliar)
+                    scores.metrics.update(truth.coverage(answers.numpy(), suffix))
         probs = {name: t.double().sigmoid().numpy() for name, t in by_suffix.items()}
         bars = coverage_plots(scores.metrics, self.options.error_rate)
         review = ClassifyReview(cases, self.labels, values.numpy(), probs, min_patients, bars)
@@ -211,11 +217,19 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
             np.array([case.patient for case in cases]),
         )
 
+    def rule(self, calibration: Json, error_rate: float) -> Rule:
+        typical = self.typical_logits()
+        rule = Limits(calibration, self.labels, error_rate).rule(typical)
+        return OperatingPoints(calibration, self.labels).added_to(rule, typical)
+
     def typical_logits(self) -> Tensor:
         """Return the logits of the training sites' mean image. They are low for a rare finding."""
-        image, text = self.network.image_scaling.mean[None], self.network.text_scaling.mean[None]
-        no_report = torch.zeros(1, dtype=torch.bool, device=self._device)
-        return self.run_network(Features(image, text, no_report)).logits[0].cpu()
+        return self.image_only_logits(self.network.image_scaling.mean[None])[0].cpu()
+
+    def image_only_logits(self, image: Tensor) -> Tensor:
+        text = self.network.text_scaling.mean.expand(len(image), -1)
+        no_report = torch.zeros(len(image), dtype=torch.bool, device=self._device)
+        return self.run_network(Features(image, text, no_report)).logits
 
     @property
     def knows_reports(self) -> bool:

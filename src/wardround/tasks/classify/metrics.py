@@ -27,6 +27,15 @@ MEASURES = {
     "unsure_image_only": Measure("image-only unsure", lower_is_better=True, digits=2),
     "imputation_ece": Measure("Imputation ECE", lower_is_better=True),
 }
+#: What the model card gives for each label.
+LABEL_MEASURES = {
+    "auc": MEASURES["auc"],
+    "sensitivity": Measure("Sensitivity", digits=2),
+    "specificity": Measure("Specificity", digits=2),
+    "auc_image_only": MEASURES["auc_image_only"],
+    "sensitivity_image_only": Measure("image-only sensitivity", digits=2),
+    "specificity_image_only": Measure("image-only specificity", digits=2),
+}
 _COVERAGE_LEVELS = np.arange(1, 20) / 20
 # Scoring the imputer on more reports than this would cost memory and change no figure.
 _MAX_IMPUTATIONS = 5000

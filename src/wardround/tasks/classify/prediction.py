@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from torch import Tensor
+
 from wardround.core.cache import Cache
 from wardround.core.errors import Remarks
 from wardround.core.familiarity import Familiarity, is_unfamiliar
+from wardround.core.files import failing_alone
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint
 from wardround.core.task import Json, Predictions
@@ -13,6 +16,7 @@ from wardround.imaging.images import find_scans, list_files
 from wardround.imaging.predicting import RUN_WRITES, Frame, PredictionRun
 from wardround.imaging.tables import TABLE_SUFFIXES, Row, read_table, write_table
 from wardround.imaging.tables.cases_table import IMAGE_COLUMNS, find_cases_table, image_cell
+from wardround.tasks.classify import evidence
 from wardround.tasks.classify.conformal import ANSWERS, IMAGE_ONLY, WITH_REPORT, Limits, Rule
 from wardround.tasks.classify.features import IMAGES_AT_ONCE, NO_REPORT
 from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
@@ -20,22 +24,23 @@ from wardround.tasks.classify.labels.listing import listed_rows, notes_on_report
 from wardround.tasks.classify.labels.public_sets import read_public_set
 from wardround.tasks.classify.learning import ClassifyLearner
 from wardround.tasks.classify.metrics import uncertainty_of
+from wardround.tasks.classify.operating_points import COLUMNS, OperatingPoints
 from wardround.tasks.classify.options import PredictOptions
 
-_RESULTS = "predictions.csv"
+_RESULTS, _POINTS = "predictions.csv", "operating_points.csv"
 
 
 def footprint_of(source: Path) -> Footprint:
     files, rows = _inputs(source, Remarks(), reports=False)
     reports = {name: report_of(row) for name, row in rows.items()}
     reads: dict[str, list[Path | str]] = {n: [p, reports.get(n, "")] for n, p in files.items()}
-    return Footprint(reads, [_RESULTS, *RUN_WRITES])
+    return Footprint(reads, [_RESULTS, _POINTS, evidence.FOLDER, *RUN_WRITES])
 
 
 def extra_columns(labels: Sequence[str]) -> list[str]:
     """Return the columns of predictions.csv that follow the probabilities."""
     fixed = ["report_used", "uncertainty", "imputation_variance", "frame", "unfamiliar"]
-    return [*fixed, *(f"answer/{label}" for label in labels)]
+    return [*fixed, *(f"{kind}/{label}" for kind in ("answer", "positive") for label in labels)]
 
 
 def predict_files(
@@ -47,7 +52,7 @@ def predict_files(
     progress: Progress,
 ) -> Predictions:
     limits = Limits(calibration, learner.labels, options.error_rate or learner.options.error_rate)
-    rule, familiarity = limits.rule(learner.typical_logits()), Familiarity(calibration)
+    rule, familiarity = learner.rule(calibration, limits.error_rate), Familiarity(calibration)
     reports = options.reports
     if reports and not learner.knows_reports:
         progress.warn("This model was trained without reports, and reads none.")
@@ -62,7 +67,10 @@ def predict_files(
     by_file: dict[str, list[Json]] = {}
 
     def classify(frames: Sequence[Frame]) -> list[list[Json]]:
-        classified, distances = _classify(learner, rule, familiarity, frames, texts)
+        pixels = [to_pixels(frame.seen, learner.options.image_size) for frame in frames]
+        maps = learner.encoders.maps_of(pixels)
+        classified, distances = _classify(learner, rule, familiarity, frames, maps, texts)
+        pictures.add(frames, classified, maps)
         run.note_distances(frames, distances)
         for frame, row in zip(frames, classified, strict=True):
             named = {"image": names.get(frame.name, frame.name)}
@@ -76,16 +84,22 @@ def predict_files(
         ]
 
     run = PredictionRun(learner.labels, out, remarks)
+    pictures = evidence.EvidencePictures(learner, out)
     results: list[Json] = []
     for outcome in run.outcomes(files, classify, IMAGES_AT_ONCE, progress):
         results += by_file.pop(outcome.first.name)
+        with failing_alone(remarks.problems):
+            pictures.write(outcome.first.name)
         if outcome.first.recording.header is not None:  # viewers may not show the report
             run.write_overlays(outcome)
     learner.encoders.warn_of_cuts(progress)
+    pictures.tell(progress)
     progress.say(f"The answers are for an error rate of {limits.error_rate:.0%}.")
     for mode in sorted({WITH_REPORT if row["report_used"] else IMAGE_ONLY for row in results}):
         for gap in limits.gaps(mode):
             progress.warn(gap)
+    points = OperatingPoints(calibration, learner.labels)
+    write_table(out / _POINTS, COLUMNS, points.rows(rule, reads_reports=learner.knows_reports))
     file = out / _RESULTS
     write_table(file, ["image", *learner.labels, *extra_columns(learner.labels)], results)
     return run.predictions(file, results)
@@ -119,17 +133,18 @@ def _classify(
     rule: Rule,
     familiarity: Familiarity,
     frames: Sequence[Frame],
+    maps: Sequence[Tensor],
     texts: dict[str, str],
 ) -> tuple[list[Json], list[float]]:
     """Return each frame's row of predictions.csv, and its distance from the training data."""
-    pixels = [to_pixels(frame.seen, learner.options.image_size) for frame in frames]
     reports = [texts.get(frame.name, "") for frame in frames]
-    features = learner.encoders.encode(pixels, reports)
+    features = learner.encoders.with_reports(maps, reports)
     output = learner.run_network(features)
     distances = familiarity.distances(descriptors_of(features.image, learner.options))
     unfamiliar = is_unfamiliar(distances)
     has_report, stances = features.has_report.cpu(), learner.stances_in(features).cpu()
     answers = rule.answers(output.logits.cpu(), has_report, stances, unfamiliar).tolist()
+    positives = rule.positives(output.logits.cpu(), has_report).tolist()
     uncertainty = uncertainty_of(output.logits, output.strangeness).tolist()
     variance = None if output.variance is None else output.variance.mean(1).tolist()
     probabilities = output.logits.sigmoid().tolist()
@@ -144,5 +159,6 @@ def _classify(
             "unfamiliar": bool(unfamiliar[n]) if familiarity.known else None,
         }
         row |= {f"answer/{k}": ANSWERS[a] for k, a in zip(learner.labels, answers[n], strict=True)}
+        row |= {f"positive/{k}": p for k, p in zip(learner.labels, positives[n], strict=True)}
         rows.append(row)
     return rows, distances.tolist()

@@ -69,10 +69,14 @@ def classify(image: Image.Image, report: str = "") -> dict[str, Any]:
         inputs["report"] = zeros if features is None else features
         inputs["has_report"] = np.array([features is not None])
     outputs = session("model.onnx").run(None, inputs)
-    probabilities, answers, uncertainty, distance = (output[0].tolist() for output in outputs)
+    probabilities, answers, uncertainty, distance, positives = (o[0].tolist() for o in outputs)
     findings = {
-        label: {"probability": probability, "answer": MODEL["answers"][answer]}
-        for label, probability, answer in zip(MODEL["labels"], probabilities, answers, strict=True)
+        label: {
+            "probability": probabilities[n],
+            "answer": MODEL["answers"][answers[n]],
+            "positive": positives[n],
+        }
+        for n, label in enumerate(MODEL["labels"])
     }
     return {"findings": findings, "uncertainty": uncertainty, "distance": distance}
 

@@ -13,7 +13,8 @@ from wardround.tasks.classify.conformal import IMAGE_ONLY, MODES, Limits, choose
 from wardround.tasks.classify.export import portable
 from wardround.tasks.classify.image_encoder import image_width
 from wardround.tasks.classify.learning import ClassifyLearner
-from wardround.tasks.classify.metrics import MEASURES
+from wardround.tasks.classify.metrics import LABEL_MEASURES, MEASURES
+from wardround.tasks.classify.operating_points import OperatingPoints, choose_points
 from wardround.tasks.classify.options import (
     ABLATIONS,
     PRIVATE_DEFAULTS,
@@ -70,24 +71,30 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
         }
 
     def calibrate(self, evidence: Sequence[Json]) -> Json:
-        return choose_limits(evidence) | super().calibrate(evidence)
+        return choose_limits(evidence) | choose_points(evidence) | super().calibrate(evidence)
 
     def describe(self, options: ClassifyOptions, plan: Json, calibration: Json) -> Description:
         encoders, labels = options.encoders(), plan["labels"]
         modes = list(MODES) if options.reads_reports else [IMAGE_ONLY]
         limits = Limits(calibration, labels, options.error_rate)
+        points = OperatingPoints(calibration, labels)
         return Description(
             "It gives a probability, and the answer present, absent or unsure, for each of: "
             f"{', '.join(map(as_text, labels))}. "
             f"It needs {' and '.join(as_text(Path(name).name) for name in encoders)}, known by "
             "the hashes in model.json.",
-            [limits.promise(), *(as_text(gap) for mode in modes for gap in limits.gaps(mode))],
+            [
+                limits.promise(),
+                *(as_text(gap) for mode in modes for gap in limits.gaps(mode)),
+                *map(points.describe, modes),
+            ],
             [
                 "Labels are often mined from reports, so a score with reports is partly leakage. "
                 "The image-only scores are what the model sees in the image.",
                 "An imputed report holds nothing that the image does not.",
                 "The probabilities reflect how common each finding was at the training sites.",
             ],
+            LABEL_MEASURES,
         )
 
     def write_phantoms(self, folder: Path) -> Path:

@@ -1,5 +1,6 @@
 """Which columns of a table are labels, and what their cells mean."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
@@ -12,12 +13,19 @@ from wardround.imaging.label_names import MAX_CLASSES, lacking, plain_name, simi
 from wardround.imaging.tables import Row, Table
 from wardround.imaging.tables.cases_table import IMAGE_COLUMNS
 from wardround.tasks.classify.options import ClassifyOptions
+from wardround.tasks.classify.reports.report_reading import plain_words
+from wardround.tasks.classify.reports.report_terms import NAMES_OF_NORMAL
 
 UNKNOWN = -1
 #: What tools write for an empty cell.
 BLANKS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _NOT_LABELS = {*IMAGE_COLUMNS, "patient_id", "split", "report", "frame", ""}
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+def means_normal(label: str) -> bool:
+    """Whether the label, such as "No Finding", stands for the absence of the others."""
+    return bool(re.fullmatch(NAMES_OF_NORMAL, plain_words(label)))
 
 
 def label_columns(table: Table, options: ClassifyOptions, remarks: Remarks) -> list[str]:

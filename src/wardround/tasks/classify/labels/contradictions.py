@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardround.core.faults import Fault
+from wardround.tasks.classify.labels.columns import means_normal
 from wardround.tasks.classify.reports.report_reading import plain_words
-from wardround.tasks.classify.reports.report_terms import NAMES_OF_NORMAL, SYNONYMS
+from wardround.tasks.classify.reports.report_terms import SYNONYMS
 
 _REASON = "its labels contradict each other"
 # A normal image may show a device, and a label of the user's own need be no finding at all.
@@ -34,7 +35,7 @@ def contradiction_in(
             f"{crowded} of {len(values)} cases have most of the {len(findings)} findings at once. "
             "See whether 1 means present.",
         )
-    normal = next((n for n, name in enumerate(names) if re.fullmatch(NAMES_OF_NORMAL, name)), None)
+    normal = next((n for n, label in enumerate(labels) if means_normal(label)), None)
     if normal is None:
         return None
     called_normal = int(present[:, normal].sum())

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import SGD, Adam, Optimizer
 
-from wardround.imaging.label_names import plain_name
-from wardround.tasks.classify.labels.columns import UNKNOWN
+from wardround.tasks.classify.labels.columns import UNKNOWN, means_normal
 from wardround.tasks.classify.networks.common import Network, Output, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.reports.report_reading import has_known_wordings
@@ -30,7 +29,6 @@ class _Rates(NamedTuple):
 # most 1/4, and rates up to 8 are stable. "direction" is for differential privacy: there the bias
 # and the text learn slowly, which leaves most of the clipping bound to the image's weights.
 _RATES = {"standard": _Rates(8.0, 1 / 4, 1.0), "direction": _Rates(3.3, 1 / 16, 1 / 16)}
-_NAMES_OF_NORMAL = ("no_finding", "no_findings", "normal", "healthy")
 _IMPUTER_RATE = 0.01
 _IMPUTER_WIDTH = 32
 _RARE_LOGIT = -2.0
@@ -53,7 +51,7 @@ class ImageEvidence(nn.Module):
 
     def share_between(self, labels: Sequence[str]) -> None:
         """Double the weights' common component, so that a rare finding learns from the others."""
-        signs = torch.tensor([-1.0 if plain_name(n) in _NAMES_OF_NORMAL else 1.0 for n in labels])
+        signs = torch.tensor([-1.0 if means_normal(n) else 1.0 for n in labels])
         self.mixing = torch.eye(len(labels)) + signs.outer(signs) / len(labels)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -52,6 +52,10 @@ class Scaling(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.spread
 
+    def typical(self, features: Tensor) -> Tensor:
+        """Return the training sites' mean, in the units of each row of `features`."""
+        return self.mean
+
     def strangeness(self, features: Tensor) -> Tensor:
         """Return 1 for an image like the training data, and more the further away it lies."""
         distance: Tensor = self(features).square().mean(1) / _FAMILIAR
@@ -78,6 +82,9 @@ class DirectionScaling(Scaling):
             count = max(float(sums[0, 0]), 1)  # noise may have taken it below 0
             self.count.fill_(round(count))
             self.mean.copy_(sums[1] / max(count, float(sums[1].norm()) / 2))
+
+    def typical(self, features: Tensor) -> Tensor:
+        return self.mean * features.square().sum(1, keepdim=True).sqrt()
 
     def forward(self, features: Tensor) -> Tensor:
         return F.normalize(F.normalize(features) - self.mean) * math.sqrt(len(self.mean))
