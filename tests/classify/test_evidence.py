@@ -21,7 +21,7 @@ def learner(classify_run):
 def maps_of(learner, **findings):
     rng, findings = np.random.default_rng(0), dict.fromkeys(LABELS, False) | findings
     images = [to_pixels(draw_phantom(rng, findings, 1), 56) for _ in range(20)]
-    return learner.encoders.maps_of(images)
+    return learner.encoders.maps_of(torch.stack(images))
 
 
 @torch.no_grad()

@@ -6,13 +6,17 @@ import wardround
 from wardround.imaging.tables import write_table
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize("recipe", ["default", "paper", "adapters"])
 def test_the_example_gives_predicts_answers(
     classify_run, chest_study, tiny_resnet, tmp_path, recipe
 ):
     run = classify_run
     if recipe == "paper":
         settings = {"recipe": recipe, "federation.rounds": 1, "classify.image_encoder": tiny_resnet}
+        settings["classify.missing_text"] = "image-only"
+        run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
+    elif recipe == "adapters":
+        settings = {"federation.rounds": 2, "classify.adapter_rank": 2}
         settings["classify.missing_text"] = "image-only"
         run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
     example = exported(run, tmp_path / "onnx")

@@ -265,6 +265,15 @@ def test_text_features_equal_the_librarys_one_by_one(tiny_text_encoder):
     assert encoder.cuts == 1
 
 
+@pytest.mark.parametrize(("side", "rim"), [(16, 2), (7, 0), (3, 0), (26, 3)])
+def test_peaks_are_torchs_adaptive_pooling(tiny_resnet, side, rim):
+    ours = ImageEncoder(find_pretrained(str(tiny_resnet)), ClassifyOptions(image_pooling="peaks"))
+    features = torch.randn(2, 5, side, side)
+    means = nn.functional.adaptive_avg_pool2d(nn.functional.pad(features, [-rim] * 4), 3)
+    expected = [means.flatten(2), nn.functional.adaptive_max_pool2d(features, 4).flatten(2)]
+    torch.testing.assert_close(ours.pool([features]), torch.cat(expected, 2).flatten(1))
+
+
 @torch.no_grad()
 def test_resnet_features_are_the_librarys_pooled_output(tiny_resnet):
     ours = ImageEncoder(find_pretrained(str(tiny_resnet)), ClassifyOptions(image_pooling="mean"))

@@ -26,7 +26,7 @@ def calibrated(labels, values, logits, sites=3):
 def test_the_point_has_scikit_learns_best_youden_index():
     rng = np.random.default_rng(0)
     values = (rng.random((600, 1)) < 0.3).astype(int)
-    logits = np.round((rng.normal(size=values.shape) + 1.5 * values - 2) * 5) / 5 + 0.1
+    logits = np.round((rng.normal(size=values.shape) + 1.5 * values - 2) * 5) / 5 + 0.03
     rule, (row, with_report) = calibrated("a", values, logits)
     false_rate, true_rate, _ = roc_curve(values, logits)
     youden = row["sensitivity"] + row["specificity"] - 1

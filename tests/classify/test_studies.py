@@ -40,7 +40,7 @@ def test_it_learns_with_and_without_reports(classify_run):
     trained_imputer = {
         s: r["examples_by_part"]["imputer"] for s, r in last_round(classify_run).items()
     }
-    assert trained_imputer == {"north": 36, "south": 0, "west": 0}
+    assert trained_imputer == {"north": 72, "south": 0, "west": 0}
 
 
 @pytest.mark.parametrize(("words", "metric"), [([], "auc"), (["--no-reports"], "auc_image_only")])
@@ -129,6 +129,27 @@ def test_trained_encoders_change_and_are_stored(chest_study, tiny_text_encoder, 
     name = "embeddings.word_embeddings.weight"
     trained = load_file(run.model / "model.safetensors")[f"text_encoder.network.{name}"]
     assert not torch.equal(trained, load_file(tiny_text_encoder / "model.safetensors")[name])
+
+
+def test_adapters_learn_and_the_encoder_is_not_sent(chest_study, tiny_resnet, tmp_path):
+    settings = SHORT | {"classify.adapter_rank": 2}
+    run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
+    stored = load_file(run.model / "model.safetensors")
+    assert stored["adapters.0.value.b"].any() and not [n for n in stored if "encoder" in n]
+    metrics = wardround.evaluate(run.model, chest_study.parent / "unseen", tmp_path / "scores")
+    assert metrics["mean"]["auc"] == pytest.approx(run.metrics["sites"]["unseen"]["auc"])
+    settings["classify.image_encoder"] = tiny_resnet
+    with pytest.raises(wardround.InputError, match="adapter_rank needs a vision transformer"):
+        wardround.train(chest_study, tmp_path / "resnet", overrides=settings)
+
+
+def test_a_study_that_starts_from_an_older_model_keeps_its_features(chest_study, tmp_path):
+    older = {"image_pooling": "regions", "shared_evidence": False}
+    first = wardround.train(chest_study, tmp_path / "a", overrides=SHORT | {"classify": older})
+    run = wardround.train(
+        chest_study, tmp_path / "b", overrides=SHORT | {"start_from": first.model}
+    )
+    assert older.items() <= json.loads((run.model / "model.json").read_text())["options"].items()
 
 
 def test_a_degraded_site_gets_a_lower_weight(chest_study, classify_run, tmp_path):

@@ -25,8 +25,10 @@ IMAGE_ONLY, WITH_REPORT = "image_only", "with_report"
 MODES = {IMAGE_ONLY: "Without a report", WITH_REPORT: "With a report"}
 #: The name for all labels together. It cannot clash, since no label has an empty name.
 ALL_LABELS = ""
-#: The candidate limits. Each site counts its wrong answers at every one of them.
-GRID = np.r_[np.arange(-24, -8) / 2, np.arange(-20, 20) / 5, np.arange(8, 25) / 2]
+# The candidate limits. Each site counts its wrong answers at every one of them. They are closest
+# near 0, where the margins of an image without a report lie.
+_STEPS = np.r_[np.arange(1, 40) / 20, np.arange(10, 20) / 5, np.arange(8, 25) / 2]
+GRID = np.r_[-_STEPS[::-1], 0, _STEPS]
 
 #: The key of the counts in a site's evidence, and of the limits in the calibration.
 EVIDENCE_KEY = "answers"

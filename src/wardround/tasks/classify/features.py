@@ -1,4 +1,4 @@
-"""Turn cases into feature vectors, which are cached unless the encoders are being trained."""
+"""Turn cases into feature vectors, which are cached unless their encoder is being trained."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from wardround.core.task import Json
 from wardround.encoders.library import freeze
 from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.frames import FrameReader
+from wardround.tasks.classify.augmentation import augmented
 from wardround.tasks.classify.data import ReportedCase
 from wardround.tasks.classify.image_encoder import ImageEncoder, to_pixels
 from wardround.tasks.classify.options import ClassifyOptions
@@ -56,9 +57,9 @@ class Encoders:
         )
         return self._to_device(TextEncoder(source, self._options, self._plan))
 
-    def maps_of(self, images: Sequence[Tensor]) -> list[Tensor]:
+    def maps_of(self, images: Tensor) -> list[Tensor]:
         with self._runtime.autocast():
-            return self.image.maps_of(torch.stack(list(images)))
+            return self.image.maps_of(images)
 
     def with_reports(self, maps: Sequence[Tensor], reports: Sequence[str]) -> Features:
         texts = [report for report in reports if report]
@@ -81,14 +82,21 @@ class Encoders:
         judged.fill(texts, Silent(), "Reading reports")
         return set(compress(texts, map(any, judged.read(texts))))
 
-    def features_of(self, cases: Sequence[ReportedCase], cache: Cache) -> Features:
+    def features_of(
+        self, cases: Sequence[ReportedCase], cache: Cache, *, augment: bool = False
+    ) -> Features:
         reports, images = [case.report for case in cases], self._images(cache).read(cases)
-        if self._options.train_encoders:
+        if self._options.trains_image_encoder:
             side = self._options.image_size
-            maps = self.maps_of(list(_unpack(images, torch.uint8).view(-1, side, side)))
-            return self.with_reports(maps, reports)
+            pixels = _unpack(images, torch.uint8).view(-1, side, side).to(self._runtime.device)
+            maps = self.maps_of(augmented(pixels) if augment else pixels)
+            if self._options.train_encoders:
+                return self.with_reports(maps, reports)
+            image = self.image.pool(maps)
+        else:
+            image = _unpack(images)
         texts = self._texts(cache).read([report for report in reports if report])
-        return self._combine(_unpack(images), _unpack(texts) if texts else None, reports)
+        return self._combine(image, _unpack(texts) if texts else None, reports)
 
     @torch.no_grad()
     def fill(self, cache: Cache, cases: Sequence[ReportedCase], progress: Progress) -> None:
@@ -101,7 +109,7 @@ class Encoders:
 
     def _images(self, cache: Cache) -> Cached[ReportedCase]:
         """Cache a frozen encoder's features, or else the pixels, so that clips are decoded once."""
-        frozen = not self._options.train_encoders
+        frozen = not self._options.trains_image_encoder
 
         def compute(cases: list[ReportedCase]) -> list[bytes]:
             images = (self._reader.read(case.scan.path, case.frame) for case in cases)

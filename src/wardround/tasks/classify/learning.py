@@ -42,7 +42,7 @@ from wardround.tasks.classify.reports.text_encoder import reads_stances
 from wardround.tasks.classify.review import ClassifyReview, coverage_plots
 
 _SCORING_BATCH = 32
-_ENCODER_RATE = 1e-5
+_ENCODER_RATE, _ADAPTER_RATE = 1e-5, 3e-4
 # The shares of a site's privacy budget that are spent on the mean image and text features.
 _IMAGE_SHARE, _TEXT_SHARE = 0.25, 0.1
 _SCALINGS = ("image_scaling", "text_scaling")
@@ -74,6 +74,8 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
             self.model["image_encoder"] = self.encoders.image
             if options.reads_reports:
                 self.model["text_encoder"] = self.encoders.text
+        if options.adapter_rank:
+            self.model["adapters"] = self.encoders.image.add_adapters(options.adapter_rank)
         self.parts: dict[str, Sharing] = dict.fromkeys(self.model, "shared")
         self._encoder_parts = [self.model[part] for part in self.parts if part.endswith("_encoder")]
         self._text_parts = sorted(self.parts.keys() & {*self.network.text_parts, "text_encoder"})
@@ -82,6 +84,9 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         optimisers = self.network.optimisers()
         if weights := [weight for part in self._encoder_parts for weight in part.parameters()]:
             optimisers["encoders"] = Adam(weights, _ENCODER_RATE, fused=True)
+        if self.options.adapter_rank:
+            group = {"params": self.model["adapters"].parameters(), "peak": _ADAPTER_RATE}
+            optimisers["adapters"] = Adam([group], fused=True)
         return optimisers
 
     def prepare(self, data: ClassifyData, cache: Cache, progress: Progress) -> PreparedCases:
@@ -147,7 +152,8 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         variances: list[Tensor] = []
 
         def loss_of(batch: list[int]) -> Tensor:
-            features = self.encoders.features_of([cases[index] for index in batch], prepared.cache)
+            drawn, adapts = [cases[index] for index in batch], self.options.adapter_rank > 0
+            features = self.encoders.features_of(drawn, prepared.cache, augment=adapts)
             output = self.run_network(features)
             if output.variance is not None:
                 variances.append(output.variance.detach().mean(1).sum())

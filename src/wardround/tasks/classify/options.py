@@ -27,17 +27,21 @@ class ClassifyOptions(Section):
     #: What a blank cell means. None is "negative" in CheXpert's table, and else "unknown".
     blank: Literal["unknown", "negative"] | None = None
     network: Literal["additive", "attention"] = "additive"
+    #: Whether the attention network measures features against their own spread.
+    standardised_attention: bool = False
     missing_text: Literal["probabilistic", "deterministic", "mean", "zeros", "image-only"] = (
         "probabilistic"
     )
     image_encoder: HubNameOrFolder = "facebook/dinov2-small"
     image_size: int = Field(224, ge=32, le=1024)
-    image_pooling: Literal["regions", "centre", "mean"] = "regions"
+    image_pooling: Literal["peaks", "regions", "centre", "mean"] = "regions"
     feature_scaling: Literal["standard", "direction"] = "standard"
     shared_evidence: bool = False
     text_encoder: HubNameOrFolder = "sentence-transformers/all-MiniLM-L6-v2"
     text_pooling: Literal["sentences", "mean", "cls"] = "sentences"
     train_encoders: bool = False
+    #: The rank of the image encoder's LoRA adapters. With 0 it has none.
+    adapter_rank: int = Field(0, ge=0, le=256)
     batch_size: int = Field(32, ge=1, le=4096)
     learning_rate: float | None = Field(None, gt=0)
     error_rate: ErrorRate = 0.1
@@ -48,7 +52,13 @@ class ClassifyOptions(Section):
             raise ValueError(
                 'missing_text = "mean" needs feature_scaling = "standard", and no privacy.epsilon'
             )
+        if self.adapter_rank and self.train_encoders:
+            raise ValueError("train_encoders trains every weight, so it takes no adapter_rank")
         return self
+
+    @property
+    def trains_image_encoder(self) -> bool:
+        return self.train_encoders or self.adapter_rank > 0
 
     @property
     def reads_reports(self) -> bool:
@@ -107,12 +117,12 @@ RECIPES: dict[str, Json] = {
             "local_epochs": 4,
             "weighting": "uncertainty",
             "weight_cap": None,
-            "average_over": "all-sites",
             "compression": "fp32",
             "validate_every": 5,
         },
         "classify": {
             "network": "attention",
+            "standardised_attention": True,
             "missing_text": "probabilistic",
             "image_encoder": "microsoft/resnet-50",
             "image_pooling": "mean",

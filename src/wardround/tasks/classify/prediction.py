@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from wardround.core.cache import Cache
@@ -68,7 +69,7 @@ def predict_files(
 
     def classify(frames: Sequence[Frame]) -> list[list[Json]]:
         pixels = [to_pixels(frame.seen, learner.options.image_size) for frame in frames]
-        maps = learner.encoders.maps_of(pixels)
+        maps = learner.encoders.maps_of(torch.stack(pixels))
         classified, distances = _classify(learner, rule, familiarity, frames, maps, texts)
         pictures.add(frames, classified, maps)
         run.note_distances(frames, distances)

@@ -7,6 +7,7 @@ from wardround.core.errors import InputError
 from wardround.core.markdown import as_text
 from wardround.core.task import Description, Json, Task
 from wardround.encoders.pretrained import find_pretrained
+from wardround.encoders.vit_weights import is_plain_vit
 from wardround.imaging.label_names import agree_on_names, plain_name
 from wardround.tasks.classify import data, phantom
 from wardround.tasks.classify.conformal import IMAGE_ONLY, MODES, Limits, choose_limits
@@ -25,6 +26,7 @@ from wardround.tasks.classify.options import (
 )
 from wardround.tasks.classify.prediction import extra_columns, footprint_of, predict_files
 from wardround.tasks.classify.reports.text_encoder import can_read_stances, text_width
+from wardround.tasks.classify.sizing import sized_for
 
 _DEMO_PATIENTS = 60
 _DEMO_REPORTS = {"north": True, "south": False, "west": False, "unseen": True}
@@ -42,6 +44,7 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
 
     read_site = staticmethod(data.read_site)
     pool = staticmethod(data.pool)
+    sized_for = staticmethod(sized_for)
     learner = staticmethod(ClassifyLearner)
     predict = staticmethod(predict_files)
     footprint = staticmethod(footprint_of)
@@ -58,6 +61,11 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
         if taken := [label for label in labels if plain_name(label) in columns]:
             raise InputError(f"Rename the label '{taken[0]}': predictions.csv has such a column.")
         image = find_pretrained(options.image_encoder)
+        if options.adapter_rank and not is_plain_vit(image.config):
+            raise InputError(
+                f"classify.adapter_rank needs a vision transformer, and {image.name} is none. "
+                "Remove it, or set classify.train_encoders in its place."
+            )
         text = None
         if options.reads_reports:
             text = find_pretrained(options.text_encoder, reads_text=True)

@@ -33,7 +33,7 @@ _IMPUTER_RATE = 0.01
 _IMPUTER_WIDTH = 32
 _RARE_LOGIT = -2.0
 # The variance of the Gaussian prior on each weight, for features of unit length.
-_IMAGE_PRIOR, _TEXT_PRIOR = 1.0, 4.0
+_IMAGE_PRIOR, _PEAKS_PRIOR, _TEXT_PRIOR = 1.0, 2.0, 4.0
 # The initial weight of a mention: if it is judged from vectors, and if it is read by rules.
 _MENTION_GAIN, _STANCE_GAIN = 0.5, 1.5
 # Text features are clipped here, so that an unusual report cannot dominate the logits.
@@ -152,8 +152,9 @@ class AdditiveNetwork(Network):
         """Use plain SGD for the evidence: Adam would amplify a site's noise on a rare label."""
         rates, groups = _RATES[self.options.feature_scaling], []
         rate = self.options.learning_rate or rates.image
+        image_prior = _PEAKS_PRIOR if self.options.image_pooling == "peaks" else _IMAGE_PRIOR
         sides = (
-            (self.image, self.image_scaling, _IMAGE_PRIOR, 1.0),
+            (self.image, self.image_scaling, image_prior, 1.0),
             (self.fusion, self.text_scaling, _TEXT_PRIOR, rates.text_share),
         )
         for part, scaling, prior, side_share in sides:

@@ -8,10 +8,16 @@ from torch.nn import functional as F
 from torch.optim import Adam, Optimizer
 
 from wardround.tasks.classify.networks.common import Network, Output, masked_bce
+from wardround.tasks.classify.networks.scaling import Scaling
 from wardround.tasks.classify.options import ClassifyOptions
 
 _WIDTH, _HEADS = 256, 4
 _LEARNING_RATE = 1e-4
+
+
+def _rescaled(vectors: Tensor) -> Tensor:
+    """Give each vector a mean square of 1, but do not blow up one that is next to zero."""
+    return vectors * (vectors.square().mean(1, keepdim=True) + 0.01).rsqrt()
 
 
 def _mlp() -> nn.Sequential:
@@ -94,10 +100,20 @@ class AttentionNetwork(Network):
             self.imputer = TransformerImputer(probabilistic=options.missing_text == "probabilistic")
 
     def embed_image(self, features: Tensor) -> Tensor:
-        return F.normalize(self.image(features))
+        return self._embed(features, self.image_scaling, self.image)
 
     def embed_text(self, features: Tensor) -> Tensor:
-        return F.normalize(self.text(features))
+        return self._embed(features, self.text_scaling, self.text)
+
+    def _embed(self, features: Tensor, scaling: Scaling, projection: nn.Module) -> Tensor:
+        if not self.options.standardised_attention:
+            return F.normalize(projection(features))
+        # With a mean square of 1, a variance of 1 means that the image says nothing of a feature.
+        # At unit length no calibrated variance exceeds 1/256, and the gate would always be open.
+        return _rescaled(projection(scaling(features)))
+
+    def as_text(self, imputed: Tensor) -> Tensor:
+        return _rescaled(imputed) if self.options.standardised_attention else imputed
 
     def gate(self, variance: Tensor) -> Tensor:
         return torch.sigmoid(-variance.log())

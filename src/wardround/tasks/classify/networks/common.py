@@ -71,6 +71,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def optimisers(self) -> dict[str, Optimizer]: ...
 
+    def as_text(self, imputed: Tensor) -> Tensor:
+        """Make an imputed mean fit to stand in for a report's embedding."""
+        return imputed
+
     def forward(self, features: Features) -> Output:
         method, has_report = self.options.missing_text, features.has_report
         any_report = torch.compiler.is_exporting() or bool(has_report.any())
@@ -89,10 +93,10 @@ class Network(nn.Module, ABC):
         elif imputed is None:
             stand_in = 0 * text
         elif variance is None:
-            stand_in = imputed
+            stand_in = self.as_text(imputed)
         else:
             variance = variance * strangeness[:, None]
-            stand_in = self.gate(variance) * imputed
+            stand_in = self.gate(variance) * self.as_text(imputed)
         logits = without = self.fusion(image, stand_in.detach().expand_as(text), real=False)
         if any_report:
             logits = torch.where(has_report[:, None], self.fusion(image, text, real=True), without)
