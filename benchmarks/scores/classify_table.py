@@ -44,15 +44,17 @@ if __name__ == "__main__":
     parser.add_argument("study", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--with-reports", type=int, nargs="+", default=SITES_WITH_REPORTS)
     given = parser.parse_args()
     logging.getLogger("wardround").setLevel(logging.ERROR)
     scores = {
         (row, count): [external_scores(given.study, given.out, row, count, s) for s in given.seeds]
         for row in ROWS
-        for count in SITES_WITH_REPORTS
+        for count in given.with_reports
     }
     for metric in ("auc", "auc_image_only"):
-        print(f"\n| {metric} | 8:2 | 6:4 | 4:6 |\n|---|---|---|---|")
+        ratios = [f"{10 - count}:{count}" for count in given.with_reports]
+        print(f"\n| {metric} | {' | '.join(ratios)} |\n|---|{'---|' * len(ratios)}")
         for row in ROWS:
-            cells = (cell(scores[row, count], metric) for count in SITES_WITH_REPORTS)
+            cells = (cell(scores[row, count], metric) for count in given.with_reports)
             print(f"| {row} | {' | '.join(cells)} |")

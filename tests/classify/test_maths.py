@@ -130,6 +130,31 @@ def test_the_papers_forward_pass():
     torch.testing.assert_close(network(features).logits, network.fusion(image, text, real=True))
 
 
+def test_the_standardised_imputer_is_calibrated_and_its_gate_follows_the_noise():
+    """The first text feature copies the image's, and the others are noise."""
+    torch.manual_seed(0)
+    network = AttentionNetwork(ClassifyOptions(standardised_attention=True), 1, 8, 1)
+    with torch.no_grad():
+        network.text.weight[:64, 1:] = network.text.weight[64:, 0] = 0
+    optimiser = torch.optim.Adam(network.imputer.parameters(), 3e-4)
+
+    def run(count):
+        text = torch.randn(count, 8).index_copy(1, torch.tensor([0]), torch.randn(count, 1).sign())
+        return network(Features(text[:, :1], text, torch.ones(count, dtype=torch.bool)))
+
+    for _ in range(100):
+        optimiser.zero_grad()
+        network.loss(run(32), torch.ones(32) > 0, torch.full((32, 1), UNKNOWN)).backward()
+        optimiser.step()
+    assert not network.image.weight.grad.any()
+    network.eval()
+    with torch.no_grad():
+        output = run(200)
+    gate, error = network.gate(output.variance), output.text - output.imputed
+    assert coverage_ece(error[:, 64:].numpy(), output.variance[:, 64:].numpy()) < 0.06
+    assert gate[:, :64].mean() > 0.8 > 0.6 > gate[:, 64:].mean()
+
+
 @pytest.mark.parametrize("kind", [AttentionNetwork, AdditiveNetwork])
 @pytest.mark.parametrize("method", ["probabilistic", "deterministic", "mean", "zeros"])
 @pytest.mark.parametrize("any_report", [True, False])

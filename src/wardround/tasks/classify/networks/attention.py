@@ -13,6 +13,8 @@ from wardround.tasks.classify.options import ClassifyOptions
 
 _WIDTH, _HEADS = 256, 4
 _LEARNING_RATE = 1e-4
+# With less, the imputer learns a few hundred reports by heart, and its variance is far too small.
+_IMPUTER_DROPOUT = 0.8
 
 
 def _rescaled(vectors: Tensor) -> Tensor:
@@ -111,6 +113,12 @@ class AttentionNetwork(Network):
         # With a mean square of 1, a variance of 1 means that the image says nothing of a feature.
         # At unit length no calibrated variance exceeds 1/256, and the gate would always be open.
         return _rescaled(projection(scaling(features)))
+
+    def impute(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self.options.standardised_attention:
+            # Detached, or the image's projection would learn the reports by heart instead.
+            image = F.dropout(image.detach(), _IMPUTER_DROPOUT, self.imputer.training)
+        return super().impute(image)
 
     def as_text(self, imputed: Tensor) -> Tensor:
         return _rescaled(imputed) if self.options.standardised_attention else imputed

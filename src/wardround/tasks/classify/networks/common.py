@@ -71,6 +71,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def optimisers(self) -> dict[str, Optimizer]: ...
 
+    def impute(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
+        mean, variance = self.imputer(image)
+        return mean, variance
+
     def as_text(self, imputed: Tensor) -> Tensor:
         """Make an imputed mean fit to stand in for a report's embedding."""
         return imputed
@@ -87,7 +91,7 @@ class Network(nn.Module, ABC):
         with torch.set_grad_enabled(any_report and torch.is_grad_enabled()):
             text = self.embed_text(features.text)
             if self.options.imputes:
-                imputed, variance = self.imputer(image)
+                imputed, variance = self.impute(image)
         if method == "mean":
             stand_in = self.embed_text(self.text_scaling.mean[None])
         elif imputed is None:
