@@ -25,6 +25,20 @@ def test_a_deployment_plans_as_train_does_also_after_restarts(planned, tmp_path)
         assert (model["sha256"], model["options"]) == (expected["sha256"], expected["options"])
 
 
+def test_sites_take_the_size_of_an_earlier_model_that_they_lack(planned, tmp_path):
+    earlier = wardround.train(planned.study, tmp_path / "earlier", overrides={"toy.adam": False})
+    planned.serve(overrides={"start_from": earlier.model})
+    sites = [planned.join(site, overrides={"start_from": tmp_path / "not-here"}) for site in "abc"]
+    assert not any(read(site.result().model / "model.json")["options"]["adam"] for site in sites)
+
+
+def test_a_site_refuses_rounds_that_only_the_coordinator_has_set(planned):
+    planned.serve(overrides={"federation.rounds": 10})  # the recipe's value, so the terms agree
+    site, *_ = [planned.join(site) for site in "abc"]
+    with pytest.raises(wardround.InputError, match="the same --set"):
+        site.result()
+
+
 def test_sites_follow_an_early_stop_and_say_so(planned, monkeypatch):
     lend(monkeypatch, lambda options, size: {"federation": {"rounds": 30, "local_steps": 30}})
     server, site, *_ = planned.serve(), *[planned.join(site) for site in "abc"]

@@ -3,11 +3,14 @@
 from types import SimpleNamespace
 
 import pytest
+from toy_faults import flipped, with_fourth_site
 from toy_sizing import lend, read, rounds_in, sized_for, stop_after, without_rounds
-from toy_task import ToyLearner, ToyTask
+from toy_task import ToyData, ToyLearner, ToyTask
 
 import wardround
+from wardround.core.faults import Fault
 from wardround.core.study.size import StudySize, schedule
+from wardround.federation.site.disclosure import Disclosure
 
 
 @pytest.fixture
@@ -71,6 +74,38 @@ def test_the_earlier_models_size_wins(study, tmp_path):
     run = wardround.train(study, tmp_path / "run", overrides={"start_from": earlier.model})
     options = read(run.model / "model.json")["options"]
     assert (options["adam"], options["batch_size"]) == (False, 8)
+
+
+def test_a_restart_without_a_faulty_site_keeps_the_plan(study, tmp_path):
+    run = wardround.train(with_fourth_site(study, flipped), tmp_path / "run")
+    rounds = rounds_in(run.folder)
+    assert len(rounds) == 8 and "in round" in rounds[0]["set_aside"]["d"]
+
+
+def test_a_site_that_is_set_aside_before_round_1_does_not_count(study, tmp_path, monkeypatch):
+    without, fault = wardround.train(study, tmp_path / "without"), Fault("it is wrong", "Mend it.")
+    monkeypatch.setattr(
+        ToyData, "fault", lambda data: data.rows.get("bad") and fault, raising=False
+    )
+    rows = with_fourth_site(study).parent / "d/rows.json"
+    rows.write_text(rows.read_text().replace("{", '{"bad": true, '))
+    assert sha256_of(wardround.train(study, tmp_path / "run")) == sha256_of(without)
+
+
+@pytest.mark.parametrize(("with_gpu", "rounds"), [("abc", 12), ("ab", 6)])
+def test_the_plan_is_for_gpus_only_if_all_sites_have_one(
+    study, tmp_path, monkeypatch, with_gpu, rounds
+):
+    honest = Disclosure.summary
+
+    def summary(self, fault, on_gpu):
+        return honest(self, fault, "abc"[self.cases // 10 - 1] in with_gpu)
+
+    monkeypatch.setattr(Disclosure, "summary", summary)
+    assert (
+        read(wardround.train(study, tmp_path / "run").folder / "plan.json")["schedule"]["rounds"]
+        == rounds
+    )
 
 
 def test_the_budget_is_spread_over_the_planned_steps(study, tmp_path):

@@ -39,6 +39,7 @@ class SynthesizeSite(Site):
 
 
 RECIPES: dict[str, Json] = {
+    # `sizing.py` plans the schedule. This one is for a run that began before there were plans.
     "default": {"federation": {"rounds": 120, "local_steps": 15, "validate_every": 20}},
     "paper": {
         "privacy": {"secure_aggregation": False},
