@@ -11,9 +11,11 @@ from typer.testing import CliRunner
 
 import wardround
 from wardround.cli.commands import app
-from wardround.tasks.classify.conformal import GRID, IMAGE_ONLY, Limits, choose_limits
+from wardround.tasks.classify.conformal import GRID, IMAGE_ONLY, Limits, Scale, choose_limits
 from wardround.tasks.classify.coverage import TrueLabels
 from wardround.tasks.classify.phantom import LABELS
+
+PLAIN = Scale(torch.zeros(1), torch.ones(2, 1))
 
 
 def evidence(labels, patients, values, logits, min_patients=1):
@@ -22,7 +24,7 @@ def evidence(labels, patients, values, logits, min_patients=1):
 
 
 def rule_of(sites, labels, rate):
-    return Limits(choose_limits(sites), labels, rate).rule(torch.zeros(len(labels)))
+    return Limits(choose_limits(sites), labels, rate).rule(PLAIN)
 
 
 @pytest.mark.parametrize("sizes", [(9,), (8,), (40, 7, 23), (10, 10, 6), (200, 1)])
@@ -95,11 +97,20 @@ def test_with_too_few_patients_it_is_unsure_and_says_so():
     sites = [evidence("a", range(38), values, values * 8.0 - 4)]
     limits, none = Limits(choose_limits(sites), "a", 0.1), torch.zeros(2, dtype=torch.bool)
     logits = torch.tensor([[-9.0], [9.0]])
-    answers = limits.rule(torch.zeros(1)).answers(logits, none, torch.zeros(2, 1), none)
+    answers = limits.rule(PLAIN).answers(logits, none, torch.zeros(2, 1), none)
     assert answers.tolist() == [[2], [1]]
     (gap,) = limits.gaps(IMAGE_ONLY)
     assert "never answers absent" in gap and "on 8 with a finding present" in gap
     assert "needs at least 9" in gap
+
+
+def test_a_label_of_few_patients_does_not_drag_its_limit_down():
+    values = np.ones((100, 2), int)
+    values[12:, 1] = 0
+    logits = np.linspace(-3, 0, 100)[:, None].repeat(2, 1)
+    limits = Limits(choose_limits([evidence("ab", range(100), values, logits)]), "ab", 0.1)
+    assert limits.rule(PLAIN).absent_below[0].tolist() == pytest.approx([-2.8, -2.8])
+    assert "to promise it for b alone" in limits.gaps(IMAGE_ONLY)[0]
 
 
 def rows_of(path):
@@ -118,7 +129,8 @@ def test_predictions_give_the_runs_coverage(classify_run, chest_study, tmp_path,
     assert {*answers.flat} >= {"present", "absent", *["unsure"] * (not reports)}
     assert covered.mean() == pytest.approx(scores[f"coverage{ending}/present"], abs=0.03)
     assert (answers == "unsure").mean() == pytest.approx(scores[f"unsure{ending}"], abs=0.03)
-    assert scores[f"coverage{ending}"] >= 0.8
+    # The promised 0.8 is a mean. One draw of 36 validation patients varies about it by 0.07.
+    assert scores[f"coverage{ending}"] >= 0.7
     assert "Answers, image only" in classify_run.report.read_text()
 
 

@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import recall_score, roc_curve
 
 import wardround
-from wardround.tasks.classify.conformal import GRID, Limits, choose_limits
+from wardround.tasks.classify.conformal import GRID, Limits, Scale, choose_limits
 from wardround.tasks.classify.coverage import TrueLabels
 from wardround.tasks.classify.operating_points import OperatingPoints, choose_points
 from wardround.tasks.classify.phantom import LABELS
@@ -17,9 +17,10 @@ def calibrated(labels, values, logits, sites=3):
         TrueLabels(labels, rows, values[rows], 5).evidence(logits[rows], logits[rows], rows < 0)
         for rows in np.array_split(np.arange(len(values)), sites)
     ]
-    calibration, typical = choose_limits(evidence) | choose_points(evidence), torch.zeros(1)
+    calibration = choose_limits(evidence) | choose_points(evidence)
+    scale = Scale(torch.zeros(len(labels)), torch.ones(2, 1))
     points = OperatingPoints(calibration, labels)
-    rule = points.added_to(Limits(calibration, labels, 0.1).rule(typical), typical)
+    rule = points.added_to(Limits(calibration, labels, 0.1).rule(scale), scale)
     return rule, list(points.rows(rule, reads_reports=True))
 
 

@@ -1,7 +1,7 @@
 """Answer present, absent or unsure, by conformal prediction on the sites' pooled counts.
 
-A finding's margin is its logit minus the typical image's, with the sign of the true answer. An
-answer can be wrong only if the margin is below a limit, which is chosen from the sites' counts.
+A finding's margin is its logit's distance from the typical image's, signed by the true answer.
+An answer can be wrong only if the margin is below a limit, which is chosen from the sites' counts.
 Present and absent findings have separate limits. With a single limit, always answering "absent"
 would meet the error rate for a rare finding.
 """
@@ -32,6 +32,27 @@ GRID = np.r_[-_STEPS[::-1], 0, _STEPS]
 
 #: The key of the counts in a site's evidence, and of the limits in the calibration.
 EVIDENCE_KEY = "answers"
+#: It is true in a calibration whose margins are in each label's own unit. Older ones are in logits.
+UNITS_KEY = "own_units"
+# A label's own limit needs enough patients to allow about this many errors. With fewer it follows
+# the one worst patient, and makes most answers unsure.
+_ERRORS_FOR_OWN_LIMIT = 3
+
+
+class Scale(NamedTuple):
+    """Puts rare and common labels on one scale, so that they can share a limit."""
+
+    #: Each label's logit for the training sites' mean image.
+    typical: Tensor
+    #: The logits in one unit of margin, with a row for each of the MODES.
+    units: Tensor
+
+    def margins(self, logits: Tensor) -> Tensor:
+        """Convert logits of the shape (case, mode, label)."""
+        return (logits - self.typical) / self.units
+
+    def logits(self, margins: Tensor) -> Tensor:
+        return self.typical + margins * self.units
 
 
 class Counts(NamedTuple):
@@ -57,14 +78,19 @@ def pooled_counts(evidence: Sequence[Json]) -> dict[tuple[str, str, str], Counts
 def choose_limits(evidence: Sequence[Json]) -> Json:
     """Choose a limit, or None, for each mode, true answer, label and error rate."""
     chosen: Json = {}
-    for (mode, truth, label), (patients, wrong) in pooled_counts(evidence).items():
+    counts = pooled_counts(evidence)
+    for (mode, truth, label), (patients, wrong) in counts.items():
         # The new patient may be wrong too. They are drawn from all sites together, so one error is
         # added. Adding one for each site would spend nearly the whole rate when sites are small.
         risk = (wrong + 1) / (patients + 1)
         limits = {str(rate): max(GRID[risk <= rate].tolist(), default=None) for rate in ERROR_RATES}
+        if patients < counts[mode, truth, ALL_LABELS].patients:
+            limits |= {
+                str(rate): None for rate in ERROR_RATES if patients < _ERRORS_FOR_OWN_LIMIT / rate
+            }
         group = {"patients": patients, "limits": limits}
         chosen.setdefault(mode, {}).setdefault(truth, {})[label] = group
-    return {EVIDENCE_KEY: chosen}
+    return {EVIDENCE_KEY: chosen, UNITS_KEY: True}
 
 
 @dataclass(frozen=True)
@@ -98,20 +124,20 @@ class Limits:
         self._calibrated, self._labels = calibration[EVIDENCE_KEY], labels
         self.exist = bool(self._calibrated)
 
-    def rule(self, typical_logits: Tensor) -> Rule:
+    def rule(self, scale: Scale) -> Rule:
         """Turn the limits into thresholds on the logits. The operating point is the typical one."""
         present, absent = (
             torch.tensor([self._by_label(mode, truth) for mode in MODES])
             for truth in (PRESENT, ABSENT)
         )
         # Clamped so that no answer contradicts its probability. That only adds unsure answers.
-        lower = (typical_logits + present).clamp(max=0)
-        upper = (typical_logits - absent).clamp(min=0)
-        return Rule(lower, upper, typical_logits.clamp(lower, upper))
+        lower = scale.logits(present).clamp(max=0)
+        upper = scale.logits(-absent).clamp(min=0)
+        return Rule(lower, upper, scale.typical.clamp(lower, upper))
 
     def promise(self) -> str:
         return (
-            f"The answers are for an error rate of {self.error_rate:.0%}, by federated conformal "
+            f"The answers are for an error rate of {self.error_rate:.0%}, by conformal "
             "prediction. On average over patients like the training sites' validation patients, at "
             "most that share of a patient's present findings is called absent, and at most that "
             "share of the absent ones is called present. Coverage is the lower of the two shares "

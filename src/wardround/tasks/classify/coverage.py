@@ -37,7 +37,7 @@ class TrueLabels:
         self._patient_of_case = np.unique(patients, return_inverse=True)[1]
 
     def evidence(self, with_reports: Array, without: Array, has_report: Array) -> Json:
-        """Count the errors at each limit. Pass logits with the typical image's subtracted."""
+        """Count the errors at each limit. Pass the logits as `Scale.margins` gives them."""
         entries = []
         modes = ((IMAGE_ONLY, without, True), (WITH_REPORT, with_reports, has_report[:, None]))
         for mode, logits, counted in modes:

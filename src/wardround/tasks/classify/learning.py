@@ -21,7 +21,7 @@ from wardround.core.work import LocalWork
 from wardround.imaging.drawing import spread
 from wardround.imaging.label_names import compare_names, plain_name
 from wardround.tasks.classify import audit
-from wardround.tasks.classify.conformal import Limits, Rule
+from wardround.tasks.classify.conformal import MODES, UNITS_KEY, Limits, Rule, Scale
 from wardround.tasks.classify.coverage import TrueLabels
 from wardround.tasks.classify.data import ClassifyData, ReportedCase
 from wardround.tasks.classify.features import NO_REPORT, Encoders, Features
@@ -185,8 +185,8 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         truth = TrueLabels(self.labels, patients, values.numpy(), min_patients)
         reported = torch.tensor([bool(case.report) and self.knows_reports for case in cases])
         if split == "val":
-            typical = self.typical_logits()
-            with_reports, without = ((t - typical).numpy() for t in scorer.both_logits())
+            margins = self._scale().margins(torch.stack(scorer.both_logits()[::-1], 1))
+            without, with_reports = (mode.numpy() for mode in margins.unbind(1))
             evidence = truth.evidence(with_reports, without, reported.numpy())
             scores = replace(scores, evidence=evidence)
         # While a round is validated, the thresholds are yet to be chosen.
@@ -224,13 +224,16 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         )
 
     def rule(self, calibration: Json, error_rate: float) -> Rule:
-        typical = self.typical_logits()
-        rule = Limits(calibration, self.labels, error_rate).rule(typical)
-        return OperatingPoints(calibration, self.labels).added_to(rule, typical)
+        scale = self._scale(own_units=bool(calibration.get(UNITS_KEY)))
+        rule = Limits(calibration, self.labels, error_rate).rule(scale)
+        return OperatingPoints(calibration, self.labels).added_to(rule, scale)
 
-    def typical_logits(self) -> Tensor:
-        """Return the logits of the training sites' mean image. They are low for a rare finding."""
-        return self.image_only_logits(self.network.image_scaling.mean[None])[0].cpu()
+    def _scale(self, *, own_units: bool = True) -> Scale:
+        typical = self.image_only_logits(self.network.image_scaling.mean[None])[0].cpu()
+        units = torch.ones(len(MODES), len(self.labels))
+        if own_units and isinstance(self.network.image, ImageEvidence):
+            units[0] = self.network.image.reach()  # a report moves all labels about equally
+        return Scale(typical, units)
 
     def image_only_logits(self, image: Tensor) -> Tensor:
         text = self.network.text_scaling.mean.expand(len(image), -1)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from wardround.core.task import Json
 from wardround.tasks.classify.conformal import (
@@ -17,6 +16,7 @@ from wardround.tasks.classify.conformal import (
     MODES,
     Counts,
     Rule,
+    Scale,
     pooled_counts,
 )
 
@@ -68,13 +68,13 @@ class OperatingPoints:
         self._points: Json = calibration.get(_KEY, {})
         self._labels = labels
 
-    def added_to(self, rule: Rule, typical_logits: Tensor) -> Rule:
+    def added_to(self, rule: Rule, scale: Scale) -> Rule:
         """Put the chosen points in the rule. An answer that goes against one becomes unsure."""
         thresholds = rule.positive_above.clone()
         for row, mode in enumerate(MODES):
             if mode in self._points:
                 margins = [self._of(mode, label)["margin"] for label in self._labels]
-                thresholds[row] = typical_logits + torch.tensor(margins)
+                thresholds[row] = scale.logits(torch.tensor(margins))[row]
         lower, upper = rule.absent_below.minimum(thresholds), rule.present_above.maximum(thresholds)
         return Rule(lower, upper, thresholds)
 

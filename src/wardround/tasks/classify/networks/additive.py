@@ -55,8 +55,15 @@ class ImageEvidence(nn.Module):
         self.mixing = torch.eye(len(labels)) + signs.outer(signs) / len(labels)
 
     def forward(self, features: Tensor) -> Tensor:
-        weight = self.weight if self.mixing is None else self.mixing @ self.weight
-        return F.linear(features / math.sqrt(features.shape[1]), weight, self.bias)
+        return F.linear(features / math.sqrt(features.shape[1]), self._mixed(), self.bias)
+
+    def reach(self) -> Tensor:
+        """Return how far images move each label's logit, beside the other labels'."""
+        lengths: Tensor = self._mixed().detach().norm(dim=1) + 1e-6
+        return (lengths / lengths.mean()).clamp(1 / 2, 2)
+
+    def _mixed(self) -> Tensor:
+        return self.weight if self.mixing is None else self.mixing @ self.weight
 
 
 class ReportEvidence(nn.Module):
