@@ -24,14 +24,14 @@ def calibrated(labels, values, logits, sites=3):
     return rule, list(points.rows(rule, reads_reports=True))
 
 
-def test_the_point_has_scikit_learns_best_youden_index():
+def test_the_point_is_where_scikit_learns_roc_curve_is_balanced():
     rng = np.random.default_rng(0)
     values = (rng.random((600, 1)) < 0.3).astype(int)
     logits = np.round((rng.normal(size=values.shape) + 1.5 * values - 2) * 5) / 5 + 0.03
     rule, (row, with_report) = calibrated("a", values, logits)
-    false_rate, true_rate, _ = roc_curve(values, logits)
-    youden = row["sensitivity"] + row["specificity"] - 1
-    assert youden == pytest.approx(max(true_rate - false_rate), abs=2e-3)
+    false_rate, true_rate, _ = roc_curve(values, logits, drop_intermediate=False)
+    worse = min(row["sensitivity"], row["specificity"])
+    assert worse == pytest.approx(np.minimum(true_rate, 1 - false_rate).max(), abs=1e-3)
     called = rule.positives(torch.tensor(logits), torch.zeros(600, dtype=torch.bool))
     assert row["sensitivity"] == pytest.approx(recall_score(values, called), abs=1e-3)
     assert (row["measured_on"], with_report["measured_on"]) == ("this label", None)

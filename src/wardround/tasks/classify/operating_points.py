@@ -1,7 +1,7 @@
 """One threshold for each label, for those who need a yes or a no and cannot use "unsure".
 
-It is where sensitivity plus specificity is highest (Youden's index), found from the same counts as
-the conformal limits. Like them, it is a margin above the typical image's logit.
+It is where sensitivity equals specificity, found from the same counts as the conformal limits.
+Youden's index, their sum, has a flat top, so with few patients its best point jumps about.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,8 @@ from wardround.tasks.classify.conformal import (
 _KEY = "operating_points"
 # The patients needed with a finding, and without. With fewer, the best threshold is mostly chance.
 _FOR_OWN_POINT, _FOR_SHARED_POINT = 30, 10
-COLUMNS = ("label", "report_used", "threshold", "sensitivity", "specificity", "measured_on")
+_FIGURES = ("sensitivity", "specificity", "patients_with", "patients_without")
+COLUMNS = ("label", "report_used", "threshold", *_FIGURES, "measured_on")
 
 
 def choose_points(evidence: Sequence[Json]) -> Json:
@@ -53,14 +54,15 @@ def _curve(present: Counts, absent: Counts) -> tuple[np.ndarray, np.ndarray]:
 def _best_index(present: Counts, absent: Counts, needed: int, otherwise: int) -> int:
     if min(present.patients, absent.patients) < needed:
         return otherwise
-    both = np.add(*_curve(present, absent))
-    best = np.flatnonzero(np.isclose(both, both.max()))
+    worse = np.minimum(*_curve(present, absent))
+    best = np.flatnonzero(np.isclose(worse, worse.max()))
     return int(best[len(best) // 2])  # the middle one is furthest from either kind of error
 
 
 def _point(present: Counts, absent: Counts, index: int) -> Json:
-    sensitivity, specificity = (round(float(rates[index]), 3) for rates in _curve(present, absent))
-    return {"margin": float(GRID[index]), "sensitivity": sensitivity, "specificity": specificity}
+    rates = (round(float(curve[index]), 3) for curve in _curve(present, absent))
+    figures = zip(_FIGURES, (*rates, present.patients, absent.patients), strict=True)
+    return {"margin": float(GRID[index]), **dict(figures)}
 
 
 class OperatingPoints:
@@ -85,7 +87,7 @@ class OperatingPoints:
             for label, threshold in zip(self._labels, thresholds.tolist(), strict=True):
                 point = self._of(mode, label) if points else {}
                 basis = "this label" if label in points else "all labels together"
-                figures = point.get("sensitivity"), point.get("specificity")
+                figures = map(point.get, _FIGURES)
                 cells = label, bool(row), round(threshold, 6), *figures, basis if points else None
                 yield dict(zip(COLUMNS, cells, strict=True))
 
