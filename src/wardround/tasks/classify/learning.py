@@ -229,7 +229,7 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         return OperatingPoints(calibration, self.labels).added_to(rule, scale)
 
     def _scale(self, *, own_units: bool = True) -> Scale:
-        typical = self.image_only_logits(self.network.image_scaling.mean[None])[0].cpu()
+        typical = self.image_only_logits(self.network.typical_images()).mean(0).cpu()
         units = torch.ones(len(MODES), len(self.labels))
         if own_units and isinstance(self.network.image, ImageEvidence):
             units[0] = self.network.image.reach()  # a report moves all labels about equally

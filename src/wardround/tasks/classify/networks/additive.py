@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch.optim import SGD, Adam, Optimizer
 
 from wardround.tasks.classify.labels.columns import UNKNOWN, means_normal
-from wardround.tasks.classify.networks.common import Network, Output, masked_bce
+from wardround.tasks.classify.networks.common import RARE_LOGIT, Network, Output, masked_bce
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.reports.report_reading import has_known_wordings
 
@@ -31,7 +31,6 @@ class _Rates(NamedTuple):
 _RATES = {"standard": _Rates(8.0, 1 / 4, 1.0), "direction": _Rates(3.3, 1 / 16, 1 / 16)}
 _IMPUTER_RATE = 0.01
 _IMPUTER_WIDTH = 32
-_RARE_LOGIT = -2.0
 # The variance of the Gaussian prior on each weight, for features of unit length.
 _IMAGE_PRIOR, _PEAKS_PRIOR, _TEXT_PRIOR = 1.0, 2.0, 4.0
 # The initial weight of a mention: if it is judged from vectors, and if it is read by rules.
@@ -46,7 +45,7 @@ class ImageEvidence(nn.Module):
     def __init__(self, width: int, labels: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(labels, width))
-        self.bias = nn.Parameter(torch.full((labels,), _RARE_LOGIT))
+        self.bias = nn.Parameter(torch.full((labels,), RARE_LOGIT))
         self.register_buffer("mixing", None, persistent=False)
 
     def share_between(self, labels: Sequence[str]) -> None:

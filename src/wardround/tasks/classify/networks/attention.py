@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Adam, Optimizer
 
-from wardround.tasks.classify.networks.common import Network, Output, masked_bce
+from wardround.tasks.classify.networks.common import RARE_LOGIT, Network, Output, masked_bce
 from wardround.tasks.classify.networks.scaling import Scaling
 from wardround.tasks.classify.options import ClassifyOptions
 
@@ -15,6 +15,7 @@ _WIDTH, _HEADS = 256, 4
 _LEARNING_RATE = 1e-4
 # With less, the imputer learns a few hundred reports by heart, and its variance is far too small.
 _IMPUTER_DROPOUT = 0.8
+_TYPICAL_PAIRS = 32
 
 
 def _rescaled(vectors: Tensor) -> Tensor:
@@ -98,6 +99,10 @@ class AttentionNetwork(Network):
         super().__init__(options, image_width, text_width)
         self.image, self.text = nn.Linear(image_width, _WIDTH), nn.Linear(text_width, _WIDTH)
         self.fusion = AttentionFusion(labels)
+        if options.standardised_attention:
+            # The bias could not get there at the paper's rate. A constant stand-in for the report
+            # would take its place, and a real report would then make every finding likely.
+            nn.init.constant_(self.fusion.classifier.bias, RARE_LOGIT)
         if options.imputes:
             self.imputer = TransformerImputer(probabilistic=options.missing_text == "probabilistic")
 
@@ -113,6 +118,16 @@ class AttentionNetwork(Network):
         # With a mean square of 1, a variance of 1 means that the image says nothing of a feature.
         # At unit length no calibrated variance exceeds 1/256, and the gate would always be open.
         return _rescaled(projection(scaling(features)))
+
+    def typical_images(self) -> Tensor:
+        mean = super().typical_images()
+        if not self.options.standardised_attention:
+            return mean
+        # The mean image is projected to zero, which no real one is. Take a fixed spread about it.
+        noise = torch.randn(
+            _TYPICAL_PAIRS, mean.shape[1], generator=torch.Generator().manual_seed(0)
+        )
+        return mean + torch.cat([noise, -noise]).to(mean) * self.image_scaling.spread
 
     def impute(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.options.standardised_attention:

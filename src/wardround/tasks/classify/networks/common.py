@@ -14,6 +14,8 @@ from wardround.tasks.classify.networks.scaling import DirectionScaling, Scaling
 from wardround.tasks.classify.options import ClassifyOptions
 
 _BETA = 0.5
+#: Where each label's logit starts, since most findings are rare.
+RARE_LOGIT = -2.0
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def optimisers(self) -> dict[str, Optimizer]: ...
+
+    def typical_images(self) -> Tensor:
+        """Return features whose mean logits are those of a usual training image."""
+        return self.image_scaling.mean[None]
 
     def impute(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
         mean, variance = self.imputer(image)
