@@ -10,7 +10,12 @@ _CASES_FOR_ONE_EPOCH = 2000
 
 def sized_for(options: ClassifyOptions, size: StudySize) -> Json:
     """Plan the options that shape the model too, so that one in `start_from` hands its own down."""
-    chosen = {"image_pooling": "peaks", "shared_evidence": True, "standardised_attention": True}
+    chosen = {
+        "image_pooling": "peaks",
+        "shared_evidence": True,
+        "standardised_attention": True,
+        "adapter_rank": 0,
+    }
     if size.epsilon:
         return {"classify": chosen | {"image_pooling": options.image_pooling}}
     epochs = 2 if size.total < _CASES_FOR_ONE_EPOCH else 1
