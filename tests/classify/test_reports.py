@@ -83,7 +83,7 @@ def test_a_report_affirms_only_what_it_states(text, affirmed):
 )
 def test_an_unclear_finding_is_neither_denied_nor_affirmed(text):
     stances = torch.tensor([READER.stances(text)[:1]] * 2)
-    rule, logits = Rule(torch.zeros(2, 1), torch.zeros(2, 1)), torch.tensor([[5.0], [-5.0]])
+    rule, logits = Rule(*torch.zeros(3, 2, 1)), torch.tensor([[5.0], [-5.0]])
     answers = rule.answers(logits, torch.tensor([True, True]), stances, torch.zeros(2).bool())
     assert [ANSWERS[n] for n in answers[:, 0]] == ["unsure", "unsure"]
 
@@ -96,7 +96,7 @@ def test_a_foreign_text_is_judged_by_the_examples_that_it_lies_near():
 
 
 def test_no_answer_goes_against_the_report():
-    rule, logits = Rule(torch.zeros(2, 2), torch.zeros(2, 2)), torch.tensor([[5.0, -5.0]] * 2)
+    rule, logits = Rule(*torch.zeros(3, 2, 2)), torch.tensor([[5.0, -5.0]] * 2)
     stances, has_report = torch.tensor([[-0.25, 1.0]] * 2), torch.tensor([True, False])
     answers = rule.answers(logits, has_report, stances, torch.tensor([False, False]))
     assert [[ANSWERS[n] for n in row] for row in answers] == [["unsure"] * 2, ["present", "absent"]]
