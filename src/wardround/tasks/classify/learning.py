@@ -85,7 +85,8 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         if weights := [weight for part in self._encoder_parts for weight in part.parameters()]:
             optimisers["encoders"] = Adam(weights, _ENCODER_RATE, fused=True)
         if self.options.adapter_rank:
-            group = {"params": self.model["adapters"].parameters(), "peak": _ADAPTER_RATE}
+            adapters = self.model.get_submodule("adapters")
+            group = {"params": adapters.parameters(), "peak": _ADAPTER_RATE}
             optimisers["adapters"] = Adam([group], fused=True)
         return optimisers
 
