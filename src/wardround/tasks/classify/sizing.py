@@ -12,11 +12,13 @@ def sized_for(options: ClassifyOptions, size: StudySize) -> Json:
     """Plan the options that shape the model too, so that one in `start_from` hands its own down."""
     chosen = {
         "image_pooling": "peaks",
-        "shared_evidence": True,
+        # A single label has no other to learn from, and would only get four times the rate.
+        "shared_evidence": len(options.labels or ()) != 1,
         "standardised_attention": True,
         "adapter_rank": 0,
     }
     if size.epsilon:
-        return {"classify": chosen | {"image_pooling": options.image_pooling}}
+        private = options.model_dump(include={"image_pooling", "shared_evidence"})
+        return {"classify": chosen | private}
     epochs = 2 if size.total < _CASES_FOR_ONE_EPOCH else 1
     return {"federation": {"local_epochs": epochs}, "classify": chosen}
