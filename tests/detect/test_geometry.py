@@ -7,13 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from wardround.core.runtime import choose_runtime
+from wardround.encoders.vit import VisionTransformer, VitShape
 from wardround.tasks.detect.augmentation import STRONG, Augmentation
 from wardround.tasks.detect.boxes import Targets, cell_centres, complete_iou, iou, suppress
 from wardround.tasks.detect.heads.centres import centre_focal_loss
 from wardround.tasks.detect.heads.fine import FineHead
+from wardround.tasks.detect.heads.refiner import Refiner
 from wardround.tasks.detect.heads.yolo import YoloHead, assign, distribution_focal_loss
 from wardround.tasks.detect.learning import names_a_side
-from wardround.tasks.detect.model import View
+from wardround.tasks.detect.model import Detector, View
+from wardround.tasks.detect.options import DetectOptions
 
 CPU = torch.device("cpu")
 
@@ -128,3 +132,43 @@ def test_pixels_features_and_boxes_move_together(seed, rows, columns):
 def test_sided_classes_are_not_mirrored():
     assert all(names_a_side([name]) for name in ("left kidney", "Kidney_R", "RightOvary"))
     assert not names_a_side(["bright spot", "cleft lip", "liver"])
+
+
+@pytest.mark.parametrize("may_mirror", [True, False])
+def test_the_refiner_learns_to_move_a_box_onto_its_structure(may_mirror):
+    torch.manual_seed(0)
+    image, true = torch.zeros(1, 80, 120), torch.tensor([[40 / 120, 30 / 80, 70 / 120, 46 / 80]])
+    image[:, 30:46, 40:70] = 0.7
+    refiner, label = Refiner(2, may_mirror=may_mirror), torch.tensor([1])
+    optimiser = torch.optim.Adam(refiner.parameters())
+    for step in range(120):
+        optimiser.param_groups[0]["lr"] = 1e-3 * (1 - step / 120)
+        optimiser.zero_grad()
+        refiner.loss([image] * 8, true.expand(8, 4), label.expand(8)).backward()
+        optimiser.step()
+    rough = true + torch.tensor([4 / 120, -3 / 80, 4 / 120, -3 / 80])
+    assert iou(rough, true) < 0.55
+    assert iou(refiner(image, rough, label), true) > 0.75
+
+
+@pytest.mark.parametrize("may_mirror", [True, False])
+def test_both_looks_put_a_box_in_the_same_place(may_mirror, monkeypatch):
+    """The head is replaced by one that answers with the bounds of what is bright."""
+
+    def bounds(pixels, features):
+        ys, xs = np.nonzero(pixels[0, 0].numpy() > 0.5)
+        box = np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]) / np.tile(
+            pixels.shape[:1:-1], 2
+        )
+        scores = F.avg_pool2d(pixels, 8).flatten(2)
+        return scores, torch.tensor(box).float().expand(*scores.shape, 4)
+
+    shape = VitShape(8, 1, 1, 8, 14, 5, 0, 1e-6, (0.5,) * 3, (0.5,) * 3)
+    options, runtime = DetectOptions(head="pyramid"), choose_runtime("cpu")
+    detector = Detector(VisionTransformer(shape), 1, options, runtime, may_mirror=may_mirror)
+    monkeypatch.setattr(detector, "_candidates", bounds)
+    pixels = torch.zeros(1, 1, 320, 448)
+    pixels[..., 64:96, 56:112] = 1
+    scores, boxes, _ = detector.infer(pixels)
+    assert scores.max() > 0.99
+    np.testing.assert_allclose(boxes[0, 0, scores.argmax()], [0.125, 0.2, 0.25, 0.3], atol=0.003)

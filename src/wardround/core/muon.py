@@ -26,7 +26,8 @@ class Muon(Optimizer):
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for kernel in group["params"]:
-                by_shape[kernel.shape].append(kernel)
+                if kernel.grad is not None:
+                    by_shape[kernel.shape].append(kernel)
             for kernels in by_shape.values():
                 updates = torch.stack([self._nesterov(kernel) for kernel in kernels])
                 steps = _orthogonalised(updates.flatten(2)).view(updates.shape)

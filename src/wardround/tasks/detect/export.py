@@ -1,4 +1,4 @@
-"""Export the detector to ONNX, as one graph from pixels to each cell's scores and boxes."""
+"""Export the detector to ONNX, with a graph from pixels to boxes, and one that redraws them."""
 
 import torch
 from torch import Tensor
@@ -7,6 +7,7 @@ from wardround.core.familiarity import DISTANCE, Familiarity
 from wardround.core.portable import Graph, Portable, example_beside
 from wardround.core.task import Json
 from wardround.tasks.detect.boxes import CANDIDATES, MAX_DETECTIONS, MIN_SCORE
+from wardround.tasks.detect.heads.refiner import REFINED_FROM, Refiner
 from wardround.tasks.detect.learning import DetectLearner
 from wardround.tasks.detect.model import fitted
 from wardround.tasks.detect.thresholds import thresholds_of
@@ -22,8 +23,9 @@ _STEPS = [
     "While the best that is left reaches `min_score`, up to `max_detections` times: report it, and "
     "remove it and those of its class whose IoU with it is above `max_iou`. If `votes` is true, "
     "its box is the mean of all that were so removed, weighted by their squared scores.",
-    "Keep the boxes that reach their class's entry of `min_scores`, and multiply them by the "
-    "frame's width and height. Classes are in the order of `classes`.",
+    "Keep the boxes that reach their class's entry of `min_scores`. If there is a refiner.onnx, it "
+    "redraws those whose score reaches `refined_from`.",
+    "Multiply the boxes by the frame's width and height. Classes are in the order of `classes`.",
     "These steps read a frame as it lies. `wardround predict` also tries it turned and halved.",
 ]
 
@@ -66,4 +68,28 @@ def portable(learner: DetectLearner, calibration: Json) -> Portable:
         "votes": head.votes,
         "max_detections": MAX_DETECTIONS,
     }
-    return Portable({"model": graph}, _STEPS, constants, example_beside(__file__))
+    graphs = {"model": graph}
+    if detector.refiner:
+        graphs["refiner"] = _refiner_graph(detector.refiner, len(learner.classes))
+        constants["refined_from"] = REFINED_FROM
+    return Portable(graphs, _STEPS, constants, example_beside(__file__))
+
+
+def _refiner_graph(refiner: Refiner, classes: int) -> Graph:
+    def example(count: int, *shape: int) -> tuple[Tensor, ...]:
+        corners = torch.rand(count, 2) / 2
+        image = torch.randint(256, shape, dtype=torch.uint8)
+        return image, torch.cat([corners, corners + 0.2], 1), torch.randint(classes, (count,))
+
+    return Graph(
+        refiner,
+        lambda image, boxes, labels: refiner(image[None] / 255, boxes, labels),
+        {
+            "image": "One image, as model.onnx takes it",
+            "boxes": "Its boxes, each as x0, y0, x1 and y1 in fractions of the image",
+            "labels": "The number of each box's class",
+        },
+        {"redrawn": "The boxes, drawn more exactly"},
+        [example(3, 96, 128), example(1, 160, 64)],
+        [("height", "width"), ("count",), ("count",)],
+    )

@@ -40,6 +40,8 @@ _MAX_GRADIENT_NORM = 5.0
 _FULL_TUNING_RATE_SHARE = 0.02
 # Muon's learning rate, as a multiple of Adam's.
 _MUON_RATE = 7
+# The refiner learns its boxes by heart if it sees many more crops than this.
+_CROPS_PER_IMAGE = 2
 # Cached features are moved onto cells of this size, at which the heads take them in.
 _FEATURE_STRIDE = 16
 _SIDED_WORDS = re.compile(
@@ -97,8 +99,10 @@ class DetectLearner(Learner[DetectData, SiteViews]):
 
         def loss_of(indices: list[int]) -> Tensor:
             batch = [cases[index] for index in indices]
-            pixels, features, targets = self._augmented(batch, prepared.views(batch), work.rng)
-            return self.model.head.loss(self.model(pixels, features), targets)
+            views = prepared.views(batch)
+            pixels, features, targets = self._augmented(batch, views, work.rng)
+            loss = self.model.head.loss(self.model(pixels, features), targets)
+            return loss + self._refiner_loss(batch, views, work.rng)
 
         for indices in work.batches(len(cases), self._options.batch_size):
             work.step(optimisers.values(), loss_of, indices, _MAX_GRADIENT_NORM)
@@ -157,6 +161,25 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         numbered = ((self._numbers.get(plain_name(box.label)), *box[1:]) for box in case.boxes)
         rows = np.array(sorted(row for row in numbered if row[0] is not None), float).reshape(-1, 5)
         return rows[:, 0].astype(np.int64), rows[:, 1:]
+
+    def _refiner_loss(
+        self, cases: Sequence[BoxedCase], views: Sequence[View], rng: np.random.Generator
+    ) -> Tensor | float:
+        """Train on some of the batch's boxes as drawn, since a turned box is only an estimate."""
+        rows = [
+            (view, label, box)
+            for case, view in zip(cases, views, strict=True)
+            for label, box in zip(*self._boxes(case), strict=True)
+        ]
+        if self.model.refiner is None or not rows:
+            return 0.0
+        drawn = rng.permutation(len(rows))[: _CROPS_PER_IMAGE * len(cases)]
+        sources, labels, boxes = zip(*(rows[n] for n in drawn), strict=True)
+        return self.model.refiner.loss(
+            [view.pixels.to(self._device) / 255 for view in sources],
+            torch.tensor(np.array(boxes), dtype=torch.float32, device=self._device),
+            torch.tensor(labels, device=self._device),
+        )
 
     def _augmented(
         self, cases: Sequence[BoxedCase], views: Sequence[View], rng: np.random.Generator

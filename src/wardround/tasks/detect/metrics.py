@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from wardround.core.figures import Measure
 from wardround.core.privacy.min_patients import SubgroupFigure, reportable
 from wardround.core.task import Json, Metrics, Scores
-from wardround.tasks.detect.boxes import Detections, iou
+from wardround.tasks.detect.boxes import MAX_DETECTIONS, Detections, iou
 from wardround.tasks.detect.thresholds import Thresholds, f1_evidence
 
 MEASURES = {
@@ -97,23 +97,25 @@ def _average_precision(
 ) -> dict[int, NDArray[np.float64]]:
     """For each class that has a true box, its AP at IoU 0.5, 0.55, ... 0.95."""
 
-    def dataset(images: Sequence[Detections | TrueBoxes]) -> COCO:
+    def dataset(images: Sequence[Detections | TrueBoxes], number: int) -> COCO:
         rows: list[Json] = []
         for image_id, image in enumerate(images):
-            for n, (label, box) in enumerate(zip(image.label, image.box.tolist(), strict=True)):
+            for n in np.flatnonzero(image.label == number):
                 # Scaled to pixel-like numbers, which the library's tolerances expect.
-                x0, y0, x1, y1 = (1000 * edge for edge in box)
+                x0, y0, x1, y1 = (1000 * edge for edge in image.box[n].tolist())
                 score = float(image.score[n]) if isinstance(image, Detections) else 1.0
-                row = {"id": len(rows) + 1, "image_id": image_id, "category_id": int(label)}
+                row = {"id": len(rows) + 1, "image_id": image_id, "category_id": number}
                 bbox = [x0, y0, x1 - x0, y1 - y0]
                 rows.append(row | {"bbox": bbox, "score": score, "iscrowd": 0, "area": 1})
         ids = [{"id": image_id} for image_id in range(len(images))]
-        categories = [{"id": number} for number in classes]
-        return COCO({"images": ids, "categories": categories, "annotations": rows})
+        return COCO({"images": ids, "categories": [{"id": number}], "annotations": rows})
 
-    evaluation = COCOeval_faster(dataset(truths), dataset(found), "bbox")
-    evaluation.evaluate()
-    evaluation.accumulate()
-    by_class = evaluation.eval["precision"][:, :, :, 0, -1].mean(1).T
-    numbers = map(int, evaluation.params.catIds)
-    return {number: ap for number, ap in zip(numbers, by_class, strict=True) if ap[0] >= 0}
+    def of_class(number: int) -> NDArray[np.float64]:
+        # One class at a time, without COCO's breakdown by size, takes a fraction of the memory.
+        evaluation = COCOeval_faster(dataset(truths, number), dataset(found, number), "bbox")
+        evaluation.params.areaRng, evaluation.params.maxDets = [[0, 2]], [MAX_DETECTIONS]
+        evaluation.evaluate()
+        evaluation.accumulate()
+        return np.asarray(evaluation.eval["precision"][:, :, 0, 0, 0].mean(1))
+
+    return {n: of_class(n) for n in classes if any(n in truth.label for truth in truths)}

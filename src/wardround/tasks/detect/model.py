@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from wardround.tasks.detect.boxes import MIN_SCORE, Detections, suppress
 from wardround.tasks.detect.heads.centres import STRIDE, CentreHead
 from wardround.tasks.detect.heads.fine import FineHead
 from wardround.tasks.detect.heads.pyramid import PyramidHead
+from wardround.tasks.detect.heads.refiner import REFINED_FROM, Refiner
 from wardround.tasks.detect.heads.yolo import YoloHead
 from wardround.tasks.detect.options import DetectOptions
 
@@ -60,7 +61,8 @@ class Detector(nn.Module):
         )
         self.head: CentreHead | YoloHead
         if options.head == "pyramid":
-            self.head = PyramidHead(shape.width, classes, options.head_width)
+            refiner = Refiner(classes, may_mirror=may_mirror) if options.refine_boxes else None
+            self.head = PyramidHead(shape.width, classes, options.head_width, refiner)
         elif options.head == "fine":
             self.head = FineHead(shape.width, classes)
         else:
@@ -73,6 +75,10 @@ class Detector(nn.Module):
     def searches_poses(self) -> bool:
         """Only the pyramid can look without the encoder, which a search needs to be quick."""
         return isinstance(self.head, PyramidHead)
+
+    @property
+    def refiner(self) -> Refiner | None:
+        return self.head.refiner if isinstance(self.head, PyramidHead) else None
 
     def view(self, image: Image.Image) -> View:
         longer_side, multiple = self.options.image_size, self.head.side_multiple
@@ -162,11 +168,25 @@ class Detector(nn.Module):
             features = torch.stack(cached).to(pixels) if cached else None
             scores, fractions, batch_descriptors = self.infer(pixels, features)
             descriptors[indices] = batch_descriptors.cpu()
-            found |= dict(zip(indices, self._suppressed(scores, fractions, min_score), strict=True))
+            rough = self._suppressed(scores, fractions, min_score)
+            each = map(self._refined, pixels, rough, strict=True)
+            found |= dict(zip(indices, each, strict=True))
         return [found[index] for index in range(len(views))], descriptors
 
+    def _refined(self, image: Tensor, found: Detections) -> Detections:
+        chosen = found.score >= REFINED_FROM
+        if self.refiner is None or not chosen.any():
+            return found
+        boxes, labels = (
+            torch.from_numpy(a[chosen]).to(image.device) for a in (found.box, found.label)
+        )
+        redrawn = found.box.copy()
+        with self.runtime.autocast():
+            redrawn[chosen] = self.refiner(image, boxes, labels).cpu().numpy()
+        return replace(found, box=redrawn)[(redrawn[:, 2:] > redrawn[:, :2]).all(1)]
+
     def glimpse(self, views: Sequence[View], min_score: float) -> list[Detections]:
-        """Detect in a fraction of the time, without the encoder or a second look."""
+        """Detect in a fraction of the time, without the encoder, a second look or refining."""
         found: dict[int, Detections] = {}
         for indices, pixels in self.batches(views):
             each = self._suppressed(*self._candidates(pixels, None), min_score)

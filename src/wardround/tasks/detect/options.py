@@ -14,6 +14,7 @@ class DetectOptions(Section):
     image_size: int = Field(448, ge=32, le=2048)
     head: Literal["pyramid", "fine", "yolo"] = "fine"
     head_width: int = Field(32, ge=16, le=256, multiple_of=16)
+    refine_boxes: bool = True
     encoder: HubNameOrFolder = "facebook/dinov2-small"
     encoder_blocks: int | None = Field(None, ge=1)
     encoder_size: int = Field(224, ge=32, le=1024)

@@ -18,8 +18,8 @@ from wardround.tasks.detect.boxes import Detections, joined, transformed
 from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.thresholds import Thresholds
 
-# A frame that shows this share of the classes is only tried with slight turns.
-_ENOUGH_CLASSES = 0.8
+# A frame is only tried with slight turns if this share of the classes is clearly above threshold.
+_ENOUGH_CLASSES, _CLEAR_MARGIN = 0.75, 0.1
 # Another pose must raise the classes' mean best score by this much.
 _LEAST_GAIN = 0.08
 # Scores below this say nothing about a pose.
@@ -110,13 +110,13 @@ class PoseSearch:
     ) -> Finding:
         """Keep the upright result, unless another pose is clearly better."""
         first, detector = Finding(UPRIGHT, upright, descriptor), self._detector
-        if self._classes_in(upright) >= _ENOUGH_CLASSES * len(self._thresholds):
+        if self._classes_in(upright, _CLEAR_MARGIN) >= _ENOUGH_CLASSES * len(self._thresholds):
             poses = [pose for pose in poses if pose in _SLIGHT_TURNS]
         if not poses or not detector.searches_poses:
             return first
         frame = read().copy()
         frame.thumbnail((2 * detector.options.image_size,) * 2, Image.Resampling.BILINEAR)
-        to_beat = self._strength([upright])
+        to_beat = self._strength(upright)
         likeliest = self._likeliest(frame, poses, to_beat + _LEAST_GAIN / 2)
         if likeliest is None:
             return first
@@ -124,7 +124,7 @@ class PoseSearch:
         views = [detector.view(part.picture) for part in parts]
         found, descriptors = detector.detect(views, self.min_score)
         boxes = joined([part.in_frame(one) for part, one in zip(parts, found, strict=True)])
-        if self._strength(found) > to_beat + _LEAST_GAIN and self._classes_in(boxes):
+        if self._strength(boxes) > to_beat + _LEAST_GAIN and self._classes_in(boxes):
             return Finding(likeliest, boxes, descriptors.mean(0))
         return first
 
@@ -136,16 +136,15 @@ class PoseSearch:
         for (pose, _), found in zip(
             parts, self._detector.glimpse(views, _FAINT_SCORE), strict=True
         ):
-            strengths[pose] += self._strength([found])
+            strengths[pose] = max(strengths[pose], self._strength(found))
         better = [pose for pose, strength in strengths.items() if strength > least]
         return max(better, key=lambda pose: strengths[pose] * pose.preference, default=None)
 
-    def _strength(self, parts: Sequence[Detections]) -> float:
-        """Return the mean over classes of the best score, summed over a dual screen's halves."""
-        best = np.zeros((len(parts), len(self._thresholds)))
-        for row, found in zip(best, parts, strict=True):
-            np.maximum.at(row, found.label, found.score)
-        return float((best * (best >= _FAINT_SCORE)).mean(1).sum())
+    def _strength(self, found: Detections) -> float:
+        """Return the mean over classes of the best score."""
+        best = np.zeros(len(self._thresholds))
+        np.maximum.at(best, found.label, found.score)
+        return float((best * (best >= _FAINT_SCORE)).mean())
 
-    def _classes_in(self, found: Detections) -> int:
-        return len(set(found.above(self._thresholds).label.tolist()))
+    def _classes_in(self, found: Detections, margin: float = 0) -> int:
+        return len(set(found.above(self._thresholds + margin).label.tolist()))

@@ -5,7 +5,7 @@ from wardround.core.task import Json
 from wardround.tasks.detect.options import DetectOptions
 
 # On a CPU, this many steps at each site suit a study of a few hundred images in all.
-_USUAL_STEPS, _FEW_IMAGES, _USUAL_IMAGES = 2000, 300, 600
+_USUAL_STEPS, _FEW_IMAGES, _USUAL_IMAGES = 1600, 300, 600
 _PRIVATE_STEPS = 150
 # A wider head pays only when there are enough images for it to learn from.
 _IMAGES_FOR_A_WIDE_HEAD = 5000
@@ -20,8 +20,9 @@ def sized_for(options: DetectOptions, size: StudySize) -> Json:
         steps, local_steps = _USUAL_STEPS * size.growth(_USUAL_IMAGES, most=10), 20
         width = 32 + 16 * (size.on_gpu + (size.total >= _IMAGES_FOR_A_WIDE_HEAD))
     steps *= min(1, size.total / _FEW_IMAGES) ** 0.5
+    # The head is named here so that a model in `start_from` hands its own down.
+    model = {"head": "pyramid", "head_width": width, "refine_boxes": not size.epsilon}
     return {
         "federation": schedule(steps, local_steps, most_rounds=300, validations=10),
-        # The head is named here so that a model in `start_from` hands its own down.
-        "detect": {"head": "pyramid", "head_width": width, "batch_size": 16 if size.on_gpu else 4},
+        "detect": model | {"batch_size": 16 if size.on_gpu else 4},
     }

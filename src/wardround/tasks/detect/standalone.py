@@ -15,6 +15,7 @@ from PIL import Image
 HERE = Path(__file__).parent
 MODEL = json.loads((HERE / "export.json").read_text())
 SESSION = onnxruntime.InferenceSession(HERE / "model.onnx")
+REFINER = "refined_from" in MODEL and onnxruntime.InferenceSession(HERE / "refiner.onnx")
 
 
 def detect(image: Image.Image) -> dict[str, Any]:
@@ -40,6 +41,9 @@ def detect(image: Image.Image) -> dict[str, Any]:
         group = free & (label == label[best]) & overlaps
         free &= ~group
         corners = np.average(box[group], 0, score[group] ** 2) if MODEL["votes"] else box[best]
+        if REFINER and score[best] >= MODEL["refined_from"]:
+            inputs = {"image": pixels, "boxes": corners[None], "labels": label[[best]]}
+            ((corners,),) = REFINER.run(None, inputs)
         name, in_pixels = MODEL["classes"][label[best]], corners * (image.size * 2)
         if score[best] >= MODEL["min_scores"][label[best]]:
             found.append({"label": name, "score": float(score[best]), "box": in_pixels.tolist()})

@@ -26,6 +26,16 @@ def conv(
     return nn.Sequential(convolution, nn.GroupNorm(8, outputs), nn.SiLU())
 
 
+class Residual(nn.Module):
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.conv = conv(width, width, dilation=dilation)
+
+    def forward(self, features: Tensor) -> Tensor:
+        change: Tensor = self.conv(features)
+        return features + change
+
+
 def doubled(features: Tensor) -> Tensor:
     return F.interpolate(features, scale_factor=2, mode="bilinear")
 

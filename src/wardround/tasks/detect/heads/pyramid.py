@@ -8,26 +8,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wardround.tasks.detect.heads.centres import STRIDE, CentreHead, conv, doubled, output_layer
+from wardround.tasks.detect.heads.centres import (
+    STRIDE,
+    CentreHead,
+    Residual,
+    conv,
+    doubled,
+    output_layer,
+)
+from wardround.tasks.detect.heads.refiner import Refiner
 
 _FEATURE_DROPOUT = 0.1
 _SHARE_WITHOUT_FEATURES = 0.5
 
 
-class _Residual(nn.Module):
-    def __init__(self, width: int, dilation: int = 1) -> None:
-        super().__init__()
-        self.conv = conv(width, width, dilation=dilation)
-
-    def forward(self, features: Tensor) -> Tensor:
-        change: Tensor = self.conv(features)
-        return features + change
-
-
 class PyramidHead(CentreHead):
     side_multiple = 4 * STRIDE
 
-    def __init__(self, feature_width: int, classes: int, width: int) -> None:
+    def __init__(
+        self, feature_width: int, classes: int, width: int, refiner: Refiner | None
+    ) -> None:
         super().__init__()
         stem, fine, middle, coarse = width // 2, width, 2 * width, 3 * width
         self.stem = nn.Sequential(conv(1, stem, 6, 4), conv(stem, fine, 3, 2))
@@ -35,21 +35,22 @@ class PyramidHead(CentreHead):
         self.features = nn.Sequential(
             nn.Dropout2d(_FEATURE_DROPOUT), conv(feature_width, middle, 1)
         )
-        self.middle = _Residual(middle)
+        self.middle = Residual(middle)
         self.coarse = nn.Sequential(
             conv(middle, coarse, 3, 2),
-            *(_Residual(coarse, dilation) for dilation in (1, 2, 3)),
+            *(Residual(coarse, dilation) for dilation in (1, 2, 3)),
             nn.Conv2d(coarse, middle, 1),
         )
-        self.up = nn.Sequential(_Residual(middle), nn.Conv2d(middle, fine, 1))
-        self.fine = nn.Sequential(_Residual(fine), _Residual(fine))
+        self.up = nn.Sequential(Residual(middle), nn.Conv2d(middle, fine, 1))
+        self.fine = nn.Sequential(Residual(fine), Residual(fine))
         self.out = output_layer(fine, classes)
+        self.refiner = refiner
         self.to(memory_format=torch.channels_last)
 
     def kernels(self) -> list[Tensor]:
         """The weights between hidden layers, which Muon trains."""
-        outer = (self.out, self.stem.get_submodule("0.0"))
-        return [m.weight for m in self.modules() if isinstance(m, nn.Conv2d) and m not in outer]
+        layers = (layer for layer in self.modules() if isinstance(layer, nn.Conv2d))
+        return [one.weight for one in layers if one.in_channels > 1 and one is not self.out]
 
     def forward(self, pixels: Tensor, features: Tensor | None) -> Tensor:
         fine = self.stem(pixels * 4 - 1)
