@@ -143,6 +143,13 @@ def test_adapters_learn_and_the_encoder_is_not_sent(chest_study, tiny_resnet, tm
         wardround.train(chest_study, tmp_path / "resnet", overrides=settings)
 
 
+def test_adapters_train_in_bf16(chest_study, tmp_path):
+    settings = {"classify.adapter_rank": 2, "classify.missing_text": "image-only"}
+    settings |= SHORT | {"compute.precision": "bf16"}
+    run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
+    assert load_file(run.model / "model.safetensors")["adapters.0.query.b"].any()
+
+
 def test_a_study_that_starts_from_an_older_model_keeps_its_features(chest_study, tmp_path):
     older = {"image_pooling": "regions", "shared_evidence": False}
     first = wardround.train(chest_study, tmp_path / "a", overrides=SHORT | {"classify": older})
