@@ -360,3 +360,14 @@ def test_a_label_that_few_sites_know_is_reported_as_not_hidden(chest_study, tmp_
     settings = {"classify.labels": [*LABELS, "hiv"], "federation.rounds": 1}
     run = wardround.train(study, tmp_path / "run", overrides=settings)
     assert "the output hiv (north)." in (run.model / "README.md").read_text()
+
+
+def test_weights_are_not_carried_into_a_network_that_reads_them_otherwise(chest_study, tmp_path):
+    paper = SHORT | {"recipe": "paper", "classify.standardised_attention": False}
+    first = wardround.train(chest_study, tmp_path / "a", overrides=paper)
+    with pytest.raises(wardround.InputError, match="standardised_attention = false"):
+        wardround.train(
+            chest_study,
+            tmp_path / "b",
+            overrides=SHORT | {"recipe": "paper", "start_from": first.model},
+        )

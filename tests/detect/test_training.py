@@ -10,9 +10,12 @@ from safetensors.torch import load_file
 import wardround
 from wardround.core.runtime import choose_runtime
 from wardround.core.study.reading import read_study
+from wardround.core.study.size import StudySize
+from wardround.core.study.sizing import plan_sizing
 from wardround.encoders.vit import VisionTransformer, VitShape
 from wardround.tasks.detect.boxes import iou
 from wardround.tasks.detect.model import Detector
+from wardround.tasks.detect.task import DetectTask
 
 SHORT = ["federation.rounds=1", "federation.local_steps=2"]
 
@@ -116,3 +119,17 @@ def test_no_file_name_or_image_stays_outside_the_sites_folders(detect_run):
         path for path in files if "sites" not in path.parts and b"phantom-" in path.read_bytes()
     ]
     assert detect_run.site("north").stat().st_mode & 0o077 == 0
+
+
+def test_an_earlier_model_cannot_bring_batch_norm_into_a_private_study(phantom_study):
+    study = read_study(phantom_study, ["privacy.epsilon=8"])
+    with pytest.raises(wardround.InputError, match="BatchNorm"):
+        plan_sizing(study, DetectTask(), {"north": 24, "south": 24}, False, {"head": "yolo"})
+
+
+def test_more_images_get_more_steps_and_a_wider_head(phantom_study):
+    options = read_study(phantom_study).options
+    plans = [DetectTask().sized_for(options, StudySize({"a": n})) for n in (75, 300, 2400, 9600)]
+    steps = [plan["federation"]["rounds"] * plan["federation"]["local_steps"] for plan in plans]
+    assert steps == pytest.approx([800, 1600, 3200, 6400], rel=0.01)
+    assert [plan["detect"]["head_width"] for plan in plans] == [32, 32, 32, 48]

@@ -272,6 +272,8 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
     #: The option that lists the model's outputs, such as "labels". While it is unset, they are
     #: what the sites' summaries list under the same key, and the sites must agree on them.
     outputs_key: str | None = None
+    #: Options that change what the weights mean but not their shapes. `start_from` must keep them.
+    kept_options: Collection[str] = ()
     #: The name of its entry point, which `find_task` fills in.
     name = ""
 

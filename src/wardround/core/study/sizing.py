@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ConfigDict
 
-from wardround.core.errors import InputError, WardroundError
+from wardround.core.errors import InputError, WardroundError, raise_problems
 from wardround.core.study import STEPS_OR_EPOCHS, Federation, Study
 from wardround.core.study.reading import parse_section
 from wardround.core.study.size import StudySize
 from wardround.core.task import Json, Task
-from wardround.core.task_abilities import SizingTask
+from wardround.core.task_abilities import SizingTask, TaskWithPrivacyRules
 
 SCHEDULE_KEYS = {"rounds", "validate_every", *STEPS_OR_EPOCHS}
 # Beside the task's own options, a plan sets only these. None of them can weaken a guarantee.
@@ -55,6 +55,9 @@ def plan_sizing(
         planned = planned | {study.task: planned.get(study.task, {}) | inherited}
     values = _left_to_plan(study, _completed(study, planned))
     _require_valid(study, values)
+    if study.privacy.epsilon and isinstance(task, TaskWithPrivacyRules):
+        faults = task.privacy_faults(study.with_values(values).options)
+        raise_problems([f"With privacy.epsilon and this start_from, {fault}" for fault in faults])
     return Sizing(cases=dict(cases), on_gpu=on_gpu, inherited=inherited, values=values)
 
 

@@ -40,6 +40,7 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     metrics = MEASURES
     ablations = ABLATIONS
     private_defaults = PRIVATE_DEFAULTS
+    kept_options = ("standardised_attention",)
     outputs_key = "labels"
 
     read_site = staticmethod(data.read_site)

@@ -56,7 +56,7 @@ RECIPES: dict[str, Json] = {
     },
 }
 
-PRIVATE_DEFAULTS: Json = {"privacy": {"patients_per_step": 40, "cases_per_patient": 2}}
+PRIVATE_DEFAULTS: Json = {"privacy": {"patients_per_step": 16, "cases_per_patient": 2}}
 
 _TUNINGS = {"lora": "LoRA", "full": "Full fine-tuning", "frozen": "Frozen encoder"}
 ABLATIONS: dict[str, Json] = {

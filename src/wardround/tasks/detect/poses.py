@@ -110,12 +110,14 @@ class PoseSearch:
     ) -> Finding:
         """Keep the upright result, unless another pose is clearly better."""
         first, detector = Finding(UPRIGHT, upright, descriptor), self._detector
-        if self._classes_in(upright, _CLEAR_MARGIN) >= _ENOUGH_CLASSES * len(self._thresholds):
+        if self._classes_in(upright) >= _ENOUGH_CLASSES * len(self._thresholds):
             poses = [pose for pose in poses if pose in _SLIGHT_TURNS]
         if not poses or not detector.searches_poses:
             return first
         frame = read().copy()
         frame.thumbnail((2 * detector.options.image_size,) * 2, Image.Resampling.BILINEAR)
+        if min(frame.size) < detector.head.side_multiple:  # too thin to turn or halve
+            return first
         to_beat = self._strength(upright)
         likeliest = self._likeliest(frame, poses, to_beat + _LEAST_GAIN / 2)
         if likeliest is None:
@@ -146,5 +148,6 @@ class PoseSearch:
         np.maximum.at(best, found.label, found.score)
         return float((best * (best >= _FAINT_SCORE)).mean())
 
-    def _classes_in(self, found: Detections, margin: float = 0) -> int:
-        return len(set(found.above(self._thresholds + margin).label.tolist()))
+    def _classes_in(self, found: Detections) -> int:
+        """Count the classes clearly above threshold. In ten poses, one is often just above it."""
+        return len(set(found.above(self._thresholds + _CLEAR_MARGIN).label.tolist()))

@@ -24,5 +24,6 @@ def sized_for(options: DetectOptions, size: StudySize) -> Json:
     model = {"head": "pyramid", "head_width": width, "refine_boxes": not size.epsilon}
     return {
         "federation": schedule(steps, local_steps, most_rounds=300, validations=10),
+        "privacy": {"patients_per_step": 40},
         "detect": model | {"batch_size": 16 if size.on_gpu else 4},
     }

@@ -1,5 +1,6 @@
 """Start a study from the model of an earlier one."""
 
+import json
 from contextlib import suppress
 
 from wardround.core.errors import InputError
@@ -31,7 +32,12 @@ def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -
     changed = [key for key, _, _ in differences(record.plan, plan)]
     if any(key.endswith("sha256") for key in changed):
         raise InputError(f"{cannot}, which was trained on the features of another encoder.")
-    if key := find_task(study.task).outputs_key:
+    task, options = find_task(study.task), earlier_options(study)
+    for option in task.kept_options:
+        if option in options and options[option] != getattr(study.options, option):
+            value = json.dumps(options[option])
+            raise InputError(f"{cannot}, unless it sets {study.task}.{option} = {value} too.")
+    if key := task.outputs_key:
         _refuse_moved_outputs(record.plan[key], plan[key], key, cannot)
     live = tensors_of(learner, "shared")
     fitting = [name for name in live if name in earlier and earlier[name].shape == live[name].shape]
