@@ -18,7 +18,7 @@ def bounds_of(picture):
 @pytest.mark.parametrize("pose", OTHER_POSES, ids=str)
 def test_a_box_returns_to_where_the_structure_is(pose):
     frame = Image.new("L", (400, 280))
-    ImageDraw.Draw(frame).rectangle((20, 30, 380, 250), 60)
+    ImageDraw.Draw(frame).rectangle((120, 50, 330, 200), 60)
     ImageDraw.Draw(frame).ellipse((230, 70, 290, 130), 255)
     part = parts_of(frame, pose)[-1]
     seen = Detections(np.array([0]), bounds_of(part.picture)[None], np.array([1.0]))

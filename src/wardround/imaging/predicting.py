@@ -153,7 +153,7 @@ class PredictionRun:
             part = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
             path = self._out / _OVERLAYS / name_with_ending(frame.name, part + OVERLAY_SUFFIX)
             warning = UNFAMILIAR if self._is_unfamiliar(frame.name) else ""
-            warning = " ".join([warning, *notes[number : number + 1]])
+            warning = " ".join([warning, *notes[number : number + 1]]).strip()
             picture = overlay(
                 frame.masked, boxes, legend or ["nothing found"], self._labels, warning
             )

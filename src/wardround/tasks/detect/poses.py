@@ -18,13 +18,13 @@ from wardround.tasks.detect.boxes import Detections, joined, transformed
 from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.thresholds import Thresholds
 
-# A frame is only tried with slight turns if this share of the classes is clearly above threshold.
+# A frame is tried in all poses unless this share of the classes is clearly above threshold.
 _ENOUGH_CLASSES, _CLEAR_MARGIN = 0.75, 0.1
 # Another pose must raise the classes' mean best score by this much.
 _LEAST_GAIN = 0.08
 # Scores below this say nothing about a pose.
 _FAINT_SCORE = 0.05
-# Grey values up to this are the black border of a half screen.
+# Grey values up to this are a black border.
 _BLACK = 12
 
 
@@ -48,10 +48,11 @@ class Pose:
 
 
 UPRIGHT = Pose()
-_SLIGHT_TURNS = (Pose(25), Pose(-25))
+# These may look upright enough to give sure but wrong boxes, so they are always tried.
+_ALWAYS_TRIED = (Pose(25), Pose(-25), Pose(180))
 OTHER_POSES = (
-    *_SLIGHT_TURNS,
-    *(Pose(d) for d in (50, -50, 90, -90, 135, -135, 180)),
+    *_ALWAYS_TRIED,
+    *(Pose(d) for d in (50, -50, 90, -90, 135, -135)),
     Pose(halved=True),
 )
 
@@ -64,6 +65,10 @@ class Part:
     matrix: NDArray[np.float64]
     offset: NDArray[np.float64]
 
+    def cropped(self, box: tuple[int, int, int, int]) -> Part:
+        picture, per_pixel = self.picture.crop(box), self.matrix / self.picture.size
+        return Part(picture, per_pixel * picture.size, self.offset + per_pixel @ box[:2])
+
     def in_frame(self, found: Detections) -> Detections:
         box = transformed(found.box, self.matrix, self.offset).clip(0, 1).astype(np.float32)
         return replace(found, box=box)[(box[:, 2:] > box[:, :2]).all(1)]
@@ -71,19 +76,20 @@ class Part:
 
 def parts_of(frame: Image.Image, pose: Pose) -> list[Part]:
     size = np.array(frame.size, float)
-    if not pose.halved:
+    if pose.halved:
+        whole, middle = Part(frame, np.eye(2), np.zeros(2)), frame.width // 2
+        sides = ((0, middle), (middle, frame.width))
+        parts = [whole.cropped((left, 0, right, frame.height)) for left, right in sides]
+    else:
         picture = frame.rotate(pose.degrees, Image.Resampling.BILINEAR, pose.degrees % 90 == 0)
         cos, sin = math.cos(math.radians(pose.degrees)), math.sin(math.radians(pose.degrees))
         matrix = np.array([[cos, -sin], [sin, cos]]) * picture.size / size[:, None]
-        return [Part(picture, matrix, 0.5 - matrix.sum(1) / 2)]
-    parts, middle = [], frame.width // 2
-    for left, right in ((0, middle), (middle, frame.width)):
-        half = frame.crop((left, 0, right, frame.height))
-        # Without its black border, a scan is as large as it would be on a screen of its own.
-        if bounds := half.point(lambda grey: grey > _BLACK).getbbox():
-            picture, corner = half.crop(bounds), np.array([left + bounds[0], bounds[1]])
-            parts.append(Part(picture, np.diag(picture.size / size), corner / size))
-    return parts
+        parts = [Part(picture, matrix, 0.5 - matrix.sum(1) / 2)]
+        if pose.degrees % 90 == 0:
+            return parts
+    # Without its black border, a scan is as large as it would be upright on a screen of its own.
+    bounds = [part.picture.point(lambda grey: grey > _BLACK).getbbox() for part in parts]
+    return [part.cropped(box) for part, box in zip(parts, bounds, strict=True) if box]
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,7 @@ class PoseSearch:
         """Keep the upright result, unless another pose is clearly better."""
         first, detector = Finding(UPRIGHT, upright, descriptor), self._detector
         if self._classes_in(upright) >= _ENOUGH_CLASSES * len(self._thresholds):
-            poses = [pose for pose in poses if pose in _SLIGHT_TURNS]
+            poses = [pose for pose in poses if pose in _ALWAYS_TRIED]
         if not poses or not detector.searches_poses:
             return first
         frame = read().copy()
