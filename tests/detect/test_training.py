@@ -124,7 +124,15 @@ def test_no_file_name_or_image_stays_outside_the_sites_folders(detect_run):
 def test_an_earlier_model_cannot_bring_batch_norm_into_a_private_study(phantom_study):
     study = read_study(phantom_study, ["privacy.epsilon=8"])
     with pytest.raises(wardround.InputError, match="BatchNorm"):
-        plan_sizing(study, DetectTask(), {"north": 24, "south": 24}, False, {"head": "yolo"})
+        plan_sizing(study, DetectTask(), {"north": 3000, "south": 3000}, False, {"head": "yolo"})
+
+
+def test_a_small_private_study_is_refused_before_it_spends_anything(phantom_study, tmp_path):
+    with pytest.raises(wardround.InputError, match="needs 5,000 training images, and this study"):
+        wardround.train(phantom_study, tmp_path / "run", overrides=["privacy.epsilon=8"])
+    assert not list(tmp_path.rglob("ledger.json"))
+    checked = wardround.check(phantom_study, tmp_path / "check", overrides=["privacy.epsilon=8"])
+    assert "needs 5,000" in checked.problems[0]
 
 
 def test_more_images_get_more_steps_and_a_wider_head(phantom_study):

@@ -1,7 +1,6 @@
 """`check`: report what a study's data holds and what is wrong with it, without training."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from wardround.core.progress import Progress
 from wardround.core.registry import find_task
 from wardround.core.study import Study
 from wardround.core.study.reading import Overrides, read_study
+from wardround.core.study.size import TooSmallError
 from wardround.core.study.sizing import sized
 from wardround.core.task import SiteData, Survey
 from wardround.imaging.drawing import write_contact_sheet
@@ -67,14 +67,17 @@ def check(
     for site in checks:
         site.problems += [site.fault.advice] if site.fault else []
     problems = problems_of(checks)
-    plan = "" if problems else _plan_of(settings, cases)
+    plan = "" if problems else _plan_of(settings, cases, problems)
     return Checked({site.name: site for site in checks}, problems, plan)
 
 
-def _plan_of(study: Study, cases: Mapping[str, int]) -> str:
+def _plan_of(study: Study, cases: Mapping[str, int], problems: list[str]) -> str:
     if cases.keys() == set(study.training_sites):
-        # Data may be checked on a machine that lacks the study's GPU or its earlier model.
-        with suppress(InputError):
+        try:
             sizing = sizing_here(study, cases)
             return on_plan(sized(study, sizing).federation.model_dump(), sizing)
+        except TooSmallError as error:
+            problems.append(str(error))
+        except InputError:
+            pass  # data may be checked on a machine that lacks the study's GPU or earlier model
     return ""

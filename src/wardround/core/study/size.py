@@ -5,6 +5,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from wardround.core.errors import InputError
+
+
+class TooSmallError(InputError):
+    """`sized_for` raises this for a study whose model would be of no use."""
+
 
 @dataclass(frozen=True)
 class StudySize:
