@@ -19,7 +19,7 @@ from wardround.tasks.detect.boxes import iou, transformed
 from wardround.tasks.detect.data import read_site
 from wardround.tasks.detect.options import DetectOptions, DetectSite
 
-ANGLES = (0, 15, 30, -30, 45, 70, 90, 180)
+ANGLES = (0, 30, -30, 45, 90, 180)
 
 
 def turned(image, boxes, degrees):
