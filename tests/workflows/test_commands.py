@@ -102,7 +102,7 @@ def test_evaluate_repeats_the_runs_scores(detect_run, phantom_study, tmp_path, s
         ("model.json", lambda content: content[:50], "not valid JSON"),
         ("model.json", lambda content: b"[]", "does not describe one"),
         ("model.json", lambda content: content.replace(b'"format": 2', b'"format": 9'), "later"),
-        ("model.json", lambda content: content.replace(b'"fine"', b'"yolo"'), "damaged"),
+        ("model.json", lambda content: content.replace(b'"pyramid"', b'"yolo"'), "damaged"),
         ("model.json", lambda content: content.replace(b'"min_score"', b'"x"'), "damaged"),
         ("model.json", lambda text: text.replace(b'"cerebellum"', b"null"), "damaged"),
     ],

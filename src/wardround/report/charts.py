@@ -146,7 +146,7 @@ class SiteCharts:
             places = [names.index(str(name)) - 0.4 + width * (number + 0.5) for name in plot.x]
             heights = np.array(plot.y, float)
             handles[self._label(site)] = axes.bar(places, heights, width * 0.9, color=colours[site])
-        axes.set_xticks(range(len(names)), map(_short, names))
+        axes.set_xticks(range(len(names)), names)
         if len(names) * max(map(len, names)) > _LETTERS_ALONG_AN_AXIS:
             axes.tick_params("x", labelrotation=40, labelrotation_mode="xtick")
         axes.grid(False, axis="x")
