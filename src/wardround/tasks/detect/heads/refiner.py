@@ -44,7 +44,7 @@ class Refiner(nn.Module):
             for sides in (_crop_sides(boxes) * 0.9, _crop_sides(boxes) * 1.12 * mirror)
         ]
         redrawn = torch.lerp((looks[0] + looks[1]) / 2, boxes, _FIRST_LOOK_SHARE)
-        return (redrawn.unflatten(1, (2, 2)) / size).flatten(1).clamp(0, 1)
+        return (torch.unflatten(redrawn, 1, (2, 2)) / size).flatten(1).clamp(0, 1)
 
     def loss(self, images: list[Tensor], fractions: Tensor, labels: Tensor) -> Tensor:
         """Learn each true box from a crop of its own image, which is (1, y, x) from 0 to 1."""
