@@ -159,7 +159,7 @@ class Limits:
                 continue
             group, answer = self._group(mode, truth, ALL_LABELS), ANSWERS[opposite]
             patients = group.get("patients", 0)
-            # Models before 0.4.0 were charged one error for each of their "sites".
+            # Models before 0.3.0 were charged one error for each of their "sites".
             needed = round(group.get("sites", 1) * (1 / self.error_rate - 1))
             which = "any label" if len(too_rare) == len(self._labels) else ", ".join(too_rare)
             counted = (
