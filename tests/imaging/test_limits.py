@@ -9,8 +9,8 @@ from PIL import Image
 from scan_files import noise
 
 import wardround
+from wardround.imaging.labels import coco as coco_labels
 from wardround.imaging.tables import read_table
-from wardround.tasks.detect.labels import coco as coco_labels
 
 
 @pytest.fixture

@@ -4,12 +4,15 @@ import colorsys
 import math
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, batched, islice
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
+from scipy.ndimage import minimum_filter
 
 from wardround.core.files import make_folder, replacing
 from wardround.core.task import Box, Tile
@@ -123,6 +126,19 @@ def with_boxes(
         corners = [edge * side for edge, side in zip(box[1:], image.size * 2, strict=True)]
         draw.rectangle(corners, outline=colour_of(box.label, classes), width=stroke)
     return picture
+
+
+def draw_outlines(
+    picture: Image.Image, masks: Mapping[str, NDArray[np.bool_]], classes: Sequence[str]
+) -> Image.Image:
+    """Return the picture in RGB, with the edge of each mask in the colour of its class."""
+    pixels = np.array(picture.convert("RGB"))
+    # Thick enough to survive the scaling to a tile of a contact sheet.
+    stroke = max(1, round(max(picture.size) / _TILE_SIDE))
+    for label, mask in masks.items():
+        inner = minimum_filter(mask, 2 * stroke + 1, mode="constant")
+        pixels[mask & ~inner] = colour_of(label, classes)
+    return Image.fromarray(pixels)
 
 
 def colour_of(label: str, classes: Sequence[str]) -> tuple[int, ...]:

@@ -21,6 +21,7 @@ from wardround.imaging.drawing import overlay, write_png
 from wardround.imaging.formats.recording import Recording
 from wardround.imaging.frames import STALE_REGION, open_recording
 from wardround.imaging.images import OVERLAY_SUFFIX, REPORT_SUFFIX
+from wardround.imaging.prediction_inputs import Inputs
 
 # A batch also ends at this many pixels, since its frames are held at full size for the overlays.
 _BATCH_PIXELS = 64_000_000
@@ -101,7 +102,10 @@ class PredictionRun:
     def outcomes(
         self, files: Mapping[str, Path], model: Model, batch_size: int, progress: Progress
     ) -> Iterator[Outcome]:
-        """Yield the outcome of each file that could be read to its end."""
+        """Yield the outcome of each file that could be read to its end.
+
+        If `files` come from `find_inputs`, their recordings have the table's pixel sizes.
+        """
 
         def results_of(batch: Sequence[Frame]) -> Iterator[tuple[Frame, list[Json]]]:
             self._finish_writing()  # the model needs all cores
@@ -172,6 +176,8 @@ class PredictionRun:
         for name, path in files.items():
             try:
                 recording = open_recording(path)
+                if isinstance(files, Inputs):
+                    recording = files.calibrated(name, recording)
                 for number, image in enumerate(recording.frames()):
                     yield Frame(name, recording, number, image)
             except InputError as error:

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import batched, groupby
 from pathlib import Path
@@ -21,6 +21,8 @@ from wardround.imaging.frames import STALE_REGION, open_recording
 from wardround.imaging.images import Files
 from wardround.imaging.lookalikes import thumbnail
 from wardround.imaging.split_folders import case_key
+from wardround.imaging.tables import Row
+from wardround.imaging.tables.pixel_sizes import stated_sizes
 
 _CHECKED_AT_ONCE = 64
 
@@ -33,6 +35,12 @@ class Shape:
     region: Region | None
     spacing: tuple[float, float] | None
     region_is_stale: bool
+
+    @property
+    def seen_size(self) -> tuple[int, int]:
+        """The width and height of the part that a model sees."""
+        left, top, right, bottom = self.region or (0, 0, self.width, self.height)
+        return right - left, bottom - top
 
 
 # Most scans have one of a few shapes, so sharing the objects saves memory.
@@ -131,6 +139,18 @@ def _check_scan(folder: Path, name: str) -> tuple[Scan, bytes] | str:
     shape = _shared_shape(*frame.size, count, region, spacing, recording.region_is_stale)
     sha256 = content.hexdigest()
     return Scan(folder, name, shape, sha256, recording.patient, recording.patient_clues), small
+
+
+def with_sizes(scans: Sequence[Scan], rows: Mapping[str, Row], remarks: Remarks) -> list[Scan]:
+    """Give each scan the pixel size that its row states, unless it has a calibration."""
+    sizes, sized = stated_sizes(rows, remarks), []
+    for scan in scans:
+        if size := sizes.get(scan.name):
+            with remarks.problems.gathered():
+                spacing = size.reconciled(scan.shape.spacing, scan.name)
+                scan = replace(scan, shape=replace(scan.shape, spacing=spacing))
+        sized.append(scan)
+    return sized
 
 
 def without_copies[CaseT: Case](

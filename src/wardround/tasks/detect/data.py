@@ -1,42 +1,25 @@
 """One site's labelled scans, checked and split."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 
 import torch
+from PIL import Image
 
-from wardround.core.cache import Cache
-from wardround.core.cases import SplitCases, pooled_cases
+from wardround.core.cases import pooled_cases
 from wardround.core.cases.patient_ids import as_fingerprinted
-from wardround.core.errors import InputError, Remarks, raise_problems, some_of, suggest
+from wardround.core.errors import InputError, Remarks, raise_problems, some_of
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
-from wardround.core.task import Box, Json, Split, Survey, Tile
-from wardround.imaging.drawing import spread
-from wardround.imaging.frames import FrameReader
-from wardround.imaging.images import Files, find_scans, list_files
-from wardround.imaging.label_names import agree_on_names, lacking, plain_name
-from wardround.imaging.patients import place_scans
-from wardround.imaging.scans import (
-    Case,
-    Scan,
-    check_scans,
-    contents_of,
-    describe_scans,
-    without_copies,
-)
-from wardround.imaging.tables.cases_table import row_of_each
+from wardround.core.task import Box, Tile
+from wardround.imaging.label_names import agree_on_names, lacking
+from wardround.imaging.labels.boxes import Boxes, unpack_boxes
+from wardround.imaging.labels.coco import find_coco, read_coco
+from wardround.imaging.labels.labelled_site import LabelledData, SiteFiles, read_labelled
+from wardround.imaging.labels.yolo import label_files, read_yolo
+from wardround.imaging.scans import Case, without_copies
 from wardround.tasks.detect.boxes import iou
-from wardround.tasks.detect.labels.annotations import (
-    ENOUGH_TO_EXPECT_A_BOX,
-    Annotations,
-    unpack_boxes,
-)
-from wardround.tasks.detect.labels.coco import find_coco, read_coco
-from wardround.tasks.detect.labels.yolo import label_files, read_yolo
 from wardround.tasks.detect.options import DetectOptions, DetectSite
 
 # Two drawings of one structure overlap at least this much.
@@ -58,13 +41,7 @@ class BoxedCase(Case):
 
 
 @dataclass(frozen=True)
-class DetectData(SplitCases[BoxedCase]):
-    #: The classes that this site names.
-    classes: list[str]
-    #: The classes that the study asks for, but that this site does not label.
-    lacking: list[str]
-    notes: list[str]
-
+class DetectData(LabelledData[BoxedCase]):
     @cached_property
     def labelled(self) -> list[str]:
         """The classes that this site trains and scores."""
@@ -78,31 +55,11 @@ class DetectData(SplitCases[BoxedCase]):
             running = digest(running, case.content, case.boxes, patient, case.split)
         return running
 
-    def summary(self, min_patients: int) -> Json:
-        return {"classes": self.classes}
+    def _classes_in(self, case: BoxedCase) -> Iterable[str]:
+        return (box.label for box in case.boxes)
 
-    def survey(self) -> Survey:
-        return Survey(
-            labels=self.counts,
-            lacking=self.lacking,
-            facts=describe_scans(self.cases),
-            contents=contents_of(self.cases),
-            tiles=self._tiles(),
-        )
-
-    @cached_property
-    def counts(self) -> dict[str, Counter[Split]]:
-        """For each class, the cases that have a box of it."""
-        counts = {name: Counter[Split]() for name in self.classes}
-        for case in self.cases:
-            for label in {box.label for box in case.boxes}:
-                counts[label][case.split] += 1
-        return counts
-
-    def _tiles(self) -> Iterator[Tile]:
-        reader = FrameReader()
-        for case in spread(self.cases):
-            yield Tile(reader.read(case.scan.path, case.frame), case.caption, case.boxes)
+    def _tile(self, case: BoxedCase, picture: Image.Image) -> Tile:
+        return Tile(picture, case.caption, case.boxes)
 
 
 def pool(sites: Sequence[DetectData]) -> DetectData:
@@ -111,56 +68,14 @@ def pool(sites: Sequence[DetectData]) -> DetectData:
 
 
 def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> DetectData:
-    files, remarks = list_files(site.data), Remarks()
-    images = find_scans(files, remarks)
-    found, classes = Annotations([]), []
-    with Cache() as thumbnails:
-        scans = check_scans(images, thumbnails, remarks, progress)
-        with remarks.problems.gathered():
-            found = _read_annotations(site, files, images, scans, remarks)
-            classes = _wanted_classes(options.classes, found, site.data) if found.classes else []
-        if classes:  # even without classes, go on to check the patients and splits
-            scans = _labelled_scans(scans, found, remarks)
-        rows = {}
-        with remarks.problems.gathered():
-            rows = row_of_each(files, images, [scan.name for scan in scans], remarks.problems)
-        patients, splits = place_scans(scans, thumbnails, site, rows, found.splits, remarks)
-    labelled = _annotated_classes(classes, found, site.data, remarks)
-    found.keep_only(classes)
-    cases = [
-        BoxedCase(scan, frame, patient, split, packed, found.classes, labelled)
-        for scan, patient, split in zip(scans, patients, splits, strict=True)
-        for frame in range(scan.shape.frames)
-        if (packed := found.boxes.pop((scan.name, frame), None)) is not None
-    ]
+    remarks = Remarks()
+    found = read_labelled(site, options.classes, partial(_read_boxes, site), remarks, progress)
+    cases = [BoxedCase(*frame, found.named, found.labelled) for frame in found.frames]
     cases = without_copies(cases, remarks, _best_labelled)
-    data = DetectData(cases, classes, lacking(options.classes or (), classes), remarks.notes)
-    raise_problems(remarks.problems, usable=data if classes else None)
+    missing = lacking(options.classes or (), found.classes)
+    data = DetectData(cases, found.classes, missing, remarks.notes)
+    raise_problems(remarks.problems, usable=data if found.classes else None)
     return data
-
-
-def _annotated_classes(
-    classes: list[str], found: Annotations, folder: Path, remarks: Remarks
-) -> list[str]:
-    """Return the classes that count as annotated: those with a box, unless images are few.
-
-    Sites share a list of names, so a class without a box was probably never annotated. Treating it
-    as absent would teach the model to miss it.
-    """
-    drawn = found.drawn_classes()
-    labelled = [name for name in classes if name in drawn]
-    undrawn = lacking(classes, labelled)
-    if not drawn or len(found.boxes) < ENOUGH_TO_EXPECT_A_BOX:
-        remarks.count(undrawn, "Classes without a box, which count as absent")
-        return classes
-    if classes and not labelled:
-        remarks.problems.append(
-            f"{folder} has no box of {some_of(classes)}, and only of {some_of(drawn)}. Check the "
-            "order of its class names, or leave the site out."
-        )
-    else:
-        remarks.count(undrawn, "Classes without a box, neither trained nor scored here")
-    return labelled
 
 
 def _best_labelled(copies: list[BoxedCase]) -> BoxedCase | None:
@@ -176,10 +91,8 @@ def _same_box(one: Box, other: Box) -> bool:
     return one.label == other.label and shared >= _SAME_BOX_IOU
 
 
-def _read_annotations(
-    site: DetectSite, files: Files, images: Files, scans: Sequence[Scan], remarks: Remarks
-) -> Annotations:
-    by_name = {scan.name: scan for scan in scans}
+def _read_boxes(site: DetectSite, given: SiteFiles) -> Boxes:
+    files, images, by_name, remarks = given.files, given.images, given.scans, given.remarks
     documents = [] if site.labels == "yolo" else find_coco(files)
     if site.labels == "coco" and not documents:
         raise InputError(f"{site.data} holds no COCO JSON file.")
@@ -191,28 +104,3 @@ def _read_annotations(
             'labels = "yolo" or "coco" in the site\'s table, or --labels for evaluate.'
         )
     return read_coco(files, documents, images, by_name, remarks)
-
-
-def _labelled_scans(scans: Sequence[Scan], found: Annotations, remarks: Remarks) -> list[Scan]:
-    """Keep the scans with labels. A clip's unlabelled frames may show the structure too."""
-    labelled, partly = [], []
-    for scan in scans:
-        count = sum((scan.name, frame) in found.boxes for frame in range(scan.shape.frames))
-        if count:
-            labelled.append(scan)
-        if scan.is_clip and count < scan.shape.frames:
-            partly.append(f"{scan.name} ({count} of {scan.shape.frames} labelled)")
-    remarks.count(partly, "Clips whose frames without labels are left out")
-    return labelled
-
-
-def _wanted_classes(wanted: Sequence[str] | None, found: Annotations, folder: Path) -> list[str]:
-    if wanted is None:
-        return found.classes
-    keys = {plain_name(name) for name in wanted}
-    classes = [name for name in found.classes if plain_name(name) in keys]
-    if not classes:
-        raise InputError(
-            f"{folder} has no class {some_of(wanted)}. {suggest(wanted[0], found.classes)}"
-        )
-    return classes

@@ -14,8 +14,8 @@ from wardround.core.files import write_json
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint
 from wardround.core.task import Json, Predictions
-from wardround.imaging.images import Files, find_scans, list_files
 from wardround.imaging.predicting import RUN_WRITES, Frame, Outcome, PredictionRun
+from wardround.imaging.prediction_inputs import find_inputs
 from wardround.imaging.tables import write_table
 from wardround.tasks.detect.boxes import Detections
 from wardround.tasks.detect.learning import DetectLearner
@@ -33,14 +33,8 @@ _FRAMES_BETWEEN_SEARCHES = 8
 
 
 def footprint_of(source: Path) -> Footprint:
-    reads = {name: [path] for name, path in _inputs(source, Remarks()).items()}
+    reads = find_inputs(source, Remarks()).reads()
     return Footprint(reads, [_RESULTS, _TABLE, _INPUTS, *RUN_WRITES])
-
-
-def _inputs(source: Path, remarks: Remarks) -> Files:
-    if source.is_dir():
-        return find_scans(list_files(source), remarks)
-    return Files(source.parent, [source.name])
 
 
 def predict_files(
@@ -73,7 +67,7 @@ def predict_files(
         return list(map(in_best_pose, frames, found, descriptors, strict=True))
 
     remarks = Remarks()
-    files = _inputs(source, remarks)
+    files = find_inputs(source, remarks)
     detector.absorb_adapters()
     run = PredictionRun(classes, out, remarks)
     results: list[Json] = []

@@ -8,7 +8,7 @@ import yaml
 
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import read_text
-from wardround.tasks.detect.labels.annotations import check_class_names
+from wardround.imaging.labels.annotations import check_class_names
 
 NAME_LISTS = ("classes.txt", "obj.names")
 # A thousand class names take a twentieth of this, and YAML is slow to parse.

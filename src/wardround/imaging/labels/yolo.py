@@ -12,18 +12,12 @@ from wardround.core.errors import InputError, Remarks, some_of
 from wardround.core.files import reading
 from wardround.core.task import Box, Split
 from wardround.imaging.images import Files, plain_path, without_suffix
+from wardround.imaging.labels.annotations import ENOUGH_TO_EXPECT_A_BOX, check_frame
+from wardround.imaging.labels.boxes import MAX_BOXES_IN_IMAGE, Boxes, TooManyBoxesError, seen_box
+from wardround.imaging.labels.yolo_settings import NAME_LISTS, class_names, read_settings
+from wardround.imaging.labels.yolo_splits import listed_splits
 from wardround.imaging.scans import Scan, Shape
 from wardround.imaging.split_folders import split_in_path
-from wardround.tasks.detect.labels.annotations import (
-    ENOUGH_TO_EXPECT_A_BOX,
-    MAX_BOXES_IN_IMAGE,
-    Annotations,
-    TooManyBoxesError,
-    check_frame,
-    seen_box,
-)
-from wardround.tasks.detect.labels.yolo_settings import NAME_LISTS, class_names, read_settings
-from wardround.tasks.detect.labels.yolo_splits import listed_splits
 
 # Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
 _EDGE_TOLERANCE = 0.5
@@ -51,9 +45,7 @@ def label_files(files: Files, images: Iterable[str]) -> Iterator[tuple[str, int 
             yield image, int(_FRAME_FILE.sub(r"\2", plain)), texts[plain]
 
 
-def read_yolo(
-    files: Files, images: Files, scans: Mapping[str, Scan], remarks: Remarks
-) -> Annotations:
+def read_yolo(files: Files, images: Files, scans: Mapping[str, Scan], remarks: Remarks) -> Boxes:
     """Read the labels of all `images`, even of unreadable ones, which are not in `scans`."""
     if not any(label_files(files, images)):
         raise InputError(
@@ -66,7 +58,8 @@ def read_yolo(
         source, settings = read_settings(files.folder, files)
         names = class_names(source, settings.get("names"))
     splits = listed_splits(settings, files, images, remarks)
-    found = Annotations(list(names.values()), splits=splits)
+    found = Boxes(names.values())
+    found.splits = splits
     owners: dict[str, str] = {}
     for image, frame, label in label_files(files, images):
         if owners.setdefault(label, image) != image:
@@ -85,7 +78,7 @@ def read_yolo(
                     remarks.problems.append(f"{files[label]}, line {number}: {error}.")
         try:
             _check_file_name(label, frame, shape)
-            if (image, frame) in found.boxes:
+            if (image, frame) in found.frames:
                 raise ValueError(f"another file labels frame {frame} too; keep one")
             found.add(image, frame or 0, boxes if names else ())
         except ValueError as error:
@@ -105,13 +98,13 @@ def read_yolo(
     return found
 
 
-def _add_as_negatives(missing: Sequence[str], found: Annotations, remarks: Remarks) -> None:
+def _add_as_negatives(missing: Sequence[str], found: Boxes, remarks: Remarks) -> None:
     """Count images without a label file as empty, as YOLO does, unless a whole split has none."""
 
     def split_of(image: str) -> Split | None:
         return found.splits.get(image) or split_in_path(image)
 
-    labelled = {None, *(split_of(image) for image, _ in found.boxes)}
+    labelled = {None, *(split_of(image) for image, _ in found.frames)}
     sizes = Counter(map(split_of, missing))
     unlabelled = {s for s in sizes.keys() - labelled if sizes[s] >= ENOUGH_TO_EXPECT_A_BOX}
     negatives = [image for image in missing if split_of(image) not in unlabelled]

@@ -1,18 +1,13 @@
-"""A site's boxes, in the one form that the YOLO and COCO readers both give."""
+"""A site's boxes, packed."""
 
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 
-from wardround.core.errors import InputError
-from wardround.core.task import Box, Split
-from wardround.imaging.label_names import MAX_CLASSES, plain_name
-from wardround.imaging.scans import Scan, Shape
+from wardround.core.task import Box
+from wardround.imaging.labels.annotations import Annotations
+from wardround.imaging.scans import Shape
 
 MAX_BOXES_IN_IMAGE = 1000
-#: If this many images all lack a structure, it was not annotated. With fewer, it may be chance.
-ENOUGH_TO_EXPECT_A_BOX = 20
 
 # A packed box is a class number and four edges in millionths. It takes a tenth of a Box's memory.
 _PACKED = struct.Struct("<H4I")
@@ -23,38 +18,30 @@ class TooManyBoxesError(ValueError):
         super().__init__(f"{image} is past the limit of {MAX_BOXES_IN_IMAGE:,} boxes")
 
 
-@dataclass
-class Annotations:
-    classes: list[str]
-    #: The packed boxes, by file name and frame. A frame that is not here is left out of the study.
-    boxes: dict[tuple[str, int], bytes] = field(default_factory=dict)
-    splits: dict[str, Split] = field(default_factory=dict)
+class Boxes(Annotations[bytes]):
+    noun, empty = "box", b""
 
     def add(self, name: str, frame: int, boxes: Iterable[Box] = ()) -> None:
         """Add boxes to a frame. Raise TooManyBoxesError if it then has too many."""
-        packed = self.boxes.get((name, frame), b"") + b"".join(
+        packed = self.frames.get((name, frame), b"") + b"".join(
             _PACKED.pack(self.classes.index(label), *(round(edge * 1e6) for edge in edges))
             for label, *edges in boxes
         )
         if len(packed) > MAX_BOXES_IN_IMAGE * _PACKED.size:
             raise TooManyBoxesError(name)
-        self.boxes[name, frame] = packed
-
-    def missing(self, scans: Iterable[Scan]) -> list[str]:
-        """Return the names of the still images that have no entry."""
-        return [s.name for s in scans if not s.is_clip and (s.name, 0) not in self.boxes]
+        self.frames[name, frame] = packed
 
     def drawn_classes(self) -> list[str]:
         """Return the classes that have at least one box."""
-        numbers = {row[0] for packed in self.boxes.values() for row in _PACKED.iter_unpack(packed)}
+        numbers = {row[0] for packed in self.frames.values() for row in _PACKED.iter_unpack(packed)}
         return [self.classes[number] for number in sorted(numbers)]
 
     def keep_only(self, classes: Sequence[str]) -> None:
         """Drop the boxes of all other classes, but not their images."""
         if unwanted := {n for n, name in enumerate(self.classes) if name not in classes}:
-            for key, packed in self.boxes.items():
+            for key, packed in self.frames.items():
                 rows = (row for row in _PACKED.iter_unpack(packed) if row[0] not in unwanted)
-                self.boxes[key] = b"".join(_PACKED.pack(*row) for row in rows)
+                self.frames[key] = b"".join(_PACKED.pack(*row) for row in rows)
 
 
 def unpack_boxes(packed: bytes, classes: Sequence[str]) -> list[Box]:
@@ -81,19 +68,3 @@ def seen_box(box: Box, shape: Shape | None) -> Box:
     if not (seen.x1 > seen.x0 and seen.y1 > seen.y0):
         raise ValueError(f"the box lies outside the {within}; draw it again, or remove it")
     return seen
-
-
-def check_frame(frame: int, shape: Shape) -> None:
-    if frame >= shape.frames:
-        raise ValueError(f"there is no frame {frame}; the frames are 0 to {shape.frames - 1}")
-
-
-def check_class_names(names: list[str], source: Path) -> None:
-    if not 0 < len(names) <= MAX_CLASSES:
-        raise InputError(f"{source} names {len(names)} classes. It needs 1 to {MAX_CLASSES}.")
-    plain = [plain_name(name) for name in names]
-    for name, key in zip(names, plain, strict=True):
-        if not key:
-            raise InputError(f"{source} has a class without a name. Give it one.")
-        if plain.count(key) > 1:
-            raise InputError(f"{source} names the class '{name}' twice. Rename one.")

@@ -13,15 +13,10 @@ from wardround.core.errors import InputError, Remarks, some_of
 from wardround.core.files import read_json, read_text
 from wardround.core.task import Box, Split
 from wardround.imaging.images import Files, NameIndex
+from wardround.imaging.labels.annotations import check_class_names, check_frame
+from wardround.imaging.labels.boxes import Boxes, TooManyBoxesError, seen_box
 from wardround.imaging.scans import Scan
 from wardround.imaging.split_folders import split_in_path
-from wardround.tasks.detect.labels.annotations import (
-    Annotations,
-    TooManyBoxesError,
-    check_class_names,
-    check_frame,
-    seen_box,
-)
 
 # COCO's own largest file has 860,000.
 MAX_BOXES_IN_FILE = 1_000_000
@@ -85,9 +80,9 @@ def read_coco(
     images: Files,
     scans: Mapping[str, Scan],
     remarks: Remarks,
-) -> Annotations:
+) -> Boxes:
     """Read the COCO files named in `documents`. `scans` has the images that could be read."""
-    found, index = Annotations([]), NameIndex(images)
+    found, index = Boxes(), NameIndex(images)
     for name in documents:
         with remarks.problems.gathered():
             document = _read_document(files[name])
@@ -154,7 +149,7 @@ def _file_of(image: _Image, document: str, images: Files, index: NameIndex) -> s
     return matches[0]
 
 
-def _add_frame(image: _Image, scan: Scan, document: str, found: Annotations) -> int:
+def _add_frame(image: _Image, scan: Scan, document: str, found: Boxes) -> int:
     width, height, frame = scan.shape.width, scan.shape.height, image.frame or 0
     if (image.width or width, image.height or height) != (width, height):
         raise ValueError(
@@ -164,7 +159,7 @@ def _add_frame(image: _Image, scan: Scan, document: str, found: Annotations) -> 
     if scan.is_clip and image.frame is None:
         raise ValueError('it is a clip; give each entry a "frame", counting from 0')
     check_frame(frame, scan.shape)
-    if (scan.name, frame) in found.boxes:
+    if (scan.name, frame) in found.frames:
         raise ValueError("it is listed twice, here or in another JSON file; keep one")
     found.add(scan.name, frame)
     split = _split_of_file(document)
@@ -179,7 +174,7 @@ def _add_box(
     annotation: _Annotation,
     labels: Mapping[str, str],
     frames: Mapping[str, tuple[Scan, int] | None],
-    found: Annotations,
+    found: Boxes,
 ) -> None:
     if annotation.image_id not in frames:
         raise ValueError(f"no image has the id {annotation.image_id}; add it, or remove the box")

@@ -1,0 +1,1 @@
+"""Read the boxes and outlines that are drawn on a site's scans, in any format."""

@@ -1,1 +1,0 @@
-"""Read boxes from YOLO and COCO files."""

@@ -1,0 +1,1 @@
+"""Outline structures in images and clips, and measure them."""

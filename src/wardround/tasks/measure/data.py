@@ -1,0 +1,105 @@
+"""One site's outlined scans, checked and split."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from PIL import Image
+
+from wardround.core.cases import pooled_cases
+from wardround.core.cases.patient_ids import as_fingerprinted
+from wardround.core.errors import Remarks, raise_problems
+from wardround.core.progress import Progress
+from wardround.core.seeds import digest
+from wardround.core.task import Tile
+from wardround.imaging.drawing import draw_outlines
+from wardround.imaging.label_names import agree_on_names, lacking
+from wardround.imaging.labels.labelled_site import LabelledData, SiteFiles, read_labelled
+from wardround.imaging.labels.masks import read_masks
+from wardround.imaging.labels.outlines import Mask, Outlines, PackedMasks, unpack_mask
+from wardround.imaging.scans import Case, without_copies
+from wardround.tasks.measure.options import MeasureOptions, MeasureSite
+
+# Two drawings of one structure overlap at least this much.
+_SAME_OUTLINE_DICE = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class OutlinedCase(Case):
+    packed_masks: PackedMasks
+    #: The classes that were annotated in this case. It says nothing about any other class.
+    labelled: Sequence[str]
+
+    @property
+    def present(self) -> list[str]:
+        """The classes that have a mask, as this site spells them."""
+        return [label for label, _ in self.packed_masks]
+
+    def masks(self) -> dict[str, Mask]:
+        """Return the mask of each class that is present, of the size that the model sees."""
+        return {label: unpack_mask(runs, self.scan.shape) for label, runs in self.packed_masks}
+
+    @property
+    def labels_hash(self) -> str:
+        masks = [(label, runs.decode()) for label, runs in self.packed_masks]
+        return digest(self.scan.shape.seen_size, masks)
+
+
+@dataclass(frozen=True)
+class MeasureData(LabelledData[OutlinedCase]):
+    @cached_property
+    def labelled(self) -> list[str]:
+        """The classes that this site trains and scores."""
+        return list(dict.fromkeys(name for case in self.cases for name in case.labelled))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        running = digest(self.classes)
+        for case in self.cases:
+            patient, spacing = as_fingerprinted(case.patient), case.scan.shape.spacing
+            running = digest(running, case.content, case.labels_hash, spacing, patient, case.split)
+        return running
+
+    def _classes_in(self, case: OutlinedCase) -> Iterable[str]:
+        return case.present
+
+    def _tile(self, case: OutlinedCase, picture: Image.Image) -> Tile:
+        caption = f"{case.caption}\n{', '.join(case.present) or 'no structure'}"
+        return Tile(draw_outlines(picture, case.masks(), self.classes), caption)
+
+
+def pool(sites: Sequence[MeasureData]) -> MeasureData:
+    cases = pooled_cases(sites)
+    return MeasureData(cases, agree_on_names(None, [site.classes for site in sites]), [], [])
+
+
+def read_site(options: MeasureOptions, site: MeasureSite, progress: Progress) -> MeasureData:
+    remarks = Remarks()
+    found = read_labelled(site, options.classes, _read_outlines, remarks, progress)
+    cases = [OutlinedCase(*frame, found.labelled) for frame in found.frames]
+    cases = without_copies(cases, remarks, _best_labelled)
+    remarks.count(
+        list(dict.fromkeys(case.name for case in cases if not case.scan.shape.spacing)),
+        "Images without a pixel size, which get no millimetres. Give pixel_mm in cases.csv",
+    )
+    missing = lacking(options.classes or (), found.classes)
+    data = MeasureData(cases, found.classes, missing, remarks.notes)
+    raise_problems(remarks.problems, usable=data if found.classes else None)
+    return data
+
+
+def _read_outlines(given: SiteFiles) -> Outlines:
+    return read_masks(given.files, given.masks, given.scans, given.remarks)
+
+
+def _best_labelled(copies: list[OutlinedCase]) -> OutlinedCase | None:
+    """Return the copy with the most classes, or None if another has an outline that it lacks."""
+    fullest = max(copies, key=lambda case: (len(case.present), bool(case.scan.shape.spacing)))
+    kept = fullest.masks()
+    others = (entry for case in copies if case is not fullest for entry in case.masks().items())
+    agree = all(label in kept and _same_outline(mask, kept[label]) for label, mask in others)
+    return fullest if agree else None
+
+
+def _same_outline(one: Mask, other: Mask) -> bool:
+    return bool(2 * (one & other).sum() >= _SAME_OUTLINE_DICE * (one.sum() + other.sum()))
