@@ -1,30 +1,38 @@
-"""Write boxes and findings as a TID 1500 structured report that refers to their DICOM image."""
+"""Write boxes, outlines and findings as a TID 1500 report that refers to their DICOM image."""
 
-import copy
-import hashlib
-import warnings
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import highdicom as hd
 import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from wardround.core.task import Json
-from wardround.imaging.dicom.writing import PATIENT_AND_STUDY_TAGS, software_versions, write_dicom
+from wardround.imaging.dicom.concepts import anatomy_code, declare_private_scheme, private_code
+from wardround.imaging.dicom.measurements import measurements_of, size_of
+from wardround.imaging.dicom.writing import (
+    UTF_8,
+    UnfitHeaderError,
+    series_description,
+    software_versions,
+    source_image,
+    write_dicom,
+)
 
-_NEEDED = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
-# Schemes that begin with 99 are private. No standard code means "the size of a bounding box".
-_SCHEME = "99WARDROUND"
-_SCORE = Code("score", _SCHEME, "Model score")
-_BOX_SIZES = {
-    "box_width_mm": Code("box-width", _SCHEME, "Width of the box (not biometry)"),
-    "box_height_mm": Code("box-height", _SCHEME, "Height of the box (not biometry)"),
-}
+__all__ = ["UnfitHeaderError", "write_report"]
+
+type _Group = (
+    hd.sr.MeasurementsAndQualitativeEvaluations
+    | hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations
+)
+
 # From the standard's context group 240, Present-Absent.
 _ANSWERS = {
     "present": codes.cid240.Present,
@@ -32,11 +40,8 @@ _ANSWERS = {
     "unsure": codes.cid240.Undetermined,
 }
 _NOTHING = "Nothing found"
-_MAX_CODE_MEANING = 64
-
-
-class UnfitHeaderError(Exception):
-    """No report can be written for this header. The message completes "they have ..."."""
+# Graphic Data (0070,0022) holds at most 64 KiB, and a point takes 8 bytes.
+_MAX_POINTS = 8000
 
 
 def write_report(
@@ -44,29 +49,15 @@ def write_report(
 ) -> None:
     """Write a report on one image. `model` is the hash of the model that gave the results.
 
-    A result has "label", "score" and "frame", and may have "box" and its size, or "answer".
+    A result has "label", "score" and "frame". It may have "answer"; or "box" and its size; or
+    "outline" with "callipers", "leaves_frame" and the sizes that `measurements.py` lists.
+    Raises `UnfitHeaderError` if no report can refer to this image.
     """
-    if missing := [keyword for keyword in _NEEDED if not header.get(keyword)]:
-        raise UnfitHeaderError(f"no {' or '.join(missing)}")
-    try:
-        with warnings.catch_warnings(action="ignore"):  # about the form of the patient's name
-            report = _report(_repaired_header(header), results, model)
-            if unfamiliar:
-                report.SeriesDescription = "wardround: unlike the training data, for research only"
-            write_dicom(path, report)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise UnfitHeaderError(f"a header that is not valid ({str(error).rstrip('.')})") from error
-
-
-def _repaired_header(header: Dataset) -> Dataset:
-    image = copy.deepcopy(header)
-    image.decode()  # so that names survive the change to UTF-8
-    for keyword in (*PATIENT_AND_STUDY_TAGS, "PatientSex"):
-        setattr(image, keyword, image.get(keyword) or None)
-    # Old scanners write 1997.04.24 and 14:04:38, which the standard no longer allows.
-    for keyword, mark in (("StudyDate", "."), ("PatientBirthDate", "."), ("StudyTime", ":")):
-        setattr(image, keyword, str(image.get(keyword) or "").replace(mark, "") or None)
-    return image
+    with source_image(header) as image:
+        report = _report(image, results, model)
+        report.SeriesDescription = series_description("results", unfamiliar=unfamiliar)
+        declare_private_scheme(report)
+        write_dicom(path, report)
 
 
 def _report(image: Dataset, results: Sequence[Json], model: str) -> Dataset:
@@ -78,7 +69,8 @@ def _report(image: Dataset, results: Sequence[Json], model: str) -> Dataset:
         "wardround", version("wardround"), [f"model SHA-256 {model}"]
     )
     # The template requires at least one group.
-    groups = [_group(image, result, algorithm) for result in results or [{"label": _NOTHING}]]
+    results = results or [{"label": _NOTHING}]
+    groups = [group for result in results for group in _groups(image, result, algorithm)]
     content = hd.sr.MeasurementReport(
         observation_context=hd.sr.ObservationContext(observer_device_context=observer),
         procedure_reported=Code("363679005", "SCT", "Imaging procedure"),
@@ -93,58 +85,64 @@ def _report(image: Dataset, results: Sequence[Json], model: str) -> Dataset:
         instance_number=1,
         manufacturer="wardround",
         software_versions=software_versions(model),
-        series_description="wardround results, for research only",
-        specific_character_set="ISO_IR 192",
+        specific_character_set=UTF_8,
         is_complete=True,
     )
 
 
-def _group(
+def _groups(
     image: Dataset, result: Json, algorithm: hd.sr.AlgorithmIdentification
-) -> (
-    hd.sr.MeasurementsAndQualitativeEvaluations
-    | hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations
-):
+) -> Iterator[_Group]:
     # DICOM counts frames from 1.
     frames = [result["frame"] + 1] if "frame" in result and image.get("NumberOfFrames") else None
     source = (image.SOPClassUID, image.SOPInstanceUID, frames)
-    tracking = hd.sr.TrackingIdentifier(hd.UID(), result["label"])
-    finding, measurements = _code(result["label"]), _measurements(result) or None
-    if "box" not in result:
-        answer = result.get("answer")
-        return hd.sr.MeasurementsAndQualitativeEvaluations(
-            tracking,
-            # Viewers show a finding as observed, so only a label that is present may be one.
-            finding_type=finding if answer in (None, "present") else None,
-            algorithm_id=algorithm,
-            measurements=measurements,
-            qualitative_evaluations=answer
-            and [hd.sr.QualitativeEvaluation(finding, _ANSWERS[answer])],
-            source_images=[hd.sr.SourceImageForMeasurementGroup(*source)],
+    drawn_on = hd.sr.SourceImageForRegion(*source)
+    subject = _subject(result, algorithm)
+    measurements = measurements_of(result, image) or None
+    if "box" in result or "outline" in result:
+        region = hd.sr.ImageRegion("POLYLINE", _polygon(result), drawn_on)
+        yield hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+            **subject, measurements=measurements, referenced_region=region
         )
-    x0, y0, x1, y1 = result["box"]
-    outline = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)])
-    region = hd.sr.ImageRegion("POLYLINE", outline, hd.sr.SourceImageForRegion(*source))
-    return hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        tracking,
-        referenced_region=region,
-        finding_type=finding,
-        algorithm_id=algorithm,
-        measurements=measurements,
-    )
+    else:
+        whole = [hd.sr.SourceImageForMeasurementGroup(*source)]
+        yield hd.sr.MeasurementsAndQualitativeEvaluations(
+            **subject, measurements=measurements, source_images=whole
+        )
+    # A region's group may hold no other coordinates, so each line repeats its size in its own.
+    for stem, ends in result.get("callipers", {}).items():
+        line = hd.sr.CoordinatesForMeasurement("POLYLINE", np.array(ends, float), drawn_on)
+        if size := size_of(result, stem, image, line):
+            yield hd.sr.MeasurementsAndQualitativeEvaluations(**subject, measurements=[size])
 
 
-def _measurements(result: Mapping[str, float]) -> list[hd.sr.Measurement]:
-    quantities = [("score", _SCORE, codes.UCUM.NoUnits)]
-    quantities += [(key, name, codes.UCUM.Millimeter) for key, name in _BOX_SIZES.items()]
-    return [
-        hd.sr.Measurement(name, result[key], unit)
-        for key, name, unit in quantities
-        if key in result
-    ]
+def _subject(result: Json, algorithm: hd.sr.AlgorithmIdentification) -> dict[str, Any]:
+    """Return the arguments that say what a group is about."""
+    label, answer = result["label"], result.get("answer")
+    organ = anatomy_code(label) if "outline" in result else None
+    finding = organ or private_code(label)
+    evaluations = [hd.sr.QualitativeEvaluation(finding, _ANSWERS[answer])] if answer else []
+    if result.get("leaves_frame"):
+        incomplete = codes.DCM.AnatomyCoverageIncomplete
+        evaluations.append(hd.sr.QualitativeEvaluation(codes.DCM.QualityFinding, incomplete))
+        label += " (leaves the frame)"  # since many viewers show the name, and no evaluation
+    return {
+        "tracking_identifier": hd.sr.TrackingIdentifier(hd.UID(), label),
+        # Viewers show a finding as observed, so only a label that is present may be one.
+        "finding_type": finding if answer in (None, "present") else None,
+        "finding_sites": [hd.sr.FindingSite(organ)] if organ else None,
+        "qualitative_evaluations": evaluations or None,
+        "algorithm_id": algorithm,
+    }
 
 
-def _code(label: str) -> Code:
-    """Make a private code. Its value has at most 16 characters, and its meaning no backslash."""
-    meaning = " ".join(label.replace("\\", "/").split())[:_MAX_CODE_MEANING]
-    return Code(hashlib.sha256(label.encode()).hexdigest()[:16], _SCHEME, meaning)
+def _polygon(result: Json) -> NDArray[np.float64]:
+    """Return the outline, or else the box, with its first point repeated as its last."""
+    if "outline" in result:
+        points = np.array(result["outline"], float)
+        points = points[:: math.ceil(len(points) / _MAX_POINTS)]
+    else:
+        x0, y0, x1, y1 = result["box"]
+        points = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], float)
+    is_closed = len(points) > 1 and np.array_equal(points[0], points[-1])
+    return points if is_closed else np.vstack([points, points[:1]])

@@ -12,12 +12,19 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from wardround.core.files import make_folder, partial_path
-from wardround.imaging.dicom.writing import PATIENT_AND_STUDY_TAGS, software_versions, write_dicom
+from wardround.imaging.dicom.writing import (
+    DEIDENTIFICATION_TAGS,
+    PATIENT_AND_STUDY_TAGS,
+    repaired_header,
+    software_versions,
+    write_dicom,
+)
 
 _INTERCEPT = -1024
 # Copied from the source. The standard requires these even if they are empty.
 _REQUIRED_TAGS = (
     *PATIENT_AND_STUDY_TAGS,
+    "PatientSex",
     "ReferringPhysicianName",
     "PositionReferenceIndicator",
     "PatientPosition",
@@ -30,8 +37,7 @@ _OPTIONAL_TAGS = (
     "AcquisitionTime",
     "BodyPartExamined",
     "Laterality",
-    "PatientIdentityRemoved",
-    "DeidentificationMethod",
+    *DEIDENTIFICATION_TAGS,
 )
 
 
@@ -47,7 +53,7 @@ def write_series(
     try:
         # pydicom's warnings quote values, which may be a patient's.
         with warnings.catch_warnings(action="ignore"):
-            image = _shared_header(sources[0], hu, comment, model)
+            image = _shared_header(repaired_header(sources[0]), hu, comment, model)
             planes = sitk.GetArrayViewFromImage(hu)
             for number, (plane, source) in enumerate(zip(planes, sources, strict=True), 1):
                 _set_slice(image, number, source)
@@ -69,8 +75,6 @@ def _shared_header(source: Dataset, hu: sitk.Image, comment: str, model: str) ->
             setattr(image, keyword, "")
     if not image.get("BodyPartExamined") and "Laterality" not in image:
         image.Laterality = ""  # required for a paired body part, and an unnamed one may be paired
-    sex = str(source.get("PatientSex") or "")[:1].upper()
-    image.PatientSex = sex if sex in ("M", "F", "O") else ""
     image.StudyInstanceUID = source.get("StudyInstanceUID") or uid.generate_uid(None)
     image.FrameOfReferenceUID = source.get("FrameOfReferenceUID") or uid.generate_uid(None)
 
