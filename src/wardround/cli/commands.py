@@ -129,7 +129,8 @@ def evaluate(
         str | None, typer.Option(help="The site's patient_pattern, which decides its splits.")
     ] = None,
     labels: Annotated[
-        Literal["yolo", "coco"] | None, typer.Option(help="Which boxes to read, if DATA has both.")
+        Literal["yolo", "coco", "labelme", "masks", "outlines", "dicom-seg"] | None,
+        typer.Option(help="Which labels to read, if DATA has several kinds."),
     ] = None,
     centre: Annotated[
         str | None, typer.Option(help="Take only this centre's cases from a SynthRAD folder.")

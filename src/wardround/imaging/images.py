@@ -18,6 +18,7 @@ VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi"}
 UNREAD_SUFFIXES = {".mkv", ".webm", ".wmv", ".mpg", ".mpeg", ".heic", ".jp2"}
 # Our own output files end in these, so that they are never mistaken for scans.
 OVERLAY_SUFFIX, REPORT_SUFFIX = ".overlay.png", ".sr.dcm"
+NOT_IMAGES = "DICOM files that are not images, and are passed over"
 
 _SCAN_SUFFIXES = PICTURE_SUFFIXES | DICOM_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES
 _TEXT_SUFFIXES = {".txt", ".csv", ".json", ".xml", ".yaml"}
@@ -91,6 +92,12 @@ def is_dicom(path: Path) -> bool:
 
 def find_scans(files: Files, remarks: Remarks) -> Files:
     """Return the images and clips among the files. Raise InputError if there are none."""
+    scans, others = scans_and_other_dicom(files)
+    remarks.count(others, NOT_IMAGES)
+    return scans
+
+
+def scans_and_other_dicom(files: Files) -> tuple[Files, list[str]]:
     scans: list[str] = []
     others: list[str] = []
     for name in files:
@@ -103,12 +110,11 @@ def find_scans(files: Files, remarks: Remarks) -> Files:
             from wardround.imaging.dicom.reading import may_hold_image
 
             (scans if may_hold_image(files[name]) else others).append(name)
-    remarks.count(others, "DICOM files that are not images, and are passed over")
     if not scans:
         raise InputError(
             f"{files.folder} holds no image or clip: no PNG, JPEG, TIFF, DICOM, MP4 or AVI file."
         )
-    return Files(files.folder, scans)
+    return Files(files.folder, scans), others
 
 
 def plain_path(name: str) -> str:

@@ -37,8 +37,10 @@ class Inputs(Files):
 def find_inputs(source: Path, remarks: Remarks) -> Inputs:
     """List a file, or a folder's scans without their masks. A faulty table raises InputError."""
     if source.is_dir():
-        scans, masks = find_scans_and_masks(list_files(source), remarks)
-        remarks.count([mask.name for mask in masks], "Masks, which are no inputs")
+        scans, masks, segmentations = find_scans_and_masks(list_files(source), remarks)
+        remarks.count(
+            [*(mask.name for mask in masks), *segmentations], "Masks, which are no inputs"
+        )
     else:
         scans = Files(source.parent, [source.name])
     return Inputs(scans.folder, scans, _sizes_of(scans, remarks))
@@ -50,7 +52,7 @@ def _sizes_of(inputs: Files, remarks: Remarks) -> dict[str, StatedSize]:
     sizes = {}
     if table and size_columns(table.columns, table.path, found):
         # Match the rows with all scans there, so that none gets the row of a namesake.
-        scans, _ = find_scans_and_masks(list_files(table.path.parent), Remarks())
+        scans, *_ = find_scans_and_masks(list_files(table.path.parent), Remarks())
         absent: list[str] = []
         rows, faults = rows_by_image(table, scans, absent)
         found.problems += faults

@@ -33,24 +33,35 @@ DECODERS = {
 # Values of the US Region Calibration module (PS3.3, C.8.5.5).
 _TWO_DIMENSIONS, _TISSUE_OR_FLOW, _CENTIMETRES = 1, (1, 2), 3
 _SOP_CLASS_UID = 0x0008_0016
+# The second is the label map, which pydicom does not know yet.
+_SEGMENTATIONS = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")
 _CORNERS = ("MinX0", "MinY0", "MaxX1", "MaxY1")
 
 
 def may_hold_image(path: Path) -> bool:
     """False for a report, a structure set and so on. True if damaged, so that reading says so."""
+    kind = _sop_class(path)
+    return kind not in _SEGMENTATIONS and ("Image" in kind.name or not kind.keyword)
+
+
+def is_segmentation(path: Path) -> bool:
+    return _sop_class(path) in _SEGMENTATIONS
+
+
+def _sop_class(path: Path) -> uid.UID:
+    """Return the kind of a file, or an empty UID if it is damaged."""
     try:
         require_not_pipe(path)
         # Old files have no file meta information, so look in the data set first.
         with path.open("rb") as file:
             header = read_partial(file, lambda tag, *_: tag > _SOP_CLASS_UID, force=True)
-        kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
-        return bool("Image" in kind.name or not kind.keyword)
+        return uid.UID(header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID)
     except Exception:
-        return True
+        return uid.UID("")
 
 
 def open_dicom(path: Path) -> Recording:
-    with _as_input_error(path):
+    with as_input_error(path):
         # This finds a truncated file without decoding it, which can take minutes on half a frame.
         header = pydicom.dcmread(path, defer_size="256 KB", force=True)
         if "PixelData" not in header:
@@ -58,6 +69,8 @@ def open_dicom(path: Path) -> Recording:
                 f"{path} is cut short, or is not a DICOM image: it has no whole Pixel Data "
                 "(7FE0,0010). Export it again, or remove it."
             )
+        if header.get("SOPClassUID") in _SEGMENTATIONS:
+            raise InputError(f"{path} is a segmentation, and no scan. Give the image it refers to.")
         del header.PixelData
         refuse_past_limits(path, header.Columns, header.Rows, _frame_count(header))
         patient = real_id(str(header.get("PatientID") or ""))
@@ -89,7 +102,7 @@ def patient_clues(header: Dataset) -> tuple[str, ...]:
 
 
 @contextmanager
-def _as_input_error(path: Path) -> Iterator[None]:
+def as_input_error(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -106,7 +119,7 @@ def _frame_count(header: Dataset) -> int:
 
 
 def _decode(path: Path, header: Dataset) -> Iterator[Image.Image]:
-    with _as_input_error(path):
+    with as_input_error(path):
         syntax = header.file_meta.get("TransferSyntaxUID")
         source: Path | Dataset = path
         if not syntax or header.preamble is None or syntax == uid.DeflatedExplicitVRLittleEndian:

@@ -14,8 +14,11 @@ MAX_PICTURE_BYTES = 2048 * 2**20
 _FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF"]
 
 
-def decode_picture(path: Path) -> Iterator[Image.Image]:
-    """Yield each page of a TIFF or an animation in grey, rotated as its EXIF tag says."""
+def decode_picture(path: Path, *, grey: bool = True) -> Iterator[Image.Image]:
+    """Yield each page of a TIFF or an animation, rotated as its EXIF tag says.
+
+    Without `grey` a page is as it is stored, and lasts only until the next one is read.
+    """
     with reading(path, MAX_PICTURE_BYTES), path.open("rb") as file:
         try:
             image = Image.open(file, formats=_FORMATS)
@@ -26,7 +29,7 @@ def decode_picture(path: Path) -> Iterator[Image.Image]:
                 refuse_past_limits(path, *image.size, frames)
                 image.load()
                 ImageOps.exif_transpose(image, in_place=True)
-                yield _grey(image, path)
+                yield _grey(image, path) if grey else image
         except InputError:
             raise
         except Image.DecompressionBombError as error:

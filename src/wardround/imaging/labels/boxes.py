@@ -1,35 +1,28 @@
 """A site's boxes, packed."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from wardround.core.task import Box
-from wardround.imaging.labels.annotations import Annotations
+from wardround.imaging.labels.annotations import MAX_DRAWINGS_IN_IMAGE, Annotations, TooManyError
+from wardround.imaging.labels.drawings import Drawing, bounds_of
 from wardround.imaging.scans import Shape
-
-MAX_BOXES_IN_IMAGE = 1000
 
 # A packed box is a class number and four edges in millionths. It takes a tenth of a Box's memory.
 _PACKED = struct.Struct("<H4I")
 
 
-class TooManyBoxesError(ValueError):
-    def __init__(self, image: str) -> None:
-        super().__init__(f"{image} is past the limit of {MAX_BOXES_IN_IMAGE:,} boxes")
-
-
 class Boxes(Annotations[bytes]):
-    noun, empty = "box", b""
+    noun, a_drawing, plural = "box", "a box", "boxes"
+    empty, needs_masks = b"", False
 
-    def add(self, name: str, frame: int, boxes: Iterable[Box] = ()) -> None:
-        """Add boxes to a frame. Raise TooManyBoxesError if it then has too many."""
-        packed = self.frames.get((name, frame), b"") + b"".join(
-            _PACKED.pack(self.classes.index(label), *(round(edge * 1e6) for edge in edges))
-            for label, *edges in boxes
-        )
-        if len(packed) > MAX_BOXES_IN_IMAGE * _PACKED.size:
-            raise TooManyBoxesError(name)
-        self.frames[name, frame] = packed
+    def add(self, name: str, frame: int, shape: Shape | None, drawing: Drawing) -> None:
+        label, *edges = seen_box(bounds_of(drawing), shape)
+        if len(self.frames[name, frame]) >= MAX_DRAWINGS_IN_IMAGE * _PACKED.size:
+            raise TooManyError(name, self.plural)
+        if self.classes:  # without their names, the boxes are only checked
+            numbers = (round(edge * 1e6) for edge in edges)
+            self.frames[name, frame] += _PACKED.pack(self.classes.index(label), *numbers)
 
     def drawn_classes(self) -> list[str]:
         """Return the classes that have at least one box."""

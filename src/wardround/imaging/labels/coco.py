@@ -6,16 +6,26 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
+from faster_coco_eval.core import mask as run_lengths
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from wardround.core.cases.splits import SPLIT_WORDS
-from wardround.core.errors import InputError, Remarks, some_of
+from wardround.core.errors import InputError, some_of
 from wardround.core.files import read_json, read_text
 from wardround.core.task import Box, Split
 from wardround.imaging.images import Files, NameIndex
-from wardround.imaging.labels.annotations import check_class_names, check_frame
-from wardround.imaging.labels.boxes import Boxes, TooManyBoxesError, seen_box
-from wardround.imaging.scans import Scan
+from wardround.imaging.labels.annotations import (
+    Annotations,
+    SiteFiles,
+    TooManyError,
+    check_class_names,
+    check_frame,
+    check_size,
+    faults_of,
+)
+from wardround.imaging.labels.drawings import Bitmap, Drawing, Polygons
+from wardround.imaging.scans import Scan, Shape
 from wardround.imaging.split_folders import split_in_path
 
 # COCO's own largest file has 860,000.
@@ -46,7 +56,18 @@ class _Category(_Entry):
 class _Annotation(_Entry):
     image_id: str
     category_id: str
-    bbox: list[float] = Field(min_length=4, max_length=4)
+    bbox: list[float] | None = Field(None, min_length=4, max_length=4)
+    #: It is validated only if it is used.
+    segmentation: Any = None
+
+
+class _RunLengths(_Entry):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+class _Polygons(_Entry):
+    segmentation: list[list[float]]
 
 
 class CocoFile(_Entry):
@@ -74,15 +95,10 @@ def find_coco(files: Files) -> list[str]:
     return found
 
 
-def read_coco(
-    files: Files,
-    documents: Sequence[str],
-    images: Files,
-    scans: Mapping[str, Scan],
-    remarks: Remarks,
-) -> Boxes:
-    """Read the COCO files named in `documents`. `scans` has the images that could be read."""
-    found, index = Boxes(), NameIndex(images)
+def read_coco(given: SiteFiles, documents: Sequence[str], found: Annotations[Any]) -> None:
+    """Read the COCO files named in `documents`."""
+    files, images, scans, remarks = given.files, given.images, given.scans, given.remarks
+    index = NameIndex(images)
     for name in documents:
         with remarks.problems.gathered():
             document = _read_document(files[name])
@@ -100,15 +116,14 @@ def read_coco(
             labels = {category.id: category.name for category in document.categories}
             for number, raw in enumerate(document.annotations, 1):
                 try:
-                    _add_box(_Annotation.model_validate(raw), labels, frames, found)
-                except TooManyBoxesError as error:  # each further box would say the same
+                    _add_drawing(_Annotation.model_validate(raw), labels, frames, found)
+                except TooManyError as error:  # each further box would say the same
                     raise InputError(f"{files[name]}, annotation {number}: {error}.") from error
                 except ValueError as error:
-                    fault = _faults(error)[0] if isinstance(error, ValidationError) else error
+                    fault = faults_of(error)[0] if isinstance(error, ValidationError) else error
                     remarks.problems.append(f"{files[name]}, annotation {number}: {fault}.")
     missing = found.missing(scans.values())
     remarks.count(missing, "Images that are in no JSON file, and are left out")
-    return found
 
 
 def _read_document(path: Path) -> CocoFile:
@@ -120,15 +135,11 @@ def _read_document(path: Path) -> CocoFile:
     try:
         document = CocoFile.model_validate(read_json(path))
     except ValidationError as error:
-        raise InputError(*(f"{path}: {fault}." for fault in _faults(error))) from error
+        raise InputError(*(f"{path}: {fault}." for fault in faults_of(error))) from error
     for kind, entries in (("images", document.images), ("categories", document.categories)):
         if len({entry.id for entry in entries}) < len(entries):
             raise InputError(f"{path} gives two {kind} the same id. Export it again.")
     return document
-
-
-def _faults(error: ValidationError) -> list[str]:
-    return [f"{'.'.join(map(str, f['loc'])) or 'the file'}: {f['msg']}" for f in error.errors()]
 
 
 def _split_of_file(name: str) -> Split | None:
@@ -149,19 +160,15 @@ def _file_of(image: _Image, document: str, images: Files, index: NameIndex) -> s
     return matches[0]
 
 
-def _add_frame(image: _Image, scan: Scan, document: str, found: Boxes) -> int:
-    width, height, frame = scan.shape.width, scan.shape.height, image.frame or 0
-    if (image.width or width, image.height or height) != (width, height):
-        raise ValueError(
-            f"it was labelled at {image.width or 0:g} x {image.height or 0:g} pixels, but is "
-            f"displayed at {width} x {height}; use the image that was labelled"
-        )
+def _add_frame(image: _Image, scan: Scan, document: str, found: Annotations[Any]) -> int:
+    check_size(image.width, image.height, scan.shape)
+    frame = image.frame or 0
     if scan.is_clip and image.frame is None:
         raise ValueError('it is a clip; give each entry a "frame", counting from 0')
     check_frame(frame, scan.shape)
     if (scan.name, frame) in found.frames:
         raise ValueError("it is listed twice, here or in another JSON file; keep one")
-    found.add(scan.name, frame)
+    found.begin(scan.name, frame)
     split = _split_of_file(document)
     if split and found.splits.setdefault(scan.name, split) != split:
         raise ValueError(
@@ -170,22 +177,54 @@ def _add_frame(image: _Image, scan: Scan, document: str, found: Boxes) -> int:
     return frame
 
 
-def _add_box(
+def _add_drawing(
     annotation: _Annotation,
     labels: Mapping[str, str],
     frames: Mapping[str, tuple[Scan, int] | None],
-    found: Boxes,
+    found: Annotations[Any],
 ) -> None:
     if annotation.image_id not in frames:
         raise ValueError(f"no image has the id {annotation.image_id}; add it, or remove the box")
     if annotation.category_id not in labels:
         raise ValueError(f"no category has the id {annotation.category_id}; add it to categories")
-    x, y, width, height = annotation.bbox
-    if width > 0 and height > 0 and max(annotation.bbox) <= 1:
-        raise ValueError("bbox holds fractions, where COCO has pixels: x, y, width, height")
     if owner := frames[annotation.image_id]:  # None if the image's own fault was already reported
-        scan, frame = owner
-        sides = (scan.shape.width, scan.shape.height) * 2
-        edges = zip((x, y, x + width, y + height), sides, strict=True)
-        box = Box(labels[annotation.category_id], *(edge / side for edge, side in edges))
-        found.add(scan.name, frame, [seen_box(box, scan.shape)])
+        (scan, frame), label = owner, labels[annotation.category_id]
+        if annotation.segmentation and (found.needs_masks or not annotation.bbox):
+            drawing = _outline(annotation.segmentation, label, scan.shape)
+        else:
+            drawing = _box(annotation.bbox, label, scan.shape)
+        found.add(scan.name, frame, scan.shape, drawing)
+
+
+def _box(bbox: list[float] | None, label: str, shape: Shape) -> Box:
+    if bbox is None:
+        raise ValueError("it has neither bbox nor segmentation; draw it again, or remove it")
+    x, y, width, height = bbox
+    if width > 0 and height > 0 and max(bbox) <= 1:
+        raise ValueError("bbox holds fractions, where COCO has pixels: x, y, width, height")
+    edges = zip((x, y, x + width, y + height), (shape.width, shape.height) * 2, strict=True)
+    return Box(label, *(edge / side for edge, side in edges))
+
+
+def _outline(raw: Any, label: str, shape: Shape) -> Drawing:
+    if isinstance(raw, dict):
+        runs = _RunLengths.model_validate(raw)
+        check_size(runs.size[1], runs.size[0], shape)
+        encoded: Any = {"size": [shape.height, shape.width], "counts": runs.counts}
+        try:
+            if isinstance(runs.counts, list):
+                encoded = run_lengths.frPyObjects(encoded, shape.height, shape.width)
+            return Bitmap(label, run_lengths.decode(encoded).astype(np.bool_))
+        except (ValueError, RuntimeError) as error:
+            raise ValueError(
+                "the run lengths do not add up to the image; export it again"
+            ) from error
+    # Some tools leave out the outer list if there is one polygon.
+    is_flat = isinstance(raw, list) and not isinstance(raw[0], list)
+    parts = _Polygons(segmentation=[raw] if is_flat else raw).segmentation
+    if any(len(part) % 2 for part in parts) or max(map(len, parts)) < 6:
+        raise ValueError("a polygon needs x and y for each of 3 or more corners")
+    if all(0 <= value <= 1 for part in parts for value in part):
+        raise ValueError("segmentation holds fractions, where COCO has pixels")
+    size = shape.width, shape.height
+    return Polygons(label, [np.reshape(part, (-1, 2)) / size for part in parts if part])

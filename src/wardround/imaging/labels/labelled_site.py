@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +17,11 @@ from wardround.core.study import Site
 from wardround.core.task import Json, Split, Survey, Tile
 from wardround.imaging.drawing import spread
 from wardround.imaging.frames import FrameReader
-from wardround.imaging.images import Files, list_files
+from wardround.imaging.images import list_files
 from wardround.imaging.label_names import lacking, plain_name
-from wardround.imaging.labels.annotations import ENOUGH_TO_EXPECT_A_BOX, Annotations
-from wardround.imaging.labels.mask_files import MaskFile, find_scans_and_masks
+from wardround.imaging.labels.annotations import ENOUGH_TO_EXPECT_A_BOX, Annotations, SiteFiles
+from wardround.imaging.labels.formats import LabelFormat, read_labels
+from wardround.imaging.labels.mask_files import find_scans_and_masks
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, Scan, check_scans, contents_of, describe_scans, with_sizes
 from wardround.imaging.tables.cases_table import row_of_each
@@ -68,24 +69,10 @@ class LabelledData[CaseT: Case](SplitCases[CaseT], ABC):
 
 
 @dataclass(frozen=True)
-class SiteFiles:
-    """What the reader of a label format is given."""
-
-    files: Files
-    #: All images and clips, even those that could not be read.
-    images: Files
-    #: Those that could be read, by name.
-    scans: Mapping[str, Scan]
-    masks: Sequence[MaskFile]
-    remarks: Remarks
-
-
-@dataclass(frozen=True)
 class LabelledFrames[PackedT]:
     #: Each labelled frame's scan, number, patient, split and drawings.
     frames: Iterator[tuple[Scan, int, str, Split, PackedT]]
-    #: The classes that the site names. `classes` are those of them that the study asks for.
-    named: list[str]
+    #: The site's classes that the study asks for.
     classes: list[str]
     #: The classes that count as annotated.
     labelled: list[str]
@@ -94,30 +81,28 @@ class LabelledFrames[PackedT]:
 def read_labelled[PackedT](
     site: Site,
     wanted: Sequence[str] | None,
-    read_labels: Callable[[SiteFiles], Annotations[PackedT]],
+    chosen: LabelFormat | None,
+    found: Annotations[PackedT],
     remarks: Remarks,
     progress: Progress,
 ) -> LabelledFrames[PackedT]:
-    files = list_files(site.data)
-    images, masks = find_scans_and_masks(files, remarks)
-    found, classes = None, []
+    """Read the site's labels into `found`, in the `chosen` format or in the one that it has."""
+    files, classes = list_files(site.data), []
+    images, masks, segmentations = find_scans_and_masks(files, remarks)
     with Cache() as thumbnails:
         scans = check_scans(images, thumbnails, remarks, progress)
         with remarks.problems.gathered():
-            found = read_labels(
-                SiteFiles(files, images, {s.name: s for s in scans}, masks, remarks)
-            )
+            by_name = {scan.name: scan for scan in scans}
+            given = SiteFiles(files, images, by_name, masks, segmentations, remarks)
+            read_labels(given, chosen, found)
             classes = _wanted_classes(wanted, found.classes, site.data) if found.classes else []
-        if found and classes:  # even without classes, go on to check the patients and splits
+        if classes:  # even without classes, go on to check the patients and splits
             scans = _labelled_scans(scans, found, remarks)
         rows = {}
         with remarks.problems.gathered():
             rows = row_of_each(files, images, [scan.name for scan in scans], remarks.problems)
             scans = with_sizes(scans, rows, remarks)
-        listed = found.splits if found else {}
-        patients, splits = place_scans(scans, thumbnails, site, rows, listed, remarks)
-    if found is None:
-        return LabelledFrames(iter(()), [], [], [])
+        patients, splits = place_scans(scans, thumbnails, site, rows, found.splits, remarks)
     labelled = _annotated_classes(classes, found, site.data, remarks)
     found.keep_only(classes)
     frames = (
@@ -126,7 +111,7 @@ def read_labelled[PackedT](
         for frame in range(scan.shape.frames)
         if (packed := found.frames.pop((scan.name, frame), None)) is not None
     )
-    return LabelledFrames(frames, found.classes, classes, labelled)
+    return LabelledFrames(frames, classes, labelled)
 
 
 def _annotated_classes[PackedT](
@@ -139,10 +124,9 @@ def _annotated_classes[PackedT](
     """
     drawn = found.drawn_classes()
     labelled = [name for name in classes if name in drawn]
-    a_drawing = "a box" if found.noun == "box" else f"an {found.noun}"
     undrawn = lacking(classes, labelled)
     if not drawn or len(found.frames) < ENOUGH_TO_EXPECT_A_BOX:
-        remarks.count(undrawn, f"Classes without {a_drawing}, which count as absent")
+        remarks.count(undrawn, f"Classes without {found.a_drawing}, which count as absent")
         return classes
     if classes and not labelled:
         remarks.problems.append(
@@ -150,7 +134,9 @@ def _annotated_classes[PackedT](
             "Check the order of its class names, or leave the site out."
         )
     else:
-        remarks.count(undrawn, f"Classes without {a_drawing}, neither trained nor scored here")
+        remarks.count(
+            undrawn, f"Classes without {found.a_drawing}, neither trained nor scored here"
+        )
     return labelled
 
 

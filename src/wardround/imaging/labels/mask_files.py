@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from wardround.core.errors import Remarks
 from wardround.imaging.images import (
+    NOT_IMAGES,
     PICTURE_SUFFIXES,
     Files,
-    find_scans,
     plain_path,
+    scans_and_other_dicom,
     suffix_of,
     without_suffix,
 )
@@ -34,31 +36,44 @@ class MaskFile(NamedTuple):
     folder: str = ""
 
 
-def find_scans_and_masks(files: Files, remarks: Remarks) -> tuple[Files, list[MaskFile]]:
-    pictures = find_scans(files, remarks)
-    suspects = dict.fromkeys(name for name in pictures if _may_be_mask(name))
+def find_scans_and_masks(files: Files, remarks: Remarks) -> tuple[Files, list[MaskFile], list[str]]:
+    """Return the scans, the masks that are pictures, and the DICOM segmentations."""
+    pictures, others = scans_and_other_dicom(files)
+    segmentations: dict[str, None] = {}
+    if others:
+        from wardround.imaging.dicom.reading import is_segmentation
+
+        segmentations = dict.fromkeys(name for name in others if is_segmentation(files[name]))
+    remarks.count([name for name in others if name not in segmentations], NOT_IMAGES)
+    return *_without_masks(pictures), list(segmentations)
+
+
+def _without_masks(pictures: Files) -> tuple[Files, list[MaskFile]]:
+    suspects = [name for name in pictures if _is_in_masks(name) or _signs_of_mask(name)]
     if not suspects:
         return pictures, []
     index = _ScanIndex(name for name in pictures if not _is_in_masks(name))
     masks = []
     for name in suspects:
-        mask = index.scan_of(name, suspects)
+        mask = index.scan_of(name)
         if mask.scans or _is_in_masks(name):
             masks.append(mask)
     taken = {mask.name for mask in masks}
     scans = [name for name in pictures if name not in taken]
-    return (Files(files.folder, scans), masks) if scans else (pictures, [])
+    return (Files(pictures.folder, scans), masks) if scans else (pictures, [])
 
 
 def _is_in_masks(name: str) -> bool:
     return suffix_of(name) in PICTURE_SUFFIXES and bool(_ONLY_MASKS.search(name.casefold()))
 
 
-def _may_be_mask(name: str) -> bool:
+def _signs_of_mask(name: str) -> int:
+    """Count the signs that a file is a mask: one in its name, and one in its folder."""
     if suffix_of(name) not in PICTURE_SUFFIXES:
-        return False
+        return 0
     *folders, stem = without_suffix(plain_path(name)).split("/")
-    return bool(_MARKED.fullmatch(stem)) or any(map(_MASK_FOLDER.fullmatch, folders))
+    innermost = takewhile(lambda folder: not _IMAGE_FOLDER.fullmatch(folder), reversed(folders))
+    return bool(_MARKED.fullmatch(stem)) + any(map(_MASK_FOLDER.fullmatch, innermost))
 
 
 def _without_kind(folders: Iterable[str], kind: re.Pattern[str]) -> list[str]:
@@ -76,13 +91,13 @@ class _ScanIndex:
             for key in {path, without_suffix(path)}:
                 self._by_key.setdefault(key, []).append(name)
 
-    def scan_of(self, mask: str, suspects: dict[str, None]) -> MaskFile:
+    def scan_of(self, mask: str) -> MaskFile:
         for key, frame, folder in _readings(mask):
             # An image that is called a_seg.png may have the mask masks/a_seg.png.
             scans = [
                 scan
                 for scan in self._by_key.get(without_layout(key), ())
-                if scan not in suspects or _is_in_masks(mask)
+                if _is_in_masks(mask) or _signs_of_mask(scan) < _signs_of_mask(mask)
             ]
             if scans:
                 if len(scans) > 1:

@@ -8,15 +8,24 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from wardround.core.errors import InputError, Remarks, some_of
 from wardround.core.files import reading
 from wardround.core.task import Box, Split
 from wardround.imaging.images import Files, plain_path, without_suffix
-from wardround.imaging.labels.annotations import ENOUGH_TO_EXPECT_A_BOX, check_frame
-from wardround.imaging.labels.boxes import MAX_BOXES_IN_IMAGE, Boxes, TooManyBoxesError, seen_box
+from wardround.imaging.labels.annotations import (
+    ENOUGH_TO_EXPECT_A_BOX,
+    MAX_DRAWINGS_IN_IMAGE,
+    Annotations,
+    SiteFiles,
+    TooManyError,
+    check_frame,
+)
+from wardround.imaging.labels.drawings import Drawing, Polygons
 from wardround.imaging.labels.yolo_settings import NAME_LISTS, class_names, read_settings
 from wardround.imaging.labels.yolo_splits import listed_splits
-from wardround.imaging.scans import Scan, Shape
+from wardround.imaging.scans import Shape
 from wardround.imaging.split_folders import split_in_path
 
 # Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
@@ -45,21 +54,16 @@ def label_files(files: Files, images: Iterable[str]) -> Iterator[tuple[str, int 
             yield image, int(_FRAME_FILE.sub(r"\2", plain)), texts[plain]
 
 
-def read_yolo(files: Files, images: Files, scans: Mapping[str, Scan], remarks: Remarks) -> Boxes:
-    """Read the labels of all `images`, even of unreadable ones, which are not in `scans`."""
-    if not any(label_files(files, images)):
-        raise InputError(
-            f"{files.folder} has no labels. Expected labels/NAME.txt for each images/NAME.png and "
-            "labels/NAME/FRAME.txt for a clip (YOLO), or a COCO JSON file."
-        )
+def read_yolo(given: SiteFiles, found: Annotations[Any]) -> None:
+    """Read the labels of all images, even of unreadable ones."""
+    files, images, scans, remarks = given.files, given.images, given.scans, given.remarks
     settings: dict[str, Any] = {}
     names: dict[int, str] = {}
     with remarks.problems.gathered():
         source, settings = read_settings(files.folder, files)
         names = class_names(source, settings.get("names"))
-    splits = listed_splits(settings, files, images, remarks)
-    found = Boxes(names.values())
-    found.splits = splits
+    found.classes = list(names.values())
+    found.splits = listed_splits(settings, files, images, remarks)
     owners: dict[str, str] = {}
     for image, frame, label in label_files(files, images):
         if owners.setdefault(label, image) != image:
@@ -67,22 +71,21 @@ def read_yolo(files: Files, images: Files, scans: Mapping[str, Scan], remarks: R
                 f"{image} and {owners[label]} share the labels {label}. Rename one."
             )
         shape = scans[image].shape if image in scans else None
-        boxes = []
-        with remarks.problems.gathered():
-            for number, line in _rows(files[label], image):
-                # Keypoints follow the box, and would look like a polygon.
-                words = line.split()[: 5 if "kpt_shape" in settings else None]
-                try:
-                    boxes.append(seen_box(_parse_row(words, names), shape))
-                except ValueError as error:
-                    remarks.problems.append(f"{files[label]}, line {number}: {error}.")
         try:
             _check_file_name(label, frame, shape)
             if (image, frame) in found.frames:
                 raise ValueError(f"another file labels frame {frame} too; keep one")
-            found.add(image, frame or 0, boxes if names else ())
         except ValueError as error:
             remarks.problems.append(f"{files[label]}: {error}.")
+        found.begin(image, frame or 0)
+        with remarks.problems.gathered():
+            for number, line in _rows(files[label], image, found.plural):
+                # Keypoints follow the box, and would look like a polygon.
+                words = line.split()[: 5 if "kpt_shape" in settings else None]
+                try:
+                    found.add(image, frame or 0, shape, _parse_row(words, names))
+                except ValueError as error:
+                    remarks.problems.append(f"{files[label]}, line {number}: {error}.")
 
     missing = found.missing(scans.values())
     orphans = _without_image(files, owners)
@@ -95,10 +98,9 @@ def read_yolo(files: Files, images: Files, scans: Mapping[str, Scan], remarks: R
     else:
         remarks.count(orphans, "Label files that have no image")
         _add_as_negatives(missing, found, remarks)
-    return found
 
 
-def _add_as_negatives(missing: Sequence[str], found: Boxes, remarks: Remarks) -> None:
+def _add_as_negatives(missing: Sequence[str], found: Annotations[Any], remarks: Remarks) -> None:
     """Count images without a label file as empty, as YOLO does, unless a whole split has none."""
 
     def split_of(image: str) -> Split | None:
@@ -109,7 +111,7 @@ def _add_as_negatives(missing: Sequence[str], found: Boxes, remarks: Remarks) ->
     unlabelled = {s for s in sizes.keys() - labelled if sizes[s] >= ENOUGH_TO_EXPECT_A_BOX}
     negatives = [image for image in missing if split_of(image) not in unlabelled]
     for image in negatives:
-        found.add(image, 0)
+        found.begin(image, 0)
     remarks.count(negatives, "Images that have no label file, and count as showing no structure")
     remarks.count(
         [image for image in missing if split_of(image) in unlabelled],
@@ -117,13 +119,13 @@ def _add_as_negatives(missing: Sequence[str], found: Boxes, remarks: Remarks) ->
     )
 
 
-def _rows(path: Path, image: str) -> list[tuple[int, str]]:
+def _rows(path: Path, image: str, drawings: str) -> list[tuple[int, str]]:
     """Return the lines that are not blank, with their numbers. Refuse a file with too many."""
     with reading(path), path.open(encoding="utf-8-sig") as file:
         filled = (row for row in enumerate(file, 1) if row[1].strip())
-        rows = list(islice(filled, MAX_BOXES_IN_IMAGE + 1))
-    if len(rows) > MAX_BOXES_IN_IMAGE:
-        raise InputError(f"{path}: {TooManyBoxesError(image)}.")
+        rows = list(islice(filled, MAX_DRAWINGS_IN_IMAGE + 1))
+    if len(rows) > MAX_DRAWINGS_IN_IMAGE:
+        raise InputError(f"{path}: {TooManyError(image, drawings)}.")
     return rows
 
 
@@ -152,7 +154,7 @@ def _without_image(files: Files, used: Container[str]) -> list[str]:
     return [name for name in files if name not in used and is_label_file(name)]
 
 
-def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
+def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Drawing:
     """Parse a box or a polygon. If the class names are missing, the rest is still checked."""
     try:
         # Spaces separate the values, so a comma can only be a decimal one.
@@ -177,5 +179,4 @@ def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Box:
     if len(values) == 4:
         x, y, width, height = values
         return Box(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    xs, ys = values[0::2], values[1::2]
-    return Box(label, min(xs), min(ys), max(xs), max(ys))
+    return Polygons(label, [np.reshape(values, (-1, 2))])

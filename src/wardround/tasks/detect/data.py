@@ -2,22 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from PIL import Image
 
 from wardround.core.cases import pooled_cases
 from wardround.core.cases.patient_ids import as_fingerprinted
-from wardround.core.errors import InputError, Remarks, raise_problems, some_of
+from wardround.core.errors import Remarks, raise_problems
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Box, Tile
 from wardround.imaging.label_names import agree_on_names, lacking
 from wardround.imaging.labels.boxes import Boxes, unpack_boxes
-from wardround.imaging.labels.coco import find_coco, read_coco
-from wardround.imaging.labels.labelled_site import LabelledData, SiteFiles, read_labelled
-from wardround.imaging.labels.yolo import label_files, read_yolo
+from wardround.imaging.labels.labelled_site import LabelledData, read_labelled
 from wardround.imaging.scans import Case, without_copies
 from wardround.tasks.detect.boxes import iou
 from wardround.tasks.detect.options import DetectOptions, DetectSite
@@ -68,9 +66,9 @@ def pool(sites: Sequence[DetectData]) -> DetectData:
 
 
 def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> DetectData:
-    remarks = Remarks()
-    found = read_labelled(site, options.classes, partial(_read_boxes, site), remarks, progress)
-    cases = [BoxedCase(*frame, found.named, found.labelled) for frame in found.frames]
+    remarks, boxes = Remarks(), Boxes()
+    found = read_labelled(site, options.classes, site.labels, boxes, remarks, progress)
+    cases = [BoxedCase(*frame, boxes.classes, found.labelled) for frame in found.frames]
     cases = without_copies(cases, remarks, _best_labelled)
     missing = lacking(options.classes or (), found.classes)
     data = DetectData(cases, found.classes, missing, remarks.notes)
@@ -89,18 +87,3 @@ def _best_labelled(copies: list[BoxedCase]) -> BoxedCase | None:
 def _same_box(one: Box, other: Box) -> bool:
     shared = float(iou(torch.tensor(one[1:]), torch.tensor(other[1:])))
     return one.label == other.label and shared >= _SAME_BOX_IOU
-
-
-def _read_boxes(site: DetectSite, given: SiteFiles) -> Boxes:
-    files, images, by_name, remarks = given.files, given.images, given.scans, given.remarks
-    documents = [] if site.labels == "yolo" else find_coco(files)
-    if site.labels == "coco" and not documents:
-        raise InputError(f"{site.data} holds no COCO JSON file.")
-    if not documents:
-        return read_yolo(files, images, by_name, remarks)
-    if site.labels is None and any(label_files(files, images)):
-        raise InputError(
-            f"{site.data} has both YOLO labels and {some_of(documents)}. Say which to read: "
-            'labels = "yolo" or "coco" in the site\'s table, or --labels for evaluate.'
-        )
-    return read_coco(files, documents, images, by_name, remarks)

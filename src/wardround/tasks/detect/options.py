@@ -31,7 +31,7 @@ class DetectOptions(Section):
 
 
 class DetectSite(Site):
-    labels: Literal["yolo", "coco"] | None = None
+    labels: Literal["yolo", "coco", "labelme"] | None = None
 
 
 class PredictOptions(Section):

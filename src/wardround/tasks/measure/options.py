@@ -11,4 +11,4 @@ class MeasureOptions(Section):
 
 
 class MeasureSite(Site):
-    labels: Literal["masks", "yolo", "coco", "labelme", "dicom-seg"] | None = None
+    labels: Literal["masks", "outlines", "yolo", "coco", "labelme", "dicom-seg"] | None = None
