@@ -3,7 +3,7 @@ import pytest
 import SimpleITK as sitk
 from ct_files import array, head, moved
 
-from wardround.imaging.volumes.body import body_mask, is_cut_off
+from wardround.imaging.volumes.body import body_mask, is_cut_off, measured_region
 from wardround.imaging.volumes.registration import deformable_transform, rigid_transform
 
 SPACING = (5, 4, 4)
@@ -73,3 +73,23 @@ def test_deformable_registration_follows_a_bent_neck(pair):
     straightened = sitk.Resample(bent, found, useNearestNeighborExtrapolator=True)
     before, after = (np.abs(array(image - ct)).mean() for image in (bent, straightened))
     assert after < 0.6 * before
+
+
+@pytest.mark.parametrize("noise", [0, 10])
+def test_the_measured_region_follows_the_cone_but_not_the_skin(noise):
+    z, y, x = np.ogrid[:12, -39.5:40, -39.5:40]
+    # Cut off at both sides, with air in front and behind that must not count as unseen.
+    body = np.where(np.abs(y) < 14 + 0 * z + 0 * x, 0, -990)
+    hu = body + np.random.default_rng(0).normal(0, noise, body.shape) - 10 * (not noise)
+    reach = np.array([0, 20, *[36] * 10])[:, None, None] - np.hypot(y, x)
+    measured = measured_region(np.where(reach > 0, hu, -1000).astype(np.float32), (3, 2, 2))
+    assert measured[reach > 3].all() and not measured[reach < 1].any()
+
+
+def test_without_a_round_edge_only_a_cone_narrows_the_measured_region():
+    z, y, x = np.ogrid[:6, -20:20, -20:20]
+    hu = np.where(np.hypot(y / 1.5, x) < 8 + z / 2, 0, -1000).astype(np.float32)
+    assert measured_region(hu, (3, 4, 4)).all()
+    hu[0, np.hypot(y, x)[0] > 4] = -1000
+    measured = measured_region(hu, (3, 4, 4))
+    assert measured[1:].all() and measured[0].any() and not measured[0][hu[0] < 0].any()

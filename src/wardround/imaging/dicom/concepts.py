@@ -8,7 +8,7 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
-from wardround.imaging.dicom.writing import long_string
+from wardround.imaging.dicom.writing import item, long_string
 
 # Schemes that begin with 99 are private.
 PRIVATE_SCHEME = "99WARDROUND"
@@ -39,9 +39,8 @@ def anatomy_code(label: str) -> Code | None:
 
 def declare_private_scheme(content: Dataset) -> None:
     """Say whose the private codes are, as the standard asks of a file that may hold some."""
-    scheme = Dataset()
-    scheme.CodingSchemeDesignator = PRIVATE_SCHEME
-    scheme.CodingSchemeName = "wardround's quantities, and the names of a model's classes"
+    name = "wardround's quantities, and the names of a model's classes"
+    scheme = item(CodingSchemeDesignator=PRIVATE_SCHEME, CodingSchemeName=name)
     content.CodingSchemeIdentificationSequence = [scheme]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from pydicom import Dataset
 
@@ -65,6 +66,13 @@ def repaired_header(header: Dataset) -> Dataset:
         image.pop("DeidentificationMethodCodeSequence", None)
         image.DeidentificationMethod = "Not stated in the source image"
     return image
+
+
+def item(**tags: Any) -> Dataset:
+    """Make an item of a sequence, from keywords and their values."""
+    made = Dataset()
+    made.update(tags)
+    return made
 
 
 def long_string(text: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 from scipy import ndimage
-from skimage.measure import approximate_polygon, find_contours
+from skimage.measure import find_contours
 
 from wardround.imaging.volumes.geometry import Mask, Voxels
 
@@ -102,7 +102,9 @@ def outlines_of(share: Voxels | Mask, to_patient: Matrix) -> list[Points]:
     for number in np.flatnonzero(share.any((1, 2))):
         # Just under a half, since a slice that lies midway between two others must not be a tie.
         for line in find_contours(np.pad(share[number], 1).astype(float), 0.499):
-            rows, columns = approximate_polygon(line, 0.2)[:-1].T - 1
+            steps = np.diff(line, axis=0)
+            bends = np.abs(steps - np.roll(steps, 1, 0)).max(1) > 0.01
+            rows, columns = line[:-1][bends].T - 1
             if len(rows) > 2:
                 points = np.column_stack([columns, rows, np.full(len(rows), number)])
                 outlines.append(mapped(points, to_patient))

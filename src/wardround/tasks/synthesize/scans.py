@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 from wardround.core.errors import InputError
 from wardround.imaging.volumes import registration
-from wardround.imaging.volumes.body import body_mask
+from wardround.imaging.volumes.body import body_mask, is_cut_off
 from wardround.imaging.volumes.files import Volume, read_volume
 from wardround.imaging.volumes.geometry import (
     Mask,
@@ -24,6 +24,9 @@ from wardround.tasks.synthesize.layout import CaseFiles
 
 # For scale, a real abdomen scores 0.34 when aligned, and 0.14 when off by half a vertebra.
 _MIN_LIKENESS = 0.05
+#: Nothing is taken from a planning CT that fits less well.
+GOOD_LIKENESS = 0.2
+_CLEAR_GAIN = 0.03
 _MIN_COVERED_SHARE = 0.25
 _MAX_UNMASKED_SHARE = 0.05
 _AIR_BELOW = -800
@@ -92,8 +95,7 @@ def read_reference(
     patients = {volume.tag("PatientID").casefold() for volume in (stored, scan.stored)} - {""}
     if len(patients) > 1:
         raise InputError(f"{path} and {scan.stored.path} differ in PatientID. Check the pairing.")
-    oriented = upright(stored.image)
-    ct = like(to_hounsfield(voxels_of(oriented), path, may_be_raw=False)[0], oriented)
+    oriented, ct = upright(stored.image), ct_in_hu(stored)
     frames = {volume.tag("FrameOfReferenceUID") for volume in (stored, scan.stored)}
     on_its_grid = same_grid(ct, scan.image)
     # Only DICOM names its frame of reference. For other files, a common grid is the only evidence.
@@ -114,6 +116,24 @@ def read_reference(
         hu, mask = np.round(moved), mask & covered
     # Missing CT data reads as air, which is right wherever the scan shows air too.
     return Reference(hu, mask & ~(no_data & (scan.hu > _AIR_BELOW)), rigid, stored)
+
+
+def read_planning_ct(path: Path, scan: ConeBeamScan) -> Reference:
+    """As `read_reference`, but do not trust a common grid if the CT is to complete the scan."""
+    reference = read_reference(path, scan)
+    names_frames = all(v.tag("FrameOfReferenceUID") for v in (reference.stored, scan.stored))
+    if reference.rigid or names_frames or not is_cut_off(scan.hu, scan.spacing):
+        return reference
+    rigid = registration.rigid_transform(scan.image, scan.mask, ct_in_hu(reference.stored))
+    both = (reference, read_reference(path, scan, rigid))
+    before, after = (registration.likeness(scan.image, one.mask, one.hu) for one in both)
+    return both[after > before + _CLEAR_GAIN]
+
+
+def ct_in_hu(stored: Volume) -> sitk.Image:
+    """Return a planning CT upright and in HU, on its own grid."""
+    oriented = upright(stored.image)
+    return like(to_hounsfield(voxels_of(oriented), stored.path, may_be_raw=False)[0], oriented)
 
 
 def with_whole_body(scan: ConeBeamScan) -> ConeBeamScan:
