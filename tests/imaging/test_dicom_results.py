@@ -77,7 +77,8 @@ def test_every_kind_of_result_is_valid_for_real_images(tmp_path, name):
     [
         (STILL, {}, False),
         (STILL, {"FrameOfReferenceUID": "1.2.3"}, False),
-        ("CT_small.dcm", {}, True),
+        ("CT_small.dcm", {"NumberOfFrames": 1}, True),
+        (STILL, {"SOPClassUID": pydicom.uid.EnhancedMRImageStorage, "NumberOfFrames": 1}, False),
         ("CT_small.dcm", {"FrameOfReferenceUID": None}, False),
         ("MR_small.dcm", {"SliceThickness": ""}, False),
     ],
@@ -94,7 +95,8 @@ def test_a_stills_masks_are_read_back(tmp_path, name, tags, placed):
     assert "unlike the training data" in read.SeriesDescription
     kinds = [segment.SegmentedPropertyTypeCodeSequence[0] for segment in read.SegmentSequence]
     assert (kinds[0].CodeValue, kinds[1].CodeMeaning) == ("88442005", "Läsion/2")
-    assert_valid(tmp_path / "seg")
+    write_report(tmp_path / "sr", header, [HEAD], MODEL)
+    assert_valid(tmp_path / "seg", tmp_path / "sr")
 
 
 @pytest.mark.parametrize("classes", [CLASSES, CLASSES[:1]])

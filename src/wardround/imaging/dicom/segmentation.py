@@ -16,6 +16,7 @@ from pydicom.tag import Tag
 from wardround.imaging.dicom.concepts import anatomy_code, declare_private_scheme, private_code
 from wardround.imaging.dicom.writing import (
     UTF_8,
+    has_frames,
     long_string,
     series_description,
     software_versions,
@@ -62,7 +63,7 @@ def write_segmentation(
                 element.value = image.SOPClassUID
         if "FrameOfReferenceUID" not in content:
             content.PatientOrientation = image.get("PatientOrientation")  # required, even if empty
-        if image.get("NumberOfFrames"):
+        if has_frames(image):
             _extend_to_frames(content, list(masks), planes)
         content.SeriesDescription = series_description("outlines", unfamiliar=unfamiliar)
         declare_private_scheme(content)
@@ -76,7 +77,7 @@ def _as_still(image: Dataset) -> Dataset:
     The standard allows both, if each mask refers to the pixels that it covers.
     """
     still = copy.deepcopy(image)
-    if image.get("NumberOfFrames") or not all(image.get(keyword) for keyword in _PLACEMENT):
+    if has_frames(image) or not all(image.get(keyword) for keyword in _PLACEMENT):
         still.SOPClassUID = _STILL
         for keyword in (*_PLACEMENT, "NumberOfFrames"):
             still.pop(keyword, None)

@@ -20,6 +20,7 @@ from wardround.imaging.dicom.measurements import measurements_of, size_of
 from wardround.imaging.dicom.writing import (
     UTF_8,
     UnfitHeaderError,
+    has_frames,
     series_description,
     software_versions,
     source_image,
@@ -94,7 +95,7 @@ def _groups(
     image: Dataset, result: Json, algorithm: hd.sr.AlgorithmIdentification
 ) -> Iterator[_Group]:
     # DICOM counts frames from 1.
-    frames = [result["frame"] + 1] if "frame" in result and image.get("NumberOfFrames") else None
+    frames = [result["frame"] + 1] if "frame" in result and has_frames(image) else None
     source = (image.SOPClassUID, image.SOPInstanceUID, frames)
     drawn_on = hd.sr.SourceImageForRegion(*source)
     subject = _subject(result, algorithm)

@@ -68,10 +68,16 @@ def repaired_header(header: Dataset) -> Dataset:
     return image
 
 
+def has_frames(image: Dataset) -> bool:
+    """Whether a reference to the image may name a frame. Some stills say that they have one."""
+    return int(image.get("NumberOfFrames") or 1) > 1
+
+
 def item(**tags: Any) -> Dataset:
     """Make an item of a sequence, from keywords and their values."""
     made = Dataset()
-    made.update(tags)
+    for keyword, value in tags.items():
+        setattr(made, keyword, value)
     return made
 
 

@@ -56,7 +56,7 @@ def planning_picture(
         panels.append(panel)
     lefts = np.cumsum([_GAP, *(panel.width + _GAP for panel in panels)]).tolist()
     bottom = max(panel.height for panel in panels) + 2 * _GAP
-    picture = Image.new("RGB", (lefts[-1], bottom + 4 * _FONT_SIZE), (24, 24, 24))
+    picture = Image.new("RGB", (lefts[-1], bottom + 6 * _FONT_SIZE), (24, 24, 24))
     for left, panel in zip(lefts, panels, strict=False):
         picture.paste(panel, (left, _GAP))
     ImageDraw.Draw(picture).text((_GAP, bottom), footer, "gold", font)
