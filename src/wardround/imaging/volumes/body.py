@@ -103,7 +103,8 @@ def measured_region(hu: Voxels, spacing: Sequence[float]) -> Mask:
     radii[is_blank] = 0
     centre = circle.centre + (np.array(steps[1:]) - 1) / 2 * spacing[1:]
     limits = radii[:, np.newaxis, np.newaxis] - _shell_mm(size)
-    return _distances(hu.shape[1:], spacing[1:], centre) <= limits
+    measured: Mask = _distances(hu.shape[1:], spacing[1:], centre) <= limits
+    return measured
 
 
 class _Circle(NamedTuple):

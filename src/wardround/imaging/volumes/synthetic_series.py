@@ -128,7 +128,9 @@ def _shared_header(
     source: Dataset, hu: sitk.Image, comment: str, model: str, *, completed: bool
 ) -> Dataset:
     image = new_series(source, uid.CTImageStorage, "CT", model)
-    image.update({keyword: source.get(keyword) for keyword in _IMAGE_TAGS if keyword in source})
+    for keyword in _IMAGE_TAGS:
+        if keyword in source:
+            image.add(source[keyword])
     image.PatientPosition = source.get("PatientPosition")
     if not image.get("BodyPartExamined") and "Laterality" not in image:
         image.Laterality = ""  # required for a paired body part, and an unnamed one may be paired
