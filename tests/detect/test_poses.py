@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw
 
 import wardround
 from wardround.tasks.detect.boxes import Detections, iou
+from wardround.tasks.detect.heads.refiner import Refiner
+from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.poses import OTHER_POSES, parts_of
 
 
@@ -75,6 +77,17 @@ def test_turned_dual_and_empty_scans(detect_run, scan, tmp_path, caplog):
     assert [[float(row[key]) for key in ("x0", "y0", "x1", "y1")] for row in rows] == [
         result["box"] for result in json.loads(done.file.read_text())
     ]
+
+
+def test_only_boxes_that_may_be_reported_are_refined(detect_run, scan, tmp_path, monkeypatch):
+    honest, refined = Refiner.forward, []
+    monkeypatch.setattr(
+        Refiner, "forward", lambda *given: refined.extend(given[2]) or honest(*given)
+    )
+    monkeypatch.setattr(Detector, "searches_poses", False)
+    scan[0].save(file := tmp_path / "scan.png")
+    done = wardround.predict(detect_run.model, file, tmp_path / "out", min_score=0.2)
+    assert len(refined) == len(done.results) > 0
 
 
 def test_a_clips_best_plane_shows_all_structures(detect_run, scan, tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 
 MAX_DETECTIONS = 100
 MIN_SCORE = 0.001
+#: Scores below this say nothing about whether a structure is there.
+FAINT_SCORE = 0.05
 CANDIDATES = 1000
 _TINY = 1e-7
 
@@ -40,6 +42,10 @@ class Detections:
     def above(self, thresholds: NDArray[np.float64]) -> Detections:
         """Keep the boxes that reach their class's threshold."""
         return self[self.score >= thresholds[self.label]]
+
+    def moved_to(self, box: NDArray[np.float32]) -> Detections:
+        """Give the boxes new corners, and drop those that are left without an area."""
+        return replace(self, box=box)[(box[:, 2:] > box[:, :2]).all(1)]
 
 
 def joined(parts: Sequence[Detections]) -> Detections:

@@ -71,11 +71,10 @@ class DetectLearner(Learner[DetectData, SiteViews]):
     def optimisers(self) -> dict[str, Optimizer]:
         head, rate, groups = self.model.head, self._options.learning_rate, []
         kernels = head.kernels() if isinstance(head, PyramidHead) else []
+        for_muon = set(kernels)
         for part in self._shared_parts:
             share = _FULL_TUNING_RATE_SHARE if part == "encoder" else 1
-            others = [
-                p for p in self.model.get_submodule(part).parameters() if p not in set(kernels)
-            ]
+            others = [p for p in self.model.get_submodule(part).parameters() if p not in for_muon]
             groups.append({"params": others, "peak": rate * share})
         adam = AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)
         return {"all": adam} | ({"kernels": Muon(kernels, rate * _MUON_RATE)} if kernels else {})
@@ -166,12 +165,14 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         self, cases: Sequence[BoxedCase], views: Sequence[View], rng: np.random.Generator
     ) -> Tensor | float:
         """Train on some of the batch's boxes as drawn, since a turned box is only an estimate."""
+        if self.model.refiner is None:
+            return 0.0
         rows = [
             (view, label, box)
             for case, view in zip(cases, views, strict=True)
             for label, box in zip(*self._boxes(case), strict=True)
         ]
-        if self.model.refiner is None or not rows:
+        if not rows:
             return 0.0
         drawn = rng.permutation(len(rows))[: _CROPS_PER_IMAGE * len(cases)]
         sources, labels, boxes = zip(*(rows[n] for n in drawn), strict=True)

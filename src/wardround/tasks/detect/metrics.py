@@ -96,6 +96,7 @@ def _average_precision(
     found: Sequence[Detections], truths: Sequence[TrueBoxes], classes: Mapping[int, str]
 ) -> dict[int, NDArray[np.float64]]:
     """For each class that has a true box, its AP at IoU 0.5, 0.55, ... 0.95."""
+    ids = [{"id": image_id} for image_id in range(len(truths))]
 
     def dataset(images: Sequence[Detections | TrueBoxes], number: int) -> COCO:
         rows: list[Json] = []
@@ -107,7 +108,6 @@ def _average_precision(
                 row = {"id": len(rows) + 1, "image_id": image_id, "category_id": number}
                 bbox = [x0, y0, x1 - x0, y1 - y0]
                 rows.append(row | {"bbox": bbox, "score": score, "iscrowd": 0, "area": 1})
-        ids = [{"id": image_id} for image_id in range(len(images))]
         return COCO({"images": ids, "categories": [{"id": number}], "annotations": rows})
 
     def of_class(number: int) -> NDArray[np.float64]:

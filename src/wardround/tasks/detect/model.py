@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 
 from wardround.core.runtime import Runtime
 from wardround.encoders.vit import Adapter, VisionTransformer
-from wardround.tasks.detect.boxes import MIN_SCORE, Detections, suppress
+from wardround.tasks.detect.boxes import FAINT_SCORE, MIN_SCORE, Detections, suppress
 from wardround.tasks.detect.heads.centres import STRIDE, CentreHead
 from wardround.tasks.detect.heads.fine import FineHead
 from wardround.tasks.detect.heads.pyramid import PyramidHead
@@ -160,7 +161,11 @@ class Detector(nn.Module):
     def detect(
         self, views: Sequence[View], min_score: float = MIN_SCORE
     ) -> tuple[list[Detections], Tensor]:
-        """Return each view's detections, and the descriptors that tell unfamiliar images."""
+        """Return each view's detections, and the descriptors that tell unfamiliar images.
+
+        Fainter boxes than `min_score` are among them, since a pose search weighs their scores.
+        They are not refined, which takes time.
+        """
         found: dict[int, Detections] = {}
         descriptors = torch.empty(len(views), self.encoder.shape.width)
         for indices, pixels in self.batches(views):
@@ -168,13 +173,13 @@ class Detector(nn.Module):
             features = torch.stack(cached).to(pixels) if cached else None
             scores, fractions, batch_descriptors = self.infer(pixels, features)
             descriptors[indices] = batch_descriptors.cpu()
-            rough = self._suppressed(scores, fractions, min_score)
-            each = map(self._refined, pixels, rough, strict=True)
+            rough = self._suppressed(scores, fractions, min(min_score, FAINT_SCORE))
+            each = map(partial(self._refined, min_score=min_score), pixels, rough, strict=True)
             found |= dict(zip(indices, each, strict=True))
         return [found[index] for index in range(len(views))], descriptors
 
-    def _refined(self, image: Tensor, found: Detections) -> Detections:
-        chosen = found.score >= REFINED_FROM
+    def _refined(self, image: Tensor, found: Detections, min_score: float) -> Detections:
+        chosen = found.score >= max(min_score, REFINED_FROM)
         if self.refiner is None or not chosen.any():
             return found
         boxes, labels = (
@@ -183,13 +188,13 @@ class Detector(nn.Module):
         redrawn = found.box.copy()
         with self.runtime.autocast():
             redrawn[chosen] = self.refiner(image, boxes, labels).cpu().numpy()
-        return replace(found, box=redrawn)[(redrawn[:, 2:] > redrawn[:, :2]).all(1)]
+        return found.moved_to(redrawn)
 
-    def glimpse(self, views: Sequence[View], min_score: float) -> list[Detections]:
+    def glimpse(self, views: Sequence[View]) -> list[Detections]:
         """Detect in a fraction of the time, without the encoder, a second look or refining."""
         found: dict[int, Detections] = {}
         for indices, pixels in self.batches(views):
-            each = self._suppressed(*self._candidates(pixels, None), min_score)
+            each = self._suppressed(*self._candidates(pixels, None), FAINT_SCORE)
             found |= dict(zip(indices, each, strict=True))
         return [found[index] for index in range(len(views))]
 

@@ -5,25 +5,22 @@ is also tried turned and split, and the boxes of the best pose are moved back.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from wardround.tasks.detect.boxes import Detections, joined, transformed
-from wardround.tasks.detect.model import Detector
+from wardround.tasks.detect.boxes import FAINT_SCORE, Detections, joined, transformed
+from wardround.tasks.detect.model import Detector, View
 from wardround.tasks.detect.thresholds import Thresholds
 
 # A frame is tried in all poses unless this share of the classes is clearly above threshold.
 _ENOUGH_CLASSES, _CLEAR_MARGIN = 0.75, 0.1
 # Another pose must raise the classes' mean best score by this much.
 _LEAST_GAIN = 0.08
-# Scores below this say nothing about a pose.
-_FAINT_SCORE = 0.05
 # Grey values up to this are a black border.
 _BLACK = 12
 
@@ -71,7 +68,7 @@ class Part:
 
     def in_frame(self, found: Detections) -> Detections:
         box = transformed(found.box, self.matrix, self.offset).clip(0, 1).astype(np.float32)
-        return replace(found, box=box)[(box[:, 2:] > box[:, :2]).all(1)]
+        return found.moved_to(box)
 
 
 def parts_of(frame: Image.Image, pose: Pose) -> list[Part]:
@@ -104,8 +101,8 @@ class PoseSearch:
     def __init__(self, detector: Detector, thresholds: Thresholds, min_score: float) -> None:
         """`thresholds` say what counts as found. Boxes from `min_score` on are kept."""
         self._detector, self._thresholds = detector, thresholds
-        #: The upright result must hold all boxes from this score on.
-        self.min_score = min(min_score, _FAINT_SCORE, float(thresholds.min()))
+        #: What to give `Detector.detect` for the upright result.
+        self.min_score = min_score
 
     def best(
         self,
@@ -125,25 +122,23 @@ class PoseSearch:
         if min(frame.size) < detector.head.side_multiple:  # too thin to turn or halve
             return first
         to_beat = self._strength(upright)
-        likeliest = self._likeliest(frame, poses, to_beat + _LEAST_GAIN / 2)
+        parts = {pose: parts_of(frame, pose) for pose in poses}
+        views = {pose: [detector.view(part.picture) for part in parts[pose]] for pose in poses}
+        likeliest = self._likeliest(views, to_beat + _LEAST_GAIN / 2)
         if likeliest is None:
             return first
-        parts = parts_of(frame, likeliest)
-        views = [detector.view(part.picture) for part in parts]
-        found, descriptors = detector.detect(views, self.min_score)
-        boxes = joined([part.in_frame(one) for part, one in zip(parts, found, strict=True)])
+        found, descriptors = detector.detect(views[likeliest], self.min_score)
+        boxes = joined(list(map(Part.in_frame, parts[likeliest], found, strict=True)))
         if self._strength(boxes) > to_beat + _LEAST_GAIN and self._classes_in(boxes):
             return Finding(likeliest, boxes, descriptors.mean(0))
         return first
 
-    def _likeliest(self, frame: Image.Image, poses: Sequence[Pose], least: float) -> Pose | None:
+    def _likeliest(self, views: Mapping[Pose, Sequence[View]], least: float) -> Pose | None:
         """Glimpse the frame in each pose, and return the best one that is stronger than `least`."""
-        parts = [(pose, part) for pose in poses for part in parts_of(frame, pose)]
-        views = [self._detector.view(part.picture) for _, part in parts]
-        strengths: dict[Pose, float] = defaultdict(float)
-        for (pose, _), found in zip(
-            parts, self._detector.glimpse(views, _FAINT_SCORE), strict=True
-        ):
+        poses = [pose for pose in views for _ in views[pose]]
+        glimpses = self._detector.glimpse([view for pose in views for view in views[pose]])
+        strengths = dict.fromkeys(views, 0.0)
+        for pose, found in zip(poses, glimpses, strict=True):
             strengths[pose] = max(strengths[pose], self._strength(found))
         better = [pose for pose, strength in strengths.items() if strength > least]
         return max(better, key=lambda pose: strengths[pose] * pose.preference, default=None)
@@ -152,7 +147,7 @@ class PoseSearch:
         """Return the mean over classes of the best score."""
         best = np.zeros(len(self._thresholds))
         np.maximum.at(best, found.label, found.score)
-        return float((best * (best >= _FAINT_SCORE)).mean())
+        return float((best * (best >= FAINT_SCORE)).mean())
 
     def _classes_in(self, found: Detections) -> int:
         """Count the classes clearly above threshold. In ten poses, one is often just above it."""

@@ -41,12 +41,13 @@ def detect(image: Image.Image) -> dict[str, Any]:
         group = free & (label == label[best]) & overlaps
         free &= ~group
         corners = np.average(box[group], 0, score[group] ** 2) if MODEL["votes"] else box[best]
+        if score[best] < MODEL["min_scores"][label[best]]:
+            continue
         if REFINER and score[best] >= MODEL["refined_from"]:
             inputs = {"image": pixels, "boxes": corners[None], "labels": label[[best]]}
             ((corners,),) = REFINER.run(None, inputs)
         name, in_pixels = MODEL["classes"][label[best]], corners * (image.size * 2)
-        if score[best] >= MODEL["min_scores"][label[best]]:
-            found.append({"label": name, "score": float(score[best]), "box": in_pixels.tolist()})
+        found.append({"label": name, "score": float(score[best]), "box": in_pixels.tolist()})
     return {"detections": found, "distance": float(distance)}
 
 
