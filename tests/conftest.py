@@ -1,13 +1,17 @@
 import json
 import os
 from abc import ABCMeta
+from functools import cache, partial
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
-from wardround.core import task_abilities
+import wardround
+from wardround.core import registry, task_abilities
+from wardround.workflows.runs.run_folder import Run
 
 # The tests make their own tiny encoders, and must never wait for a download.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -36,9 +40,19 @@ def plugin_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def toy_study(tmp_path, plugin_folder, monkeypatch):
+def blank_charts(monkeypatch):
+    """Build a report's charts but do not draw them, which takes longer than a short training."""
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda figure, file, **options: file.write("<svg/>")
+    )
+
+
+@pytest.fixture
+def toy_study(tmp_path, plugin_folder, monkeypatch, blank_charts):
     """Three sites of 10, 20 and 30 training cases, on lines that differ a little."""
     monkeypatch.syspath_prepend(plugin_folder)
+    # Each look-up of a task would read the metadata of every installed package again.
+    monkeypatch.setattr(registry, "entry_points", cache(registry.entry_points))
     rng = np.random.default_rng(0)
     text = 'task = "toy"\n[federation]\nrounds = 3\n'
     for number, name in enumerate("abc", 1):
@@ -54,38 +68,73 @@ def toy_study(tmp_path, plugin_folder, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def tiny_encoder(tmp_path_factory):
-    from transformers import Dinov2Config, Dinov2Model
+def made_once(tmp_path_factory, worker_id):
+    """Return a folder that `fill` has filled, once for all workers. Tests must not change it."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
 
-    folder = tmp_path_factory.mktemp("encoders") / "tiny"
-    torch.manual_seed(0)
-    config = Dinov2Config(
-        hidden_size=32, num_hidden_layers=2, num_attention_heads=2, patch_size=14, image_size=70
-    )
-    Dinov2Model(config).save_pretrained(folder)
-    return folder
+    def folder_of(name, fill):
+        folder, done = shared / name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                folder.mkdir(exist_ok=True)
+                fill(folder)
+                done.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
-def phantom_study(tmp_path_factory, tiny_encoder):
+def tiny_encoder(made_once):
+    def save(folder):
+        from transformers import Dinov2Config, Dinov2Model
+
+        torch.manual_seed(0)
+        config = Dinov2Config(
+            hidden_size=32, num_hidden_layers=2, num_attention_heads=2, patch_size=14, image_size=70
+        )
+        Dinov2Model(config).save_pretrained(folder / "tiny")
+
+    return made_once("encoders", save) / "tiny"
+
+
+def write_phantoms(folder, patients, settings):
     from wardround.tasks.detect.phantom import SCANNERS, write_site
 
-    folder = tmp_path_factory.mktemp("phantoms")
     for seed, name in enumerate(("north", "south", "unseen")):
-        write_site(folder / name, SCANNERS[name], 40 if seed < 2 else 12, seed)
+        write_site(folder / name, SCANNERS[name], patients[seed], seed)
     (folder / "study.toml").write_text(f"""
         task = "detect"
-        federation = {{ rounds = 6, local_steps = 15, validate_every = 3 }}
-        detect = {{ image_size = 128, encoder = '{tiny_encoder}' }}
+        {settings}
         sites.north.data = "north"
         sites.south.data = "south"
         sites.unseen = {{ data = "unseen", role = "external" }}
     """)
-    return folder / "study.toml"
 
 
 @pytest.fixture(scope="session")
-def detect_run(phantom_study, tmp_path_factory):
-    import wardround
+def phantom_study(made_once, tiny_encoder):
+    settings = f"""
+        federation = {{ rounds = 6, local_steps = 15, validate_every = 3 }}
+        detect = {{ image_size = 128, encoder = '{tiny_encoder}' }}
+    """
+    write = partial(write_phantoms, patients=(40, 40, 12), settings=settings)
+    return made_once("phantoms", write) / "study.toml"
 
-    return wardround.train(phantom_study, tmp_path_factory.mktemp("runs") / "detect")
+
+@pytest.fixture(scope="session")
+def small_phantom_study(made_once, tiny_encoder):
+    """For tests that need a detector, but no good one."""
+    settings = f"""
+        federation = {{ rounds = 1, local_steps = 2, validate_every = 3 }}
+        privacy.min_patients = 1
+        detect = {{ image_size = 64, head_width = 16, encoder = '{tiny_encoder}' }}
+    """
+    write = partial(write_phantoms, patients=(10, 10, 2), settings=settings)
+    return made_once("small-phantoms", write) / "study.toml"
+
+
+@pytest.fixture(scope="session")
+def detect_run(made_once, phantom_study):
+    return Run(made_once("detect-run", partial(wardround.train, phantom_study)))

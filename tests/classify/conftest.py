@@ -38,25 +38,37 @@ def tiny_resnet(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
-def chest_study(tmp_path_factory, tiny_encoder, tiny_text_encoder):
-    folder = tmp_path_factory.mktemp("chests")
+def write_chests(folder, patients, image_encoder, text_encoder, min_patients=5):
     for seed, name in enumerate(("north", "south", "west", "unseen")):
-        phantom.write_site(folder / name, 60, seed, reports=name != "west")
+        phantom.write_site(folder / name, patients[seed], seed, reports=name != "west")
     (folder / "study.toml").write_text(f"""
         task = "classify"
         federation.rounds = 15
+        privacy.min_patients = {min_patients}
         sites.north.data = "north"
         sites.south = {{ data = "south", reports = false }}
         sites.west.data = "west"
         sites.unseen = {{ data = "unseen", role = "external" }}
         [classify]
-        image_encoder = '{tiny_encoder}'
-        text_encoder = '{tiny_text_encoder}'
+        image_encoder = '{image_encoder}'
+        text_encoder = '{text_encoder}'
         image_size = 56
         error_rate = 0.2
     """)
     return folder / "study.toml"
+
+
+@pytest.fixture(scope="session")
+def chest_study(tmp_path_factory, tiny_encoder, tiny_text_encoder):
+    folder = tmp_path_factory.mktemp("chests")
+    return write_chests(folder, (60, 60, 60, 60), tiny_encoder, tiny_text_encoder)
+
+
+@pytest.fixture(scope="session")
+def small_chest_study(tmp_path_factory, tiny_encoder, tiny_text_encoder):
+    """For tests that need a model, but no good one."""
+    folder = tmp_path_factory.mktemp("small-chests")
+    return write_chests(folder, (20, 15, 15, 6), tiny_encoder, tiny_text_encoder, min_patients=1)
 
 
 @pytest.fixture(scope="session")

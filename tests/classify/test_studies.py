@@ -20,6 +20,8 @@ from wardround.imaging.tables import write_table
 from wardround.tasks.classify.image_encoder import ImageEncoder
 from wardround.tasks.classify.phantom import LABELS
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
 SHORT = {"federation.rounds": 2, "federation.local_steps": 2}
 
 
@@ -100,12 +102,18 @@ def test_predict_needs_no_table_and_no_labels(classify_run, chest_study, tmp_pat
     ],
 )
 @pytest.mark.parametrize("recipe", ["paper", "default"])
-def test_each_method_trains_and_predicts(chest_study, tiny_resnet, tmp_path, recipe, settings):
+def test_each_method_trains_and_predicts(
+    small_chest_study, tiny_resnet, tmp_path, recipe, settings
+):
     encoder = {"classify.image_encoder": tiny_resnet} if recipe == "paper" else {}
     run = wardround.train(
-        chest_study, tmp_path / "run", overrides={"recipe": recipe} | SHORT | encoder | settings
+        small_chest_study,
+        tmp_path / "run",
+        overrides={"recipe": recipe} | SHORT | encoder | settings,
     )
-    results = wardround.predict(run.model, chest_study.parent / "unseen", tmp_path / "out").results
+    results = wardround.predict(
+        run.model, small_chest_study.parent / "unseen", tmp_path / "out"
+    ).results
     method = settings.get("classify.missing_text", "probabilistic")
     assert results[0]["report_used"] == (method != "image-only")
     assert (last_round(run)["west"]["uncertainty"] is not None) == (method == "probabilistic")
@@ -122,39 +130,43 @@ def test_the_paper_recipe_learns(chest_study, tmp_path):
     assert run.metrics["sites"]["unseen"]["auc"] > 0.7
 
 
-def test_trained_encoders_change_and_are_stored(chest_study, tiny_text_encoder, tmp_path):
+def test_trained_encoders_change_and_are_stored(small_chest_study, tiny_text_encoder, tmp_path):
     run = wardround.train(
-        chest_study, tmp_path / "run", overrides=SHORT | {"classify.train_encoders": True}
+        small_chest_study, tmp_path / "run", overrides=SHORT | {"classify.train_encoders": True}
     )
     name = "embeddings.word_embeddings.weight"
     trained = load_file(run.model / "model.safetensors")[f"text_encoder.network.{name}"]
     assert not torch.equal(trained, load_file(tiny_text_encoder / "model.safetensors")[name])
 
 
-def test_adapters_learn_and_the_encoder_is_not_sent(chest_study, tiny_resnet, tmp_path):
+def test_adapters_learn_and_the_encoder_is_not_sent(small_chest_study, tiny_resnet, tmp_path):
     settings = SHORT | {"classify.adapter_rank": 2}
-    run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
+    run = wardround.train(small_chest_study, tmp_path / "run", overrides=settings)
     stored = load_file(run.model / "model.safetensors")
     assert stored["adapters.0.value.b"].any() and not [n for n in stored if "encoder" in n]
-    metrics = wardround.evaluate(run.model, chest_study.parent / "unseen", tmp_path / "scores")
-    assert metrics["mean"]["auc"] == pytest.approx(run.metrics["sites"]["unseen"]["auc"])
+    metrics = wardround.evaluate(
+        run.model, small_chest_study.parent / "unseen", tmp_path / "scores"
+    )
+    assert 0 < metrics["mean"]["auc"] == pytest.approx(run.metrics["sites"]["unseen"]["auc"])
     settings["classify.image_encoder"] = tiny_resnet
     with pytest.raises(wardround.InputError, match="adapter_rank needs a vision transformer"):
-        wardround.train(chest_study, tmp_path / "resnet", overrides=settings)
+        wardround.train(small_chest_study, tmp_path / "resnet", overrides=settings)
 
 
-def test_adapters_train_in_bf16(chest_study, tmp_path):
+def test_adapters_train_in_bf16(small_chest_study, tmp_path):
     settings = {"classify.adapter_rank": 2, "classify.missing_text": "image-only"}
     settings |= SHORT | {"compute.precision": "bf16"}
-    run = wardround.train(chest_study, tmp_path / "run", overrides=settings)
+    run = wardround.train(small_chest_study, tmp_path / "run", overrides=settings)
     assert load_file(run.model / "model.safetensors")["adapters.0.query.b"].any()
 
 
-def test_a_study_that_starts_from_an_older_model_keeps_its_features(chest_study, tmp_path):
+def test_a_study_that_starts_from_an_older_model_keeps_its_features(small_chest_study, tmp_path):
     older = {"image_pooling": "regions", "shared_evidence": False}
-    first = wardround.train(chest_study, tmp_path / "a", overrides=SHORT | {"classify": older})
+    first = wardround.train(
+        small_chest_study, tmp_path / "a", overrides=SHORT | {"classify": older}
+    )
     run = wardround.train(
-        chest_study, tmp_path / "b", overrides=SHORT | {"start_from": first.model}
+        small_chest_study, tmp_path / "b", overrides=SHORT | {"start_from": first.model}
     )
     assert older.items() <= json.loads((run.model / "model.json").read_text())["options"].items()
 
@@ -175,10 +187,10 @@ def test_a_degraded_site_gets_a_lower_weight(chest_study, classify_run, tmp_path
 
 
 def test_features_are_computed_once_and_again_when_their_source_changes(
-    chest_study, tiny_resnet, tmp_path, monkeypatch
+    small_chest_study, tiny_resnet, tmp_path, monkeypatch
 ):
     west, encoded, forward = (
-        shutil.copytree(chest_study.parent / "west", tmp_path / "west"),
+        shutil.copytree(small_chest_study.parent / "west", tmp_path / "west"),
         [],
         ImageEncoder.forward,
     )
@@ -191,14 +203,16 @@ def test_features_are_computed_once_and_again_when_their_source_changes(
     def images_encoded(name, **changes):
         encoded.clear()
         settings = SHORT | {"sites.west.data": west, "classify": changes}
-        wardround.train(chest_study, tmp_path / name, overrides=settings, cache=tmp_path / "cache")
+        wardround.train(
+            small_chest_study, tmp_path / name, overrides=settings, cache=tmp_path / "cache"
+        )
         return len(encoded)
 
-    assert (images_encoded("first"), images_encoded("again")) == (240, 0)
+    assert (images_encoded("first"), images_encoded("again")) == (56, 0)
     Image.new("L", (9, 9)).save(west / "images/phantom-000.png")
     assert images_encoded("new file") == 1
-    assert images_encoded("new size", image_size=42) == 240
-    assert images_encoded("new encoder", image_encoder=str(tiny_resnet)) == 240
+    assert images_encoded("new size", image_size=42) == 56
+    assert images_encoded("new encoder", image_encoder=str(tiny_resnet)) == 56
     assert [path.stat().st_mode & 0o077 for path in (tmp_path / "cache").rglob("*")] == [0] * 8
 
 
@@ -220,14 +234,14 @@ def test_a_few_reports_neither_train_nor_are_scored(chest_study, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_a_resumed_run_equals_an_unbroken_one(chest_study, tmp_path, monkeypatch, recipe):
+def test_a_resumed_run_equals_an_unbroken_one(small_chest_study, tmp_path, monkeypatch, recipe):
     settings = SHORT | {"recipe": recipe, "compute.device": "cpu"}
-    whole = wardround.train(chest_study, tmp_path / "whole", overrides=settings)
+    whole = wardround.train(small_chest_study, tmp_path / "whole", overrides=settings)
     for stop_at in (3, 5):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(os, "fsync", Mock(side_effect=[None] * stop_at + [KeyboardInterrupt]))
-            wardround.train(chest_study, tmp_path / "broken", overrides=settings)
-    broken = wardround.train(chest_study, tmp_path / "broken", overrides=settings)
+            wardround.train(small_chest_study, tmp_path / "broken", overrides=settings)
+    broken = wardround.train(small_chest_study, tmp_path / "broken", overrides=settings)
     assert (broken.model / "model.safetensors").read_bytes() == (
         whole.model / "model.safetensors"
     ).read_bytes()
@@ -235,18 +249,21 @@ def test_a_resumed_run_equals_an_unbroken_one(chest_study, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 @pytest.mark.parametrize("report", ["", "See the nodule archive"])
-def test_a_model_that_learnt_no_reports_reads_none(chest_study, tmp_path, recipe, report):
-    north = shutil.copytree(chest_study.parent / "north", tmp_path / "north")
+def test_a_model_that_learnt_no_reports_reads_none(small_chest_study, tmp_path, recipe, report):
+    north = shutil.copytree(small_chest_study.parent / "north", tmp_path / "north")
     rows = [row | {"report": report} for row in rows_of(north / "cases.csv")]
     write_table(north / "cases.csv", list(rows[0]), rows)
     run = wardround.train(
-        chest_study,
+        small_chest_study,
         tmp_path / "run",
         overrides=SHORT | {"recipe": recipe, "sites.north.data": north},
     )
     unseen = run.metrics["sites"]["unseen"]
+    assert unseen["auc"] is not None
     assert (unseen["auc"], unseen["imputation_ece"]) == (unseen["auc_image_only"], None)
-    results = wardround.predict(run.model, chest_study.parent / "unseen", tmp_path / "out").results
+    results = wardround.predict(
+        run.model, small_chest_study.parent / "unseen", tmp_path / "out"
+    ).results
     assert not any(row["report_used"] for row in results)
 
 
@@ -265,7 +282,8 @@ def test_one_patients_lone_finding_is_not_in_the_update(chest_study, tmp_path):
     assert len(models) == 1
 
 
-def test_demo_and_init(tmp_path, tiny_encoder, tiny_text_encoder):
+def test_demo_and_init(tmp_path, tiny_encoder, tiny_text_encoder, monkeypatch):
+    monkeypatch.setattr("wardround.tasks.classify.task._DEMO_PATIENTS", 15)
     encoders = {
         "image_encoder": str(tiny_encoder),
         "text_encoder": str(tiny_text_encoder),
@@ -274,7 +292,7 @@ def test_demo_and_init(tmp_path, tiny_encoder, tiny_text_encoder):
     done = wardround.demo("classify", tmp_path, overrides=SHORT | {"classify": encoders})[
         "classify"
     ]
-    assert done.predictions.inputs == 60
+    assert done.predictions.inputs == 15
     with pytest.raises(wardround.InputError, match="first-hospital is not a folder"):
         wardround.train(wardround.init("classify", tmp_path), tmp_path / "run")
 
@@ -319,7 +337,8 @@ def test_with_epsilon_it_still_learns_and_only_reports_pay_for_the_text(
     assert run.metrics["sites"]["unseen"]["auc_image_only"] > 0.6
     ledgers = [json.loads((run.site(s) / "ledger.json").read_text()) for s in ("north", "west")]
     assert [len(ledger["spent"]) for ledger in ledgers] == [3, 2]
-    assert wardround.predict(run.model, chest_study.parent / "unseen", tmp_path / "p").inputs == 60
+    scan = chest_study.parent / "unseen/images/phantom-000.png"
+    assert wardround.predict(run.model, scan, tmp_path / "p").inputs == 1
 
 
 def test_evaluating_one_split_encodes_no_other(classify_run, chest_study, tmp_path, monkeypatch):
@@ -362,12 +381,14 @@ def test_a_label_that_few_sites_know_is_reported_as_not_hidden(chest_study, tmp_
     assert "the output hiv (north)." in (run.model / "README.md").read_text()
 
 
-def test_weights_are_not_carried_into_a_network_that_reads_them_otherwise(chest_study, tmp_path):
+def test_weights_are_not_carried_into_a_network_that_reads_them_otherwise(
+    small_chest_study, tmp_path
+):
     paper = SHORT | {"recipe": "paper", "classify.standardised_attention": False}
-    first = wardround.train(chest_study, tmp_path / "a", overrides=paper)
+    first = wardround.train(small_chest_study, tmp_path / "a", overrides=paper)
     with pytest.raises(wardround.InputError, match="standardised_attention = false"):
         wardround.train(
-            chest_study,
+            small_chest_study,
             tmp_path / "b",
             overrides=SHORT | {"recipe": "paper", "start_from": first.model},
         )

@@ -25,10 +25,10 @@ def test_a_missing_or_changed_operation_is_not_used(monkeypatch, name, changed):
     torch.testing.assert_close(layer.with_gelu(tokens), F.gelu(plain))
 
 
-def test_the_library_leaves_its_hosts_allocator_alone(phantom_study, tmp_path):
+def test_the_library_leaves_its_hosts_allocator_alone(small_phantom_study, tmp_path):
     script = f"""import sys, wardround
 sys.addaudithook(lambda event, given: given[1:] == ("mallopt",) and print("mallopt"))
-wardround.train(r"{phantom_study}", r"{tmp_path}", overrides=["federation.rounds=1"])
+wardround.train(r"{small_phantom_study}", r"{tmp_path}")
 print("trained")"""
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.split() == ["trained"]

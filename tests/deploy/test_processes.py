@@ -22,14 +22,14 @@ def hashes(folder):
 
 
 @pytest.fixture
-def start(phantom_study, tmp_path):
+def start(small_phantom_study, tmp_path):
     processes = []
 
     def run(verb, *words):
         words = [*words, *(word for setting in SETTINGS for word in ("--set", setting))]
         with (tmp_path / "shown.txt").open("ab") as shown:
             process = subprocess.Popen(
-                [sys.executable, "-m", "wardround", verb, phantom_study, *words],
+                [sys.executable, "-m", "wardround", verb, small_phantom_study, *words],
                 cwd=tmp_path,
                 stdout=shown,
                 stderr=shown,
@@ -46,15 +46,15 @@ def start(phantom_study, tmp_path):
 
 
 def test_a_killed_site_and_then_a_killed_coordinator_change_nothing(
-    phantom_study, tmp_path, port, start
+    small_phantom_study, tmp_path, port, start
 ):
-    wardround.provision(phantom_study, "localhost", port, tmp_path / "kits")
+    wardround.provision(small_phantom_study, "localhost", port, tmp_path / "kits")
 
     def serve():
         return start("serve", "--kit", "kits/coordinator", "--out", "run")
 
     def join(site):
-        return start("join", "--kit", f"kits/{site}", "--data", phantom_study.parent / site)
+        return start("join", "--kit", f"kits/{site}", "--data", small_phantom_study.parent / site)
 
     def wait_until_shown(text, times=1):
         deadline = time.monotonic() + 300
@@ -75,7 +75,7 @@ def test_a_killed_site_and_then_a_killed_coordinator_change_nothing(
     assert unseen.wait(300) == 1
     coordinator, unseen = serve(), join("unseen")
 
-    trained = wardround.train(phantom_study, tmp_path / "trained", overrides=SETTINGS).folder
+    trained = wardround.train(small_phantom_study, tmp_path / "trained", overrides=SETTINGS).folder
     assert [process.wait(300) for process in (coordinator, north, south, unseen)] == [0] * 4
     assert "Traceback" not in (tmp_path / "shown.txt").read_text()
     assert hashes(tmp_path / "run") == hashes(trained)

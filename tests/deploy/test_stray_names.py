@@ -12,12 +12,10 @@ SITES = ("north", "south", "west")
 
 
 @pytest.fixture
-def study(phantom_study, tmp_path):
-    study = shutil.copytree(phantom_study.parent, tmp_path / "study") / "study.toml"
+def study(small_phantom_study, tmp_path):
+    study = shutil.copytree(small_phantom_study.parent, tmp_path / "study") / "study.toml"
     write_site(study.parent / "west", SCANNERS["north"], 10, 9)
-    study.write_text(
-        study.read_text().replace("rounds = 6", "rounds = 1") + 'sites.west.data = "west"'
-    )
+    study.write_text(study.read_text() + 'sites.west.data = "west"')
     return study
 
 

@@ -7,14 +7,14 @@ import wardround
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_the_example_gives_predicts_boxes(detect_run, phantom_study, tmp_path, recipe):
+def test_the_example_gives_predicts_boxes(detect_run, small_phantom_study, tmp_path, recipe):
     run = detect_run
     if recipe == "paper":
-        settings = {"recipe": recipe, "federation.rounds": 1, "federation.local_steps": 20}
-        run = wardround.train(phantom_study, tmp_path / "run", overrides=settings)
+        settings = {"recipe": recipe, "federation.local_steps": 20}
+        run = wardround.train(small_phantom_study, tmp_path / "run", overrides=settings)
     example = exported(run, tmp_path / "onnx")
     example["MODEL"] |= {"min_score": 0.002, "min_scores": [0.002, 0.002]}
-    scan = Image.open(min(phantom_study.parent.glob("unseen/images/*")))
+    scan = Image.open(min(small_phantom_study.parent.glob("unseen/images/*")))
     for size in (scan.size, (150, 410)):
         scan.resize(size).save(file := tmp_path / "scan.png")
         done = wardround.predict(

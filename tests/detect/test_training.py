@@ -17,7 +17,7 @@ from wardround.tasks.detect.boxes import iou
 from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.task import DetectTask
 
-SHORT = ["federation.rounds=1", "federation.local_steps=2"]
+pytestmark = pytest.mark.usefixtures("blank_charts")
 
 
 def test_the_default_recipe_learns_an_unseen_scanner(detect_run):
@@ -56,18 +56,20 @@ def test_the_papers_parameter_counts(phantom_study, tuning, millions):
         (["compute.precision=bf16"], {"head"}),
     ],
 )
-def test_each_arm_stores_what_it_trained_and_loads_again(phantom_study, tmp_path, settings, parts):
-    run = wardround.train(phantom_study, tmp_path / "run", overrides=SHORT + settings)
+def test_each_arm_stores_what_it_trained_and_loads_again(
+    small_phantom_study, tmp_path, settings, parts
+):
+    run = wardround.train(small_phantom_study, tmp_path / "run", overrides=settings)
     tensors = load_file(run.model / "model.safetensors")
     assert {name.partition(".")[0] for name in tensors} == parts
     assert {tensor.dtype for tensor in tensors.values()} <= {torch.float32, torch.int64}
     assert all(tensor.any() for name, tensor in tensors.items() if name.endswith(".b"))
-    image = phantom_study.parent / "unseen/images/phantom-000.png"
+    image = small_phantom_study.parent / "unseen/images/phantom-000.png"
     assert wardround.predict(run.model, image, tmp_path / "out", min_score=0).results
 
 
-def test_a_sites_own_numbering_of_classes_changes_nothing(phantom_study, tmp_path):
-    south = shutil.copytree(phantom_study.parent / "south", tmp_path / "south")
+def test_a_sites_own_numbering_of_classes_changes_nothing(small_phantom_study, tmp_path):
+    south = shutil.copytree(small_phantom_study.parent / "south", tmp_path / "south")
     (south / "data.yaml").write_text("names: [Cerebellum, corpus callosum]")
     for file in (south / "labels").iterdir():
         file.write_text(
@@ -75,19 +77,21 @@ def test_a_sites_own_numbering_of_classes_changes_nothing(phantom_study, tmp_pat
         )
     models = [
         wardround.train(
-            phantom_study, tmp_path / name, overrides=[*SHORT, "compute.device=cpu", *extra]
+            small_phantom_study, tmp_path / name, overrides=["compute.device=cpu", *extra]
         ).model
         for name, extra in (("clean", []), ("renumbered", [f"sites.south.data='{south}'"]))
     ]
     assert len({(model / "model.safetensors").read_bytes() for model in models}) == 1
 
 
-def test_a_mended_study_may_use_the_folder_of_its_failed_start(phantom_study, tmp_path):
-    other = shutil.copytree(phantom_study.parent / "unseen", tmp_path / "other")
+def test_a_mended_study_may_use_the_folder_of_its_failed_start(small_phantom_study, tmp_path):
+    other = shutil.copytree(small_phantom_study.parent / "unseen", tmp_path / "other")
     (other / "data.yaml").write_text("names: [liver, kidney]")
     with pytest.raises(wardround.InputError, match="'unseen': The data labels none"):
-        wardround.train(phantom_study, tmp_path / "run", overrides=[f"sites.unseen.data='{other}'"])
-    assert wardround.train(phantom_study, tmp_path / "run", overrides=SHORT).finished
+        wardround.train(
+            small_phantom_study, tmp_path / "run", overrides=[f"sites.unseen.data='{other}'"]
+        )
+    assert wardround.train(small_phantom_study, tmp_path / "run").finished
 
 
 def test_boxes_are_in_the_pixels_of_the_image_as_displayed(detect_run, phantom_study, tmp_path):

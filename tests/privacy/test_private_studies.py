@@ -236,10 +236,12 @@ def test_the_private_mean_is_over_patients_and_no_row_needs_clipping():
     assert scaling.count == 3
 
 
-def test_a_detector_trains_privately_and_predicts(phantom_study, tmp_path, monkeypatch):
+def test_a_detector_trains_privately_and_predicts(small_phantom_study, tmp_path, monkeypatch):
     monkeypatch.setattr("wardround.tasks.detect.sizing._FEWEST_PRIVATE_IMAGES", 1)
     settings = {"federation": {"rounds": 2, "local_steps": 2}, "privacy.patients_per_step": 4}
-    run = wardround.train(phantom_study, tmp_path / "run", overrides=PRIVATE | settings)
+    run = wardround.train(small_phantom_study, tmp_path / "run", overrides=PRIVATE | settings)
     north = read_rounds(run.folder)[-1]["sites"]["north"]
     assert 3.98 < north["epsilon"] <= 4 and north["loss"] is north["validation"]["map50"] is None
-    assert wardround.predict(run.model, phantom_study.parent / "unseen", tmp_path / "p").inputs
+    assert wardround.predict(
+        run.model, small_phantom_study.parent / "unseen", tmp_path / "p"
+    ).inputs

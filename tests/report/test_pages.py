@@ -44,9 +44,9 @@ def test_a_site_gets_its_own_worst_and_best_cases(detect_run, phantom_study):
     assert f1[:4] == sorted(f1[:4]) and max(f1[:4]) <= min(f1[4:])
 
 
-def test_a_site_with_too_few_patients_reports_nothing_but_is_told(phantom_study, tmp_path):
-    keys = {"federation.rounds": 1, "federation.local_steps": 1, "privacy.min_patients": 20}
-    run = wardround.train(phantom_study, tmp_path, overrides=keys)
+def test_a_site_with_too_few_patients_reports_nothing_but_is_told(small_phantom_study, tmp_path):
+    keys = {"privacy.min_patients": 5}
+    run = wardround.train(small_phantom_study, tmp_path, overrides=keys)
     assert json.loads((tmp_path / "details.json").read_text()) == {}
     assert run.report.read_text().count("No score") == 3
     assert "<img" in (run.site("north") / "review.html").read_text()

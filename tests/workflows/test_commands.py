@@ -35,12 +35,13 @@ def test_init_writes_a_study_whose_comments_are_true(tmp_path, monkeypatch):
     assert read_study(path) == uncommented
 
 
-def test_demo_trains_and_predicts(tmp_path, tiny_encoder):
+def test_demo_trains_and_predicts(tmp_path, tiny_encoder, monkeypatch):
+    monkeypatch.setattr("wardround.tasks.detect.task._DEMO_PATIENTS", 15)
     settings = [f"detect.encoder='{tiny_encoder}'", "detect.image_size=64", "federation.rounds=1"]
     result = run("demo", "detect", "--out", tmp_path, *(w for s in settings for w in ("--set", s)))
     assert result.exit_code == 0
     assert "mean of training sites" in result.stdout
-    assert len(list((tmp_path / "detect/predictions/overlays").iterdir())) == 60
+    assert len(list((tmp_path / "detect/predictions/overlays").iterdir())) == 15
 
 
 def test_wrong_input_is_a_message_and_status_2(tmp_path, phantom_study):
@@ -70,7 +71,10 @@ def test_min_score_overrides_the_validated_threshold(detect_run, phantom_study, 
     for words in ((), ("--min-score", 0)):
         assert run("predict", detect_run.model, image, "--out", tmp_path, *words).exit_code == 0
         found.append(json.loads((tmp_path / "detections.json").read_text()))
-    assert found[0] == [row for row in found[1] if row["score"] >= own[row["label"]]] != found[1]
+    sure = [row for row in found[1] if row["score"] >= own[row["label"]]]
+    assert len(sure) < len(found[1])
+    # Boxes are refined in batches, whose size may change the last rounded digit.
+    assert found[0] == [row | {"box": pytest.approx(row["box"], abs=0.011)} for row in sure]
     assert {(row["file"], row["frame"]) for row in found[1]} == {("phantom-001.png", 0)}
     with Image.open(tmp_path / "overlays/phantom-001.png.overlay.png") as overlay:
         red, green, _ = overlay.getpixel(tuple(map(int, found[1][-1]["box"][:2])))

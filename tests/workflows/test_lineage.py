@@ -7,6 +7,8 @@ import pytest
 
 import wardround
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
+
 SHORT = {"federation.rounds": 1, "federation.local_steps": 1}
 
 

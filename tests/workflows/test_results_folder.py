@@ -67,9 +67,9 @@ def test_a_users_own_or_edited_file_is_refused(predict, tmp_path):
         predict()
 
 
-def test_another_models_results_are_refused(predict, phantom_study, tmp_path):
+def test_another_models_results_are_refused(predict, small_phantom_study, tmp_path):
     predict()
-    other = wardround.train(phantom_study, tmp_path / "run", overrides=["federation.rounds=1"])
+    other = wardround.train(small_phantom_study, tmp_path / "run")
     with pytest.raises(wardround.InputError, match="another model"):
         wardround.predict(other.model, tmp_path / "in", tmp_path / "out")
 

@@ -127,18 +127,22 @@ def command(study, folder, *settings):
     return [sys.executable, "-m", "wardround", "train", study, "--out", folder, *changes]
 
 
-def test_a_second_process_is_refused(phantom_study, tmp_path):
-    with open_run(tmp_path / "run", read_study(phantom_study), wardround.core.progress.Silent()):
-        second = subprocess.run(command(phantom_study, tmp_path / "run"), capture_output=True)
+def test_a_second_process_is_refused(small_phantom_study, tmp_path):
+    with open_run(
+        tmp_path / "run", read_study(small_phantom_study), wardround.core.progress.Silent()
+    ):
+        second = subprocess.run(command(small_phantom_study, tmp_path / "run"), capture_output=True)
     assert second.returncode == 2
     assert b"Another process" in second.stderr
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_a_detector_survives_real_signals_bit_for_bit(phantom_study, tmp_path, recipe):
-    settings = [f"recipe={recipe}", "federation.local_steps=3", "compute.device=cpu"]
+def test_a_detector_survives_real_signals_bit_for_bit(
+    small_phantom_study, tmp_path, recipe, blank_charts
+):
+    settings = [f"recipe={recipe}", "federation.rounds=6", "compute.device=cpu"]
     expected = outcome(
-        wardround.train(phantom_study, tmp_path / "whole", overrides=settings).folder
+        wardround.train(small_phantom_study, tmp_path / "whole", overrides=settings).folder
     )
     folder = tmp_path / "broken"
     for stop, once_there in (
@@ -146,7 +150,7 @@ def test_a_detector_survives_real_signals_bit_for_bit(phantom_study, tmp_path, r
         (signal.SIGKILL, "checkpoint/round-3.safetensors"),
     ):
         with subprocess.Popen(
-            command(phantom_study, folder, *settings),
+            command(small_phantom_study, folder, *settings),
             stderr=subprocess.PIPE,
             # A test runner in the background passes on that Ctrl-C is ignored.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -156,5 +160,5 @@ def test_a_detector_survives_real_signals_bit_for_bit(phantom_study, tmp_path, r
             process.send_signal(stop)
             assert b"Traceback" not in process.communicate()[1]
         assert not (folder / "metrics.json").exists()
-    wardround.train(phantom_study, folder, overrides=settings)
+    wardround.train(small_phantom_study, folder, overrides=settings)
     assert outcome(folder) == expected
