@@ -25,6 +25,7 @@ from wardround.cli.display import (
     TerminalProgress,
     console,
     show_best_frames,
+    show_doses,
     show_metrics,
     show_run,
 )
@@ -138,6 +139,9 @@ def evaluate(
     deformable: Annotated[
         bool, typer.Option("--deformable", help="Register each CT deformably before scoring.")
     ] = False,
+    dose: Annotated[
+        bool, typer.Option("--dose", help="Compare doses too, and write a commissioning report.")
+    ] = False,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -151,11 +155,15 @@ def evaluate(
         labels=labels,
         centre=centre,
         deformable=deformable or None,
+        dose=dose or None,
         device=device,
         precision=precision,
         progress=TerminalProgress(),
     )
     show_metrics(metrics)
+    if dose:
+        show_doses(metrics["mean"])
+        console().print(f"The commissioning report is {out / 'commissioning.html'}")
     console().print(f"All figures are in {out / 'metrics.json'}")
 
 

@@ -100,6 +100,14 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         console().print("A dash: undefined, or too few patients have what the figure is about.")
 
 
+def show_doses(means: Mapping[str, float | None]) -> None:
+    names = ["gamma", "gamma_cbct", "dose_difference", "dose_difference_cbct"]
+    table = Table("percent", *names, box=box.SIMPLE_HEAD)
+    for radiation in ("photon", "proton"):
+        table.add_row(radiation, *_cells(means, [f"{name}/{radiation}" for name in names]))
+    console().print(table)
+
+
 def show_arms(arms: Mapping[str, Any], metrics: Sequence[str], sites: Mapping[str, Any]) -> None:
     external = [name for name, site in sites.items() if site["role"] == "external"]
     for metric in metrics:

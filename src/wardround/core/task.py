@@ -15,6 +15,7 @@ from torch.optim import AdamW, Optimizer
 from wardround.core.cache import Cache
 from wardround.core.cases import pooled_cases
 from wardround.core.cases.splits import Split as Split
+from wardround.core.commissioning import Commissioning
 from wardround.core.errors import InputError
 from wardround.core.examples import Examples
 from wardround.core.familiarity import Familiarity, evidence_of, fit_familiarity, is_unfamiliar
@@ -52,7 +53,7 @@ class Review(Protocol):
 
 @dataclass(frozen=True)
 class Scores:
-    """How a model did on one split. Everything but `by_case` and `review` leaves the site."""
+    """How a model did on one split. Its metrics, merit and evidence leave the site."""
 
     #: A name with a slash, such as "auc/Edema", is a subgroup's figure. It leaves the site only if
     #: it is a `SubgroupFigure` of at least `min_patients` patients.
@@ -65,6 +66,8 @@ class Scores:
     by_case: Sequence[Json] = ()
     #: Without one, reports have no intervals, plots or pictures.
     review: Review | None = None
+    #: What `CommissioningLearner.commission` adds.
+    commissioning: Commissioning | None = None
 
     def with_familiarity(
         self,

@@ -12,7 +12,7 @@ from wardround.core.privacy.dp_sgd import NoisySum
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint
 from wardround.core.study.size import StudySize
-from wardround.core.task import Json, Learner, Predictions, Survey
+from wardround.core.task import Json, Learner, Predictions, Scores, Split, Survey
 
 
 @runtime_checkable
@@ -101,6 +101,23 @@ class LearnerSkippingParts[PreparedT = Any](Protocol):
 class LearnerSkippingOutputs[PreparedT = Any](Protocol):
     def trained_outputs(self, prepared: PreparedT) -> Collection[str]:
         """The labels or classes that this site trains, if not all sites label the same ones."""
+
+
+@runtime_checkable
+class CommissioningLearner[PreparedT = Any](Protocol):
+    def commission(
+        self,
+        prepared: PreparedT,
+        split: Split,
+        scores: Scores,
+        min_patients: int,
+        model_sha256: str,
+        progress: Progress,
+    ) -> Scores:
+        """Add slow checks to the final model's `scores`, and a report that stays at the site.
+
+        It is called by `evaluate` and after a study's test, and never in validation.
+        """
 
 
 @runtime_checkable

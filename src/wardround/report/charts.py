@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from wardround.core.commissioning import Curves
 from wardround.core.figures import Plot
 
 if TYPE_CHECKING:
@@ -151,6 +152,19 @@ class SiteCharts:
             axes.tick_params("x", labelrotation=40, labelrotation_mode="xtick")
         axes.grid(False, axis="x")
         return handles
+
+
+def versions_of(curves: Curves) -> str:
+    with _chart(curves.title, curves.x_label, curves.y_label) as chart:
+        subjects: dict[str, Any] = {}
+        styles: dict[str, Any] = {}
+        for (subject, versions), colour in zip(curves.y.items(), cycle(_SITE_COLOURS)):
+            for (version, y), style in zip(versions.items(), cycle(("-", "--", ":"))):
+                (line,) = chart.axes.plot(curves.x, y, style, color=colour, lw=1.1)
+                subjects.setdefault(subject, line)
+                (styles[version],) = chart.axes.plot([], style, color="#333", lw=1.1)
+        _legend(chart.axes, subjects | styles)
+    return chart.svg
 
 
 def forest(

@@ -1,5 +1,7 @@
 """The building blocks of the HTML reports. Jinja escapes all text."""
 
+import base64
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -10,10 +12,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from wardround.core.figures import Measure
 from wardround.core.files import write_bytes
+from wardround.core.task import Json, Tile
+from wardround.imaging.drawing import with_boxes
 
 MEAN = "Mean of training sites"
 NO_SCORE = "No score: it is undefined on these test patients, or they are too few to report on."
 Tone = Literal["good", "bad", "plain"]
+_LONGER_SIDE, _WIDE_SIDE = 520, 1400
 
 _templates = Environment(
     loader=PackageLoader("wardround.report"),
@@ -68,6 +73,8 @@ class PageSection:
     charts: Sequence[str] = ()
     #: Show the section even if it has no table or chart.
     stands_alone: bool = False
+    #: Each as `embedded` returns it. Only a page that stays at its site may have any.
+    pictures: Sequence[Json] = ()
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,21 @@ def write_page(path: Path, template: str, *, private: bool = False, **content: A
     page = _templates.get_template(template).render(version=version("wardround"), **content)
     # A file name on the page may not be valid Unicode.
     write_bytes(path, page.encode(errors="replace"), private=private)
+
+
+def embedded(tile: Tile, labels: Sequence[str] = ()) -> Json:
+    """Return a picture as the template picture.html takes it."""
+    wide = tile.picture.width > 1.8 * tile.picture.height
+    scale = (_WIDE_SIDE if wide else _LONGER_SIDE) / max(tile.picture.size)
+    width, height = (max(1, round(side * scale)) for side in tile.picture.size)
+    content = io.BytesIO()
+    picture = with_boxes(tile.picture.resize((width, height)), tile.boxes, labels, 1)
+    picture.save(content, "JPEG", quality=92, subsampling=0)
+    return {
+        "jpeg": base64.b64encode(content.getvalue()).decode(),
+        "caption": tile.caption,
+        "wide": wide,
+    }
 
 
 def number(value: float | None, measure: Measure, sign: str = "") -> str:

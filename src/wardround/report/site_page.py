@@ -1,19 +1,18 @@
 """Write a site's review.html, with its worst and best test cases. It never leaves the site."""
 
-import base64
-import io
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from wardround.core.task import Json, Review, Scores, Task, Tile
-from wardround.imaging.drawing import colour_of, with_boxes
+from wardround.core.task import Review, Scores, Task
+from wardround.imaging.drawing import colour_of
 from wardround.imaging.tables import write_table
-from wardround.report.pages import capitalised, number, write_page
+from wardround.report.commissioning_page import COMMISSIONING_WRITES, write_commissioning
+from wardround.report.pages import capitalised, embedded, number, write_page
 
-SITE_PAGE_WRITES = _PAGE, _BY_CASE = "review.html", "scores-by-case.csv"
+_PAGE, _BY_CASE = "review.html", "scores-by-case.csv"
+SITE_PAGE_WRITES = (_PAGE, _BY_CASE, *COMMISSIONING_WRITES)
 _CASES_SHOWN = 4
-_LONGER_SIDE, _WIDE_SIDE = 520, 1400
 
 
 def write_site_page(
@@ -21,6 +20,8 @@ def write_site_page(
 ) -> None:
     if scores.by_case:
         write_table(folder / _BY_CASE, [*scores.by_case[0]], scores.by_case)
+    if scores.commissioning:
+        write_commissioning(folder, site, scores.commissioning)
     if scores.review is None:
         return
     worst, best = _worst_and_best(scores.review, patients)
@@ -40,7 +41,7 @@ def write_site_page(
             if scores.metrics.get(name) is not None
         },
         legend={label: colour_of(label, labels) for label in labels},
-        groups={title: [_picture(t, labels) for t in tiles] for title, tiles in groups.items()},
+        groups={title: [embedded(t, labels) for t in tiles] for title, tiles in groups.items()},
     )
 
 
@@ -56,17 +57,3 @@ def _worst_and_best(review: Review, patients: Sequence[str]) -> tuple[list[int],
 
     middle = len(ranked) // 2
     return of_different_patients(ranked[middle:][::-1]), of_different_patients(ranked[:middle])
-
-
-def _picture(tile: Tile, labels: Sequence[str]) -> Json:
-    wide = tile.picture.width > 1.8 * tile.picture.height
-    scale = (_WIDE_SIDE if wide else _LONGER_SIDE) / max(tile.picture.size)
-    width, height = (max(1, round(side * scale)) for side in tile.picture.size)
-    content = io.BytesIO()
-    picture = with_boxes(tile.picture.resize((width, height)), tile.boxes, labels, 1)
-    picture.save(content, "JPEG", quality=92, subsampling=0)
-    return {
-        "jpeg": base64.b64encode(content.getvalue()).decode(),
-        "caption": tile.caption,
-        "wide": wide,
-    }

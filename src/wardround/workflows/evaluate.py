@@ -1,11 +1,14 @@
 """`evaluate`: score a trained model on this machine's own labelled files."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
+from uuid import uuid4
 
 import torch
 
 from wardround.core.cache import Cache
+from wardround.core.commissioning import Entry
 from wardround.core.errors import InputError
 from wardround.core.files import write_json
 from wardround.core.progress import Progress
@@ -15,7 +18,7 @@ from wardround.core.statistics.site_means import metrics_by_site
 from wardround.core.study import Compute
 from wardround.core.study.reading import parse_section
 from wardround.core.task import SPLITS, Json, Split
-from wardround.core.task_abilities import SelfCheckingData
+from wardround.core.task_abilities import CommissioningLearner, SelfCheckingData
 from wardround.report.site_page import SITE_PAGE_WRITES, write_site_page
 from wardround.workflows import StrPath
 from wardround.workflows.data_checks.unseen_cases import choose_cases
@@ -39,8 +42,9 @@ def evaluate(
     """Score the `model` folder on the labelled folder `data`, into `out`. Return the metrics.
 
     Unless `split` says otherwise, the cases that did not train the model are scored. `device` and
-    `precision` are as in a study's `[compute]`, and `site_keys` as in its `[sites.NAME]`. Raises
-    InputError for a damaged model, faulty data, an empty split, or an `out` that is a run.
+    `precision` are as in a study's `[compute]`, and `site_keys`, such as `dose=True`, as in its
+    `[sites.NAME]`. Raises InputError for a damaged model, faulty data, an empty split, a missing
+    extra, or an `out` that is a run.
 
         print(wardround.evaluate("run/model", "labelled-scans", out="scores")["mean"])
     """
@@ -57,7 +61,11 @@ def evaluate(
     chosen = choose_cases(Path(model), loaded, site, split, progress)
     if isinstance(chosen.data, SelfCheckingData) and (fault := chosen.data.fault()):
         progress.warn(f"The scores may mean nothing. {fault.advice}")
-    footprint = Footprint({folder.name: [chosen.fingerprint]}, [_METRICS, *SITE_PAGE_WRITES])
+    reads = {folder.name: [chosen.fingerprint]}
+    if keys.get("dose"):
+        # A commissioning report is a dated record. Never equal, so that it is moved, not replaced.
+        reads["the commissioning report"] = [uuid4().hex]
+    footprint = Footprint(reads, [_METRICS, *SITE_PAGE_WRITES])
 
     def say_moved(earlier: Path) -> None:
         progress.warn(f"{out} held other scores, which are now in {earlier}.")
@@ -70,6 +78,13 @@ def evaluate(
         prepared = loaded.learner.prepare(chosen.data, cache, progress)
         # Nothing leaves this machine, so no figure is withheld.
         scores = loaded.learner.score(prepared, chosen.split, loaded.calibration, min_patients=1)
+        if isinstance(loaded.learner, CommissioningLearner):
+            scores = loaded.learner.commission(
+                prepared, chosen.split, scores, 1, loaded.record.sha256, progress
+            )
+        if (report := scores.commissioning) and chosen.note:
+            verdicts = {**report.verdicts, "Cases": Entry(chosen.note)}
+            scores = replace(scores, commissioning=replace(report, verdicts=verdicts))
         write_site_page(out, folder.name, loaded.task, scores, chosen.data.patients(chosen.split))
         metrics = metrics_by_site(loaded.task, {folder.name: scores.metrics}, [folder.name])
         metrics |= {"note": chosen.note} if chosen.note else {}

@@ -15,7 +15,7 @@ from wardround.core.progress import Progress
 from wardround.core.seeds import seeded
 from wardround.core.study.outputs import unlisted_key
 from wardround.core.task import Json, Scores, SiteData, Split
-from wardround.core.task_abilities import SelfCheckingData
+from wardround.core.task_abilities import CommissioningLearner, SelfCheckingData
 from wardround.federation import requests
 from wardround.federation.aggregation.masked import MaskedUpload
 from wardround.federation.aggregation.masking.masker import Masker
@@ -253,6 +253,10 @@ class SiteHandler:
             minimum = study.privacy.min_patients
             with torch.no_grad(), seeded(study.seed, self.name, split):
                 scores = prepared.learner.score(prepared.data, split, request.calibration, minimum)
+                if split == "test" and isinstance(prepared.learner, CommissioningLearner):
+                    scores = prepared.learner.commission(
+                        prepared.data, split, scores, minimum, self._model_sha256, self._progress
+                    )
                 if split == "test":
                     self._host.show_test(scores, patients)
         if uncounted := [

@@ -40,15 +40,15 @@ _CORNERS = ("MinX0", "MinY0", "MaxX1", "MaxY1")
 
 def may_hold_image(path: Path) -> bool:
     """False for a report, a structure set and so on. True if damaged, so that reading says so."""
-    kind = _sop_class(path)
+    kind = sop_class_of(path)
     return kind not in _SEGMENTATIONS and ("Image" in kind.name or not kind.keyword)
 
 
 def is_segmentation(path: Path) -> bool:
-    return _sop_class(path) in _SEGMENTATIONS
+    return sop_class_of(path) in _SEGMENTATIONS
 
 
-def _sop_class(path: Path) -> uid.UID:
+def sop_class_of(path: Path) -> uid.UID:
     """Return the kind of a file, or an empty UID if it is damaged."""
     try:
         require_not_pipe(path)

@@ -20,7 +20,7 @@ from wardround.core.cases.patient_ids import (
     real_id,
 )
 from wardround.core.cases.splits import assign_splits
-from wardround.core.errors import InputError, Remarks, raise_problems, some_of
+from wardround.core.errors import InputError, Remarks, raise_problems, require_extra, some_of
 from wardround.core.faults import Fault
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
@@ -35,6 +35,7 @@ from wardround.imaging.tables.cases_table import row_of_each
 from wardround.imaging.volumes.body import is_cut_off
 from wardround.imaging.volumes.geometry import Voxels, upright, voxels_of
 from wardround.imaging.volumes.hounsfield import AIR, tissue_level
+from wardround.tasks.synthesize.dose.density import Curve, Radiation, site_curves
 from wardround.tasks.synthesize.layout import EXPECTED, CaseFiles, centre_of, find_cases
 from wardround.tasks.synthesize.options import SynthesizeSite
 from wardround.tasks.synthesize.pictures import chequered
@@ -95,6 +96,8 @@ class PairedCase:
 class SynthesizeData(SplitCases[PairedCase]):
     deformable: bool
     notes_on_copies: Sequence[str] = ()
+    #: The site's own density curves, which may be none. None if the site asks for no dose.
+    dose_curves: Mapping[Radiation, Curve] | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -186,6 +189,9 @@ def pool(sites: Sequence[SynthesizeData]) -> SynthesizeData:
 
 
 def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
+    if site.dose:
+        require_extra("dose", "pyRadPlan")
+    curves = site_curves(site.data) if site.dose else None
     found = find_cases(site.data)
     problems = found.problems
     problems += [f"{files.cbct} belongs to no case. {EXPECTED}" for files in found.loose]
@@ -213,7 +219,8 @@ def read_site(site: SynthesizeSite, progress: Progress) -> SynthesizeData:
                 stated.append(split or split_in_path(files.place))
             advance(1)
     remarks = Remarks(problems)
-    data = SynthesizeData(_with_splits(cases, stated, remarks), site.deformable, remarks.notes)
+    placed = _with_splits(cases, stated, remarks)
+    data = SynthesizeData(placed, site.deformable, remarks.notes, curves)
     raise_problems(problems, usable=data)
     return data
 

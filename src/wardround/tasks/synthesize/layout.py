@@ -2,12 +2,15 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pydicom import uid
+
 from wardround.core.errors import InputError, Problems, some_of
-from wardround.imaging.images import list_files
+from wardround.imaging.dicom.reading import sop_class_of
+from wardround.imaging.images import is_dicom, list_files
 from wardround.imaging.volumes.files import volume_stem
 from wardround.imaging.volumes.series import is_ct_slice
 
@@ -29,6 +32,17 @@ class CaseFiles:
     cbct: Path
     ct: Path | None = None
     mask: Path | None = None
+
+
+@dataclass(frozen=True)
+class PlanningFiles:
+    """What a case's folder holds of its treatment planning, apart from structure sets."""
+
+    #: The RT Plans under "photon", and the RT Ion Plans under "proton".
+    plans: dict[str, list[Path]]
+    #: Label maps.
+    targets: Path | None
+    organs: Path | None
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,20 @@ def find_cases(source: Path) -> CaseListing:
         return replace(case, name=case.place) if clashes else case
 
     return CaseListing(list(map(unique, cases)), list(map(unique, loose)), problems)
+
+
+def planning_files(case: CaseFiles) -> PlanningFiles:
+    """Find plans anywhere in the case's folder, and label maps beside its scans."""
+    files = list_files(case.cbct.parent)
+    by_kind: dict[str, list[Path]] = defaultdict(list)
+    for path in filter(is_dicom, files.values()):
+        by_kind[sop_class_of(path)].append(path)
+    volumes = {(volume_stem(name) or "").casefold(): path for name, path in files.items()}
+    return PlanningFiles(
+        {"photon": by_kind[uid.RTPlanStorage], "proton": by_kind[uid.RTIonPlanStorage]},
+        volumes.get("targets"),
+        volumes.get("organs"),
+    )
 
 
 def _role(path: Path) -> str | None:

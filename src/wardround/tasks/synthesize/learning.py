@@ -82,3 +82,21 @@ class SynthesisLearner(Learner[SynthesizeData, PreparedSlices]):
         scores = replace(scores, review=review)
         patients = prepared.data.patients(split)
         return scores.with_familiarity(torch.cat(descriptors), patients, calibration, LEAST_SPREAD)
+
+    def commission(
+        self,
+        prepared: PreparedSlices,
+        split: Split,
+        scores: Scores,
+        min_patients: int,
+        model_sha256: str,
+        progress: Progress,
+    ) -> Scores:
+        if prepared.data.dose_curves is None:
+            return scores
+        # Imported here, since it needs the `dose` extra.
+        from wardround.tasks.synthesize.dose.scoring import with_doses
+
+        return with_doses(
+            scores, self.synthesize, prepared.data, split, min_patients, model_sha256, progress
+        )

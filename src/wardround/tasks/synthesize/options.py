@@ -32,6 +32,7 @@ class SynthesizeOptions(Section):
 class SynthesizeSite(Site):
     centre: str | None = Field(None, pattern="^[A-Za-z]$")
     deformable: bool = False
+    dose: bool = False
 
     def shares_cases_with(self, other: Self) -> bool:
         differ = self.centre and other.centre and self.centre.upper() != other.centre.upper()

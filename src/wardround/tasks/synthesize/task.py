@@ -90,7 +90,7 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
             f"It turns a cone-beam CT into a synthetic CT in HU. {how} Scores of the CBCT are "
             "those of the uncorrected scan.",
             limits=[
-                "Good image scores do not prove a good dose. No dose has been computed.",
+                "Good image scores do not prove a good dose. `evaluate --dose` compares doses.",
                 "Errors are largest in air pockets, in dense bone and near metal.",
                 "It knows only body regions and scanners like its training data, and its own "
                 "estimate of its error holds only for those.",
