@@ -15,7 +15,7 @@ from wardround.tasks.synthesize.dose.figures import dose_volume, volume_above
 from wardround.tasks.synthesize.dose.fluence import fields_of, merged
 from wardround.tasks.synthesize.dose.grid import DoseGrid
 from wardround.tasks.synthesize.dose.own_plans import own_plan
-from wardround.tasks.synthesize.dose.standard_plans import photon_plan, proton_plan
+from wardround.tasks.synthesize.dose.standard_plans import standard_plan
 
 # The middle voxel is at the origin. A beam from gantry 0 enters at row 0.
 SHAPE, ORIGIN = (25, 41, 25), (0, 0, 0)
@@ -137,7 +137,8 @@ def test_standard_plans_cover_the_target_and_little_else():
     z, y, x = np.ogrid[-12:13, -20:21, -12:13]
     distance = 3 * np.sqrt((z - 3) ** 2 + (y + 4) ** 2 + (x - 2) ** 2)
     target = distance <= 12
-    for plan in (photon_plan(GRID, target), proton_plan(like(WATER, IMAGE), target)):
+    for radiation in ("photon", "proton"):
+        plan = standard_plan(radiation, GRID, like(WATER, IMAGE), target)
         dose = doses_of(plan, WATER, WATER)[0]
         dose *= 100 / dose[target].mean()
         assert 88 < np.percentile(dose[target], 5) < dose[target].max() < 115

@@ -106,6 +106,7 @@ def test_plans_and_structures_follow_a_ct_in_another_frame(tmp_path):
     spot, levels = (0, 12, -10), np.arange(22, 100, 3.3)
     add_plans(tmp_path / "ct", centre := to_ct.TransformPoint(spot))
     structures = [("PTV", ball(centre, 8, levels)), ("PTV ring", ball(centre, 20, levels))]
+    structures.append(("Untreated", ball(np.add(centre, (0, 0, 40)), 6, levels)))
     save_structures(tmp_path / "ct/rs.dcm", structures)
     save_structures(tmp_path / "cbct/rs.dcm", [("Other", ball(spot, 9, levels - 60))], "1.7")
     (files,) = find_cases(tmp_path).cases
@@ -113,7 +114,7 @@ def test_plans_and_structures_follow_a_ct_in_another_frame(tmp_path):
     reference = read_reference(files.ct, scan, to_ct)
     z, y, x = (np.indices(scan.hu.shape).T * scan.spacing + cbct.GetOrigin()[::-1]).T
     is_near = np.sqrt((x - spot[0]) ** 2 + (y - spot[1]) ** 2 + (z - spot[2]) ** 2) < 14
-    # The photon curve is flat from 0 HU on, so that only protons feel the added 200 HU.
+    # The photon curve is flat, so that only protons feel the added 200 HU.
     flat = {"photon": Curve((-1000, -999), (1, 1), "")}
     case = compare_doses(reference.hu + 200 * is_near, scan, reference, files, flat)
 

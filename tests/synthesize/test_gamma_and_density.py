@@ -59,6 +59,7 @@ def test_a_site_may_give_either_curve_or_both(tmp_path):
         "photon": ((-1000, 0, 100, 1200), (0, 1, 1.05, 1.7)),
         "proton": ((-1000, 0, 1200), (0, 1, 1.6)),
     }
+    assert [*curves_of(tmp_path, "hu,density,spr\n-1000,,0\n0,,1\n900,,1.5\n")] == ["proton"]
     typed = (
         "Scanner 2\nInsert;CT number;Density (g/cm3)\nbone;1200;1,7\nair;\u22121000;0\n;0;1,000\n"
     )
@@ -68,9 +69,9 @@ def test_a_site_may_give_either_curve_or_both(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("hu,dose\n0,1\n", "neither a column"),
+        ("hu,dose\n0,1\n", "no values under"),
         ("-1000,0\n0,1\n", "no header row"),
-        ("hu,spr\n", "from air"),
+        ("hu,spr\n", "no values under"),
         ("hu,spr\n0,0\n1000,1\n3000,2\n", "from air"),
         ("hu,spr\n-1000,0\n0,1000\n1000,1600\n", "between 0 and 25"),
         ("hu,spr\n-1000,0\n0,3.34\n1000,5.3\n", "3.34 at 0 HU"),

@@ -13,7 +13,7 @@ from wardround.tasks.synthesize.dose.gamma import gamma_index
 from wardround.tasks.synthesize.dose.grid import SPACING_MM, DoseGrid, widened
 from wardround.tasks.synthesize.dose.outlines import middle_of, read_outlines
 from wardround.tasks.synthesize.dose.own_plans import own_plan
-from wardround.tasks.synthesize.dose.standard_plans import Plan, photon_plan, proton_plan
+from wardround.tasks.synthesize.dose.standard_plans import Plan, standard_plan
 from wardround.tasks.synthesize.layout import CaseFiles, planning_files
 from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 
@@ -25,6 +25,7 @@ CRITERIA = (3, 2, 1)
 LOW_DOSE = 10
 GENERIC = Curve(engine.GENERIC_HU, engine.GENERIC_DENSITY, f"the generic table of {engine.NAME}")
 
+_MIDDLE = "a ball in the middle of the body"
 _HIGH_DOSE_SHARE = 0.8
 _TISSUE_ABOVE_HU = -300
 
@@ -78,12 +79,8 @@ def compare_doses(
     }
     files = planning_files(case)
     outlines = read_outlines(case, files, grid, body, scan, ct, notes)
-    if outlines.targets:
-        target = np.any([outlines.structures[name] for name in outlines.targets], 0)
-        target_name = ", ".join(outlines.targets)
-    else:
-        target = middle_of(body & (hu[CT] > _TISSUE_ABOVE_HU))
-        target_name = "a ball in the middle of the body"
+    drawn = {name: outlines.structures[name] for name in outlines.targets}
+    targets = drawn or {_MIDDLE: middle_of(body & (hu[CT] > _TISSUE_ABOVE_HU))}
 
     plans = {}
     for radiation in RADIATIONS:
@@ -92,38 +89,40 @@ def compare_doses(
             grid.averaged(np.interp(v, curve.hu, curve.values) * ct.mask, scan.image, on_scan=True)
             for v in volumes.values()
         ]
-        plan: Plan | None = None
+        own: Plan | None = None
         try:
             if paths := files.plans[radiation]:
-                plan = own_plan(radiation, paths, grid, ct.stored.tag("FrameOfReferenceUID"))
+                own = own_plan(radiation, paths, grid, ct.stored.tag("FrameOfReferenceUID"))
         except InputError as error:
-            notes.append(f"The {radiation} plan cannot be used, so a standard one is: {error}.")
+            notes.append(f"A standard {radiation} plan is used, and not the case's own: {error}.")
         try:
-            plan = plan or (
-                photon_plan(grid, target)
-                if radiation == "photon"
-                else proton_plan(densities[0], target)
-            )
+            plan = own or standard_plan(radiation, grid, densities[0], _union(targets))
             # Gamma interpolates, so it needs the dose just outside the body too.
-            doses = dict(
-                zip(SCANS, engine.doses(plan.beams, densities, widened(body)), strict=True)
-            )
-            is_aimed = plan.is_standard or bool(outlines.targets)
-            plans[radiation] = _compared(plan, doses, body, target, target_name, is_aimed)
+            found = engine.doses(plan.beams, densities, widened(body))
+            treated = _treated(found[0] * body, drawn) if own else targets
+            plans[radiation] = _compared(plan, dict(zip(SCANS, found, strict=True)), body, treated)
         except ValueError as error:  # as for a target that is deeper than protons reach
             notes.append(f"The {radiation} dose could not be calculated ({error}).")
     return CaseDoses(hu, body, outlines.structures, plans, notes)
 
 
-def _compared(
-    plan: Plan, doses: dict[str, Voxels], body: Mask, target: Mask, name: str, is_aimed: bool
-) -> PlanDoses:
-    if not (highest := doses[CT][body].max()) > 0:
+def _union(masks: Mapping[str, Mask]) -> Mask:
+    return np.asarray(np.any([*masks.values()], 0))
+
+
+def _treated(dose: Voxels, drawn: Mapping[str, Mask]) -> dict[str, Mask]:
+    """Return the targets that a case's own plan is meant for. It may be a boost to one of them."""
+    if not (highest := dose.max()) > 0:
         raise ValueError("no beam reaches the body")
-    # A case's own plan may be meant for something else than the target that was found.
-    if not is_aimed or (not plan.is_standard and doses[CT][target].mean() < highest / 2):
-        target = body & (doses[CT] >= _HIGH_DOSE_SHARE * highest)
-        name = f"where the dose on the CT is over {_HIGH_DOSE_SHARE:.0%} of its highest"
+    hottest = f"where the dose on the CT is over {_HIGH_DOSE_SHARE:.0%} of its highest"
+    treated = {name: mask for name, mask in drawn.items() if dose[mask].mean() >= highest / 2}
+    return treated or {hottest: dose >= _HIGH_DOSE_SHARE * highest}
+
+
+def _compared(
+    plan: Plan, doses: dict[str, Voxels], body: Mask, targets: Mapping[str, Mask]
+) -> PlanDoses:
+    target = _union(targets)
     prescribed = doses[CT][target].mean()
     doses = {scan: dose * (100 / prescribed) for scan, dose in doses.items()}
     region = body & (doses[CT] >= LOW_DOSE)
@@ -135,4 +134,4 @@ def _compared(
     text = plan.description
     if (spacing := engine.spacing_for(plan.beams, SPACING_MM)) > SPACING_MM:
         text += f", on a grid of {spacing:.1f} mm because its fields are wide"
-    return PlanDoses(text, target, name, doses, region, gammas)
+    return PlanDoses(text, target, ", ".join(targets), doses, region, gammas)

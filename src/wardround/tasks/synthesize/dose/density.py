@@ -47,14 +47,15 @@ def site_curves(folder: Path) -> dict[Radiation, Curve]:
 
 def read_curves(path: Path) -> dict[Radiation, Curve]:
     table = read_table(path, _HU)
-    headings = {_UNIT.sub("", plain_name(heading)): heading for heading in table.headings}
+    filled = [h for h in table.headings if any(row.get(plain_name(h)) for row in table.rows)]
+    headings = {_UNIT.sub("", plain_name(heading)): heading for heading in filled}
     curves = {
         radiation: _curve(table, next(headings[name] for name in names if name in headings))
         for radiation, names in _COLUMNS.items()
         if headings.keys() & names
     }
     if not curves:
-        raise InputError(f"{path} has neither a column 'electron_density' nor 'stopping_power'.")
+        raise InputError(f"{path} has no values under 'electron_density' or 'stopping_power'.")
     return curves
 
 
@@ -72,7 +73,7 @@ def _curve(table: Table, heading: str) -> Curve:
 def _fault(values: Mapping[float, float], count: int) -> str | None:
     if len(values) < count:
         return "one HU has two different values"
-    if not values or min(values) > -900 or max(values) < 500:
+    if min(values) > -900 or max(values) < 500:
         return "the table must reach from air (-900 HU or less) to bone (500 HU or more)"
     if not all(0 <= value <= _DENSEST for value in values.values()):
         return f"values are relative to water, and must lie between 0 and {_DENSEST}"

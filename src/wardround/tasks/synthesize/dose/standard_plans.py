@@ -8,6 +8,7 @@ from scipy import ndimage, sparse
 
 from wardround.imaging.volumes.geometry import Mask, Voxels
 from wardround.tasks.synthesize.dose import engine
+from wardround.tasks.synthesize.dose.density import Radiation
 from wardround.tasks.synthesize.dose.grid import DoseGrid, widened
 
 _PHOTON_FIELDS, _MARGIN_MM = 7, 7.0
@@ -21,10 +22,13 @@ class Plan:
     beams: engine.Steering
     #: What the report says of the plan.
     description: str
-    is_standard: bool = False
 
 
-def photon_plan(grid: DoseGrid, target: Mask) -> Plan:
+def standard_plan(radiation: Radiation, grid: DoseGrid, density: sitk.Image, target: Mask) -> Plan:
+    return _photon_plan(grid, target) if radiation == "photon" else _proton_plan(density, target)
+
+
+def _photon_plan(grid: DoseGrid, target: Mask) -> Plan:
     """Shape equal fields from all round the patient to the target's outline."""
     points = grid.points(target)
     isocentre = (points.min(0) + points.max(0)) / 2
@@ -39,10 +43,10 @@ def photon_plan(grid: DoseGrid, target: Mask) -> Plan:
         is_open = ndimage.distance_transform_edt(shielded, engine.FLUENCE_MM) <= _MARGIN_MM
         fields.append(engine.PhotonField(tuple(isocentre), gantry, 0, is_open.astype(float)))
     text = f"a standard plan of {_PHOTON_FIELDS} equal 6 MV fields, shaped to the target"
-    return Plan(engine.photon_beams(fields), text, is_standard=True)
+    return Plan(engine.photon_beams(fields), text)
 
 
-def proton_plan(stopping_powers: sitk.Image, target: Mask) -> Plan:
+def _proton_plan(stopping_powers: sitk.Image, target: Mask) -> Plan:
     """Scan spots over the target, so that each field alone gives it an even dose."""
     beams = engine.proton_spots(
         stopping_powers, widened(target), _PROTON_ANGLES, _SPOTS_APART_MM, _LAYERS_APART_MM
@@ -51,7 +55,7 @@ def proton_plan(stopping_powers: sitk.Image, target: Mask) -> Plan:
     weights = np.concatenate([_even_weights(field) for field in by_field])
     engine.set_weights(beams, weights)
     text = f"a standard plan of {len(by_field)} scanned fields, with {len(weights):,} spots"
-    return Plan(beams, text, is_standard=True)
+    return Plan(beams, text)
 
 
 def _even_weights(influence: sparse.csc_array) -> Voxels:
