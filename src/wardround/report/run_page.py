@@ -92,8 +92,9 @@ def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> PageSecti
     marks = site_marks({site: by_site[site][main] for site in external}, external, measures[main])
 
     def cells(scores: Mapping[str, float | None], sites: Sequence[str]) -> list[Cell]:
+        # A run of an earlier release lacks the metrics that were added since.
         return [
-            Cell(number(scores[n], m), interval(scores[n], _half_width(run, sites, n), m))
+            Cell(number(scores.get(n), m), interval(scores.get(n), _half_width(run, sites, n), m))
             for n, m in measures.items()
         ]
 
