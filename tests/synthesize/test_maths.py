@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
+from scipy import ndimage, signal
 from torch import nn
 from torch.nn import functional
 
@@ -35,8 +35,8 @@ def volumes():
 def test_mae_and_psnr_by_their_definitions(volumes):
     ours, true = (volume[volumes[2]].astype(float) for volume in volumes[:2])
     assert metrics.mae(*volumes) == pytest.approx(np.abs(ours - true).mean())
-    squared = ((ours.clip(-1024, 3071) - true.clip(-1024, 3071)) ** 2).mean()
-    assert metrics.psnr(*volumes) == pytest.approx(20 * np.log10(4095) - 10 * np.log10(squared))
+    squared = ((ours.clip(-1024, 3000) - true.clip(-1024, 3000)) ** 2).mean()
+    assert metrics.psnr(*volumes) == pytest.approx(20 * np.log10(4024) - 10 * np.log10(squared))
 
 
 def test_ssim_window_by_window(volumes):
@@ -53,6 +53,41 @@ def test_ssim_window_by_window(volumes):
     local = (2 * mx * my + c1) * (2 * covariance + c2)
     local /= (mx**2 + my**2 + c1) * (x.var(1, ddof=1) + y.var(1, ddof=1) + c2)
     assert metrics.ssim(*volumes) == pytest.approx(local.mean(), abs=1e-5)
+
+
+def test_multi_scale_ssim_by_the_challenges_definition():
+    rng = np.random.default_rng(0)
+    ct = ndimage.gaussian_filter(rng.normal(0, 9000, (20, 60, 100)), 2).astype(np.float32)
+    image = 0.8 * ct + rng.normal(-200, 300, ct.shape).astype(np.float32)
+    mask = np.zeros(ct.shape, bool)
+    mask[:, 12:50, 25:80] = True
+    ends = [(38, 39), (18, 19), (0, 0)]
+    x, y = (np.where(mask, v.clip(-1024, 3000) + 1024.0, 0) for v in (image, ct))
+    x, y, inside = (np.pad(volume, ends, "edge") for volume in (x, y, mask))
+    c1, c2, expected = (0.01 * 4024) ** 2, (0.03 * 4024) ** 2, 1
+    for weight in (0.0448, 0.2856, 0.3001, 0.2363, 0.1333):
+        mx, my, xx, yy, xy = (
+            ndimage.uniform_filter(v, 7)[3:-3, 3:-3, 3:-3][inside[3:-3, 3:-3, 3:-3]]
+            for v in (x, y, x * x, y * y, x * y)
+        )
+        vx, vy, both = np.stack([xx - mx * mx, yy - my * my, xy - mx * my]) * 343 / 342
+        luminance = (2 * mx * my + c1) / (mx**2 + my**2 + c1)
+        contrast = (2 * np.sqrt(vx * vy) + c2) / (vx + vy + c2)
+        structure = ((both + c2 / 2) / (np.sqrt(vx * vy) + c2 / 2)).clip(min=0)
+        expected *= ((luminance * contrast * structure) ** weight).mean()
+        x, y = (signal.fftconvolve(v, np.ones((2, 2, 2)) / 8, "same") for v in (x, y))
+        x, y, inside = (volume[::2, ::2, ::2] for volume in (x, y, inside))
+    assert 0.5 < expected < 0.95
+    assert metrics.ms_ssim(image, ct, mask) == pytest.approx(expected, abs=1e-4)
+    mask[:, 25:35] = False  # the coarsest scale has only the middle row
+    assert metrics.ms_ssim(image, ct, mask) is None
+
+
+def test_the_body_of_water_has_the_cts_outline():
+    ct = np.full((1, 9, 9), -990, np.float32)
+    ct[:, 2:7, 2:7], ct[:, 4, 4], ct[:, 3, 3] = 40, -1000, 900
+    expected = np.pad(np.zeros((1, 5, 5)), [(0, 0), (2, 2), (2, 2)], constant_values=-1000)
+    np.testing.assert_array_equal(metrics.water_filled(ct), expected)
 
 
 def test_path_length_through_a_block_that_is_a_tenth_too_light():

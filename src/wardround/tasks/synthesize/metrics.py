@@ -4,26 +4,34 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 from skimage.metrics import structural_similarity
 
 from wardround.core.figures import Measure
 from wardround.core.task import Metrics
 from wardround.imaging.volumes.geometry import Mask, Voxels, bounds
+from wardround.imaging.volumes.hounsfield import AIR
 from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 
 MEASURES = {
     "mae": Measure("MAE (HU)", lower_is_better=True, digits=1, judged=True),
     "mae_cbct": Measure("MAE of the CBCT", lower_is_better=True, digits=1),
+    "mae_water": Measure("MAE of a body of water", lower_is_better=True, digits=1),
     "psnr": Measure("PSNR (dB)", digits=1),
     "psnr_cbct": Measure("PSNR of the CBCT", digits=1),
     "ssim": Measure("SSIM"),
     "ssim_cbct": Measure("SSIM of the CBCT"),
+    "ms_ssim": Measure("MS-SSIM"),
 }
-_LOWEST, _PSNR_TOP, _SSIM_TOP = -1024, 3071, 3000
+_LOWEST, _HIGHEST = -1024, 3000
 _SSIM_WINDOW = 7
+_SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+# Halved four times, this side still holds one window.
+_LEAST_SIDE = 97
 TISSUES = {"air": (-math.inf, -200), "soft_tissue": (-200, 200), "bone": (200, math.inf)}
 # A generic curve from HU to stopping power relative to water, not any scanner's calibration.
 _CURVE_HU, _CURVE_STOPPING_POWER = (-1000, 0, 3071), (0.0, 1.0, 2.6)
+_SKIN_HU = -500
 _MIN_PATH_MM = 10
 _UNCERTAINTY_GROUPS = 5
 _RANKED_VOXELS = 200_000
@@ -34,23 +42,62 @@ def mae(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
 
 
 def psnr(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
-    predicted, true = (volume[mask].clip(_LOWEST, _PSNR_TOP) for volume in (image, ct))
+    predicted, true = (volume[mask].clip(_LOWEST, _HIGHEST) for volume in (image, ct))
     squared = np.square(predicted - true).mean(dtype=float)
-    return 10 * math.log10((_PSNR_TOP - _LOWEST) ** 2 / squared) if squared else None
+    return 10 * math.log10((_HIGHEST - _LOWEST) ** 2 / squared) if squared else None
 
 
 def ssim(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
+    """The SSIM of SynthRAD2023."""
+    local = _local_ssim(_masked(image, mask), _masked(ct, mask), mask)
+    return float(local.mean(dtype=float)) if local.size else None
+
+
+def ms_ssim(image: Voxels, ct: Voxels, mask: Mask) -> float | None:
+    """The masked multi-scale SSIM of SynthRAD2025.
+
+    As in the challenge's code, and unlike in Wang's paper, luminance counts at every scale, and a
+    scale's weight is applied to each voxel before the mean is taken.
+    """
+    lacking = [max(0, _LEAST_SIDE - side) for side in mask.shape]
+    ends = [(count // 2, count - count // 2) for count in lacking]
+    predicted, true = (np.pad(_masked(volume, mask), ends, "edge") for volume in (image, ct))
+    mask, product = np.pad(mask, ends, "edge"), 1.0
+    for weight in _SCALE_WEIGHTS:
+        local = _local_ssim(predicted, true, mask)
+        if not local.size:
+            return None
+        product *= float((local.clip(0, 1) ** weight).mean(dtype=float))
+        predicted, true, mask = _halved(predicted), _halved(true), mask[::2, ::2, ::2]
+    return product
+
+
+def _masked(volume: Voxels, mask: Mask) -> Voxels:
+    return np.where(mask, volume.clip(_LOWEST, _HIGHEST) - _LOWEST, 0)
+
+
+def _halved(volume: Voxels) -> Voxels:
+    """Average each even voxel with the one before it, which for the first is 0."""
+    for _ in range(3):
+        halved = volume[::2] / 2
+        halved[1:] += volume[1:-1:2] / 2
+        volume = halved.transpose(1, 2, 0)
+    return volume
+
+
+def _local_ssim(predicted: Voxels, true: Voxels, mask: Mask) -> Voxels:
+    """Return the SSIM of each window that is centred in the mask and lies within the volume."""
     rim = _SSIM_WINDOW // 2
+    inner = (slice(rim, -rim),) * 3
+    if not mask[inner].any():
+        return np.empty(0, np.float32)
     # Crop to save work. No window that is centred in the mask reaches beyond this box.
     box = bounds(mask, [rim] * 3)
-    mask, inner = mask[box], (slice(rim, -rim),) * 3
-    if not mask[inner].any():
-        return None
-    predicted, true = (
-        np.where(mask, volume[box].clip(_LOWEST, _SSIM_TOP) - _LOWEST, 0) for volume in (image, ct)
+    _, local = structural_similarity(
+        predicted[box], true[box], data_range=_HIGHEST - _LOWEST, full=True
     )
-    _, local = structural_similarity(predicted, true, data_range=_SSIM_TOP - _LOWEST, full=True)
-    return float(local[inner][mask[inner]].mean(dtype=float))
+    values: Voxels = local[inner][mask[box][inner]]
+    return values
 
 
 def path_length_error(
@@ -65,14 +112,20 @@ def path_length_error(
     return float(errors.mean(dtype=float)) if errors.size else None
 
 
+def water_filled(ct: Voxels) -> Voxels:
+    """The trivial baseline: water inside the CT's outline, and air around it."""
+    body = np.stack([ndimage.binary_fill_holes(plane) for plane in ct > _SKIN_HU])
+    return np.where(body, np.float32(0), np.float32(AIR))
+
+
 def score_case(
     synthetic: Voxels, uncertainty: Voxels | None, scan: ConeBeamScan, reference: Reference
 ) -> Metrics:
     ct, mask = reference.hu, reference.mask
     tissues = {name: mask & (low <= ct) & (ct < high) for name, (low, high) in TISSUES.items()}
     figures: Metrics = {}
-    for suffix, image in (("", synthetic), ("_cbct", scan.hu)):
-        for metric in (mae, psnr, ssim):
+    for suffix, image in (("", synthetic), ("_cbct", scan.hu), ("_water", water_filled(ct))):
+        for metric in (mae, psnr, ssim, ms_ssim):
             figures[metric.__name__ + suffix] = metric(image, ct, mask)
         figures[f"wepl_mm{suffix}"] = path_length_error(image, ct, mask, scan.spacing)
         figures |= {f"mae{suffix}/{name}": mae(image, ct, part) for name, part in tissues.items()}

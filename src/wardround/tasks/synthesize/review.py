@@ -7,6 +7,8 @@ from wardround.core.figures import Plot
 from wardround.core.task import Metrics
 from wardround.tasks.synthesize.metrics import TISSUES
 
+_IMAGES = {"mae": "synthetic CT", "mae_cbct": "uncorrected CBCT", "mae_water": "body of water"}
+
 
 @dataclass(frozen=True)
 class SynthesizeReview(CaseReview):
@@ -21,9 +23,11 @@ class SynthesizeReview(CaseReview):
                 x=[tissue.replace("_", " ").capitalize() for tissue in TISSUES],
                 y=[self.metrics[f"{metric}/{tissue}"] for tissue in TISSUES],
             )
-            for metric, image in (("mae", "synthetic CT"), ("mae_cbct", "uncorrected CBCT"))
+            for metric, image in _IMAGES.items()
         ]
 
     def caption(self, index: int) -> str:
         row = self.rows[index]
-        return f"MAE {row['mae']:.1f} HU, and {row['mae_cbct']:.1f} uncorrected"
+        return "MAE {mae:.1f} HU; {mae_cbct:.1f} uncorrected, {mae_water:.1f} as water".format(
+            **row
+        )
