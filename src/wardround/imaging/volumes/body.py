@@ -10,7 +10,7 @@ from scipy import ndimage, optimize
 from skimage.measure import block_reduce
 
 from wardround.imaging.volumes.geometry import Mask, Voxels
-from wardround.imaging.volumes.hounsfield import AIR, tissue_level
+from wardround.imaging.volumes.hounsfield import AIR, tissue_level, without_haze
 
 # This is fine enough for an outline, and a head rest's shell is thinner than two such voxels.
 _WORKING_MM = 2.0
@@ -40,7 +40,7 @@ def _coarse(hu: Voxels, spacing: Sequence[float]) -> tuple[Voxels, list[float], 
     """Downsample within slices. Return the voxels, their spacing, and the factor for each axis."""
     steps = [1, *(max(1, int(_WORKING_MM / step)) for step in spacing[1:])]
     coarse = block_reduce(hu, tuple(steps), np.mean, cval=AIR) if max(steps) > 1 else hu
-    return coarse, np.multiply(spacing, steps).tolist(), steps
+    return without_haze(coarse), np.multiply(spacing, steps).tolist(), steps
 
 
 def _solid_body(hu: Voxels, spacing: Sequence[float]) -> Mask:

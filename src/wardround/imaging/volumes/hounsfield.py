@@ -16,7 +16,8 @@ NO_DATA = -3024
 
 # Noise takes air a little below -1000. Padding lies far below.
 _PADDING_BELOW = -1500
-_SAMPLE_SIZE = 500_000
+_SAMPLE_SIZE, _SAMPLED_SLICES = 500_000, 16
+_SURELY_SOLID = -400
 
 
 def to_hounsfield(voxels: Voxels, path: Path, *, may_be_raw: bool) -> tuple[Voxels, bool]:
@@ -59,6 +60,42 @@ def tissue_level(hu: Voxels) -> float:
     """Estimate soft tissue's value in this scan. Scatter can put it hundreds of HU below 0."""
     sample = hu.ravel()[:: _sample_step(hu)]
     return float(np.median(sample[sample > -550]))
+
+
+def lifted_air(hu: Voxels) -> float | None:
+    """Return what the air around the body reads, if that is far too high: -750 to -450 HU."""
+    planes = hu[:: max(1, len(hu) // _SAMPLED_SLICES)]
+    clear = planes < _SURELY_SOLID
+    # Lungs read much the same, but have tissue on both sides.
+    from_left = np.logical_and.accumulate(clear, 2)
+    from_right = np.logical_and.accumulate(clear[..., ::-1], 2)[..., ::-1]
+    measured = planes > AIR + 10  # outside its field of view, a scanner writes -1000 or less
+    around = planes[(from_left | from_right) & measured]
+    if around.size <= 0.1 * measured.sum():
+        return None
+    low, level, high = np.quantile(around, [0.25, 0.5, 0.75])
+    # Air is even. Tissue that is as dark from shading is not.
+    return float(level) if -750 < level < -450 and high - low < 120 else None
+
+
+def stretch_of(voxels: Voxels) -> float:
+    """Return the factor that puts air at -1000, for a scan whose whole scale is too narrow."""
+    sample = voxels.ravel()[:: _sample_step(voxels)]
+    sample = sample[sample >= _PADDING_BELOW]
+    if not sample.size or (lowest := np.quantile(sample, 0.001)) < -600:
+        return 1.0
+    # Air has noise. Without any, the values were cut off by a display window.
+    air = lifted_air(voxels)
+    return AIR / air if air is not None and air > lowest else 1.0
+
+
+def without_haze(hu: Voxels) -> Voxels:
+    """Lower air that scatter has lifted to -1000 HU, and leave tissue as it is."""
+    if (air := lifted_air(hu)) is None:
+        return hu
+    share = ((air + 300 - hu) / 200).clip(0, 1)
+    lowered: Voxels = np.maximum(hu - share * (air - AIR), AIR)
+    return lowered
 
 
 def _sample_step(voxels: Voxels) -> int:

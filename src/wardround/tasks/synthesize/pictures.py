@@ -12,7 +12,7 @@ from wardround.imaging.volumes.geometry import Voxels, bounds
 from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 
 _SIDE, _GAP, _FONT_SIZE = 340, 8, 15
-_BAR, _HEADER = 8, 58
+_BAR, _HEADER, _LINE_HEIGHT = 8, 58, 19
 _SQUARE_MM = 30
 _GREY = [(0, 0, 0), (255, 255, 255)]
 _BLUE_TO_RED = [(33, 102, 172), (247, 247, 247), (178, 24, 43)]
@@ -83,7 +83,10 @@ def overview(
     font = ImageFont.load_default(_FONT_SIZE)
     width = max(200, *(size[0] for size in views.sizes))
     tops = np.cumsum([_HEADER, *(height + _GAP for _, height in views.sizes)]).tolist()
-    size = (_GAP + len(columns) * (width + _GAP), tops[-1] + 4 * _FONT_SIZE)
+    size = (
+        _GAP + len(columns) * (width + _GAP),
+        tops[-1] + (footer.count("\n") + 2) * _LINE_HEIGHT,
+    )
     picture = Image.new("RGB", size, (24, 24, 24))
     draw = ImageDraw.Draw(picture)
     for number, column in enumerate(columns):

@@ -17,6 +17,7 @@ from wardround.imaging.volumes.files import files_of_volume, volume_stem, write_
 from wardround.imaging.volumes.geometry import as_stored
 from wardround.imaging.volumes.synthetic_series import source_header, write_series
 from wardround.tasks.synthesize.anatomy import descriptor_of
+from wardround.tasks.synthesize.flaws import blank_slices, flaws_of
 from wardround.tasks.synthesize.layout import SYNTHETIC, UNCERTAINTY, CaseFiles, find_cases
 from wardround.tasks.synthesize.learning import SynthesisLearner
 from wardround.tasks.synthesize.pictures import overview
@@ -100,6 +101,9 @@ def _predict(
     if scan.was_raw:
         progress.warn("Raw grey values were lowered by 1000.")
     caveats = [_RESEARCH_ONLY, *[UNFAMILIAR] * bool(unfamiliar)]
+    for flaw in flaws_of(scan):
+        progress.warn(f"{flaw}.")
+        caveats.append(f"{flaw}.")
     remarks = [*caveats, *[_CUT_OFF] * cut_off]
 
     folder = make_folder(out / files.name, private=True)
@@ -122,6 +126,7 @@ def _predict(
         "case": files.name,
         "unfamiliar": unfamiliar,
         "cut_off": cut_off,
+        "blank_slices": blank_slices(scan.hu),
         "raw_values": scan.was_raw,
         "mask_computed": files.mask is None or scan is not original,
         "expected_error_hu": expected and round(expected, 1),

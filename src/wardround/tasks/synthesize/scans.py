@@ -19,7 +19,7 @@ from wardround.imaging.volumes.geometry import (
     upright,
     voxels_of,
 )
-from wardround.imaging.volumes.hounsfield import to_hounsfield, without_data
+from wardround.imaging.volumes.hounsfield import stretch_of, to_hounsfield, without_data
 from wardround.tasks.synthesize.layout import CaseFiles
 
 # For scale, a real abdomen scores 0.34 when aligned, and 0.14 when off by half a vertebra.
@@ -40,6 +40,7 @@ class ConeBeamScan:
     hu: Voxels
     mask: Mask
     was_raw: bool
+    was_stretched: bool = False
 
     @property
     def spacing(self) -> tuple[float, ...]:
@@ -61,12 +62,15 @@ class Reference:
 def read_scan(files: CaseFiles) -> ConeBeamScan:
     stored = read_volume(files.cbct)
     oriented = upright(stored.image)
-    hu, was_raw = to_hounsfield(voxels_of(oriented), files.cbct, may_be_raw=True)
+    voxels = voxels_of(oriented)
+    if (stretch := stretch_of(voxels)) > 1:
+        voxels = voxels * stretch
+    hu, was_raw = to_hounsfield(voxels, files.cbct, may_be_raw=True)
     image = like(hu, oriented)
     mask = _read_mask(files.mask, image, hu) if files.mask else body_mask(hu, spacing_zyx(image))
     if not mask.any():
         raise InputError(f"{files.mask or files.cbct} shows no body.")
-    return ConeBeamScan(stored, image, hu, mask, was_raw)
+    return ConeBeamScan(stored, image, hu, mask, was_raw, stretch > 1)
 
 
 def _read_mask(path: Path, scan: sitk.Image, hu: Voxels) -> Mask:
