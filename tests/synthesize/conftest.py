@@ -14,7 +14,7 @@ def head_study(tmp_path_factory):
     write_site(folder / "unseen", SCANNERS["unseen"], ["test"] * 2, 5, (24, 40, 40))
     (folder / "study.toml").write_text("""
         task = "synthesize"
-        federation = { rounds = 8, local_steps = 10, validate_every = 4 }
+        federation = { rounds = 8, local_steps = 6, validate_every = 4 }
         privacy.min_patients = 1
         synthesize.width = 8
         sites.north.data = "north"

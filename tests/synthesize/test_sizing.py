@@ -10,12 +10,12 @@ from wardround.tasks.synthesize.task import SynthesizeTask
 @pytest.mark.parametrize(
     ("volumes", "on_gpu", "expected"),
     [
-        (21, False, (120, 15, 32)),
-        (96, False, (240, 15, 32)),
-        (5000, False, (240, 30, 32)),
-        (21, True, (240, 30, 48)),
-        (384, True, (240, 120, 64)),
-        (5000, True, (240, 240, 64)),
+        (21, False, (90, 15, 24)),
+        (96, False, (180, 15, 24)),
+        (5000, False, (235, 23, 24)),
+        (21, True, (235, 23, 48)),
+        (384, True, (240, 90, 64)),
+        (5000, True, (240, 180, 64)),
     ],
 )
 def test_the_plan_is_as_documented(volumes, on_gpu, expected):

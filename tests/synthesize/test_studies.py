@@ -34,6 +34,7 @@ def predicted(run, image, folder):
 def test_the_default_recipe_corrects_an_unseen_scanner(head_run):
     unseen = head_run.metrics["sites"]["unseen"]
     assert unseen["mae"] < unseen["mae_cbct"] / 3
+    assert unseen["mae"] < unseen["mae_water"] / 2
     assert unseen["wepl_mm"] < unseen["wepl_mm_cbct"] / 3
     assert unseen["psnr"] > unseen["psnr_cbct"] and unseen["ssim"] > unseen["ssim_cbct"]
     assert unseen["uncertainty/error_in_fifth_5"] > 2 * unseen["uncertainty/error_in_fifth_1"]

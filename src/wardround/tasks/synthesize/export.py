@@ -8,6 +8,7 @@ from wardround.tasks.synthesize import pix2pix, residual
 from wardround.tasks.synthesize.pix2pix import Pix2PixLearner
 from wardround.tasks.synthesize.residual import ResidualLearner
 from wardround.tasks.synthesize.residual_network import NEIGHBOURS
+from wardround.tasks.synthesize.two_stage import TwoStageLearner
 
 _FIRST_STEP = (
     "Take the cone-beam CT in HU, with -1000 where there is no data, and a mask of the body with "
@@ -27,6 +28,14 @@ _RESIDUAL_STEPS = [
     "Cut off the padding, resize `correction` back, and add it to the density. Multiply by 1000, "
     "subtract 1000, and clip to -1000 and 3071.",
 ]
+_HAZE_STEP = (
+    "If the air around the body reads an even `air` of -750 to -450 HU, lower all voxels below "
+    "`air` + 100 by `air` + 1000. Fade this out towards `air` + 300. `example.py` finds `air`."
+)
+_GAIN_STEP = (
+    "Give model.onnx whole slices, never tiles. Cut the padding off `gain`, resize it back, and "
+    "multiply the density by it."
+)
 _PIX2PIX_STEPS = [
     "Map `cbct_range` to 0 and 1, and clip. Set all outside the mask to 0, and cut to its box.",
     "Resize to cubic voxels, so that the longest side has `image_size` of them.",
@@ -40,15 +49,19 @@ _PIX2PIX_STEPS = [
 def portable(learner: Pix2PixLearner | ResidualLearner) -> Portable:
     if isinstance(learner, ResidualLearner):
         side, steps = learner.multiple, _RESIDUAL_STEPS
+        outputs = {
+            "correction": "To add to the middle slice's density",
+            "expected_error": "The absolute error that the model expects. 1 is 1000 HU",
+        }
+        if isinstance(learner, TwoStageLearner):
+            outputs["gain"] = "To multiply the middle slice's density by, before the correction"
+            steps = [_HAZE_STEP, *steps[:-1], _GAIN_STEP, steps[-1]]
         shapes = [(2, 4 * side, 3 * side), (1, side, 5 * side)]
         graph = Graph(
             learner.model,
             lambda slabs: tuple(learner.correct(slabs).unbind()),
             {"slabs": "Densities of five axial slices. The middle one is corrected"},
-            {
-                "correction": "To add to the middle slice's density",
-                "expected_error": "The absolute error that the model expects. 1 is 1000 HU",
-            },
+            outputs,
             [(torch.rand(n, 2 * NEIGHBOURS + 1, y, x) * 1.5,) for n, y, x in shapes],
             [("batch", None, "rows", "columns")],
         )

@@ -11,7 +11,8 @@ Millimetres = Annotated[float, Field(ge=0.5, le=10)]
 
 
 class SynthesizeOptions(Section):
-    network: Literal["residual", "pix2pix"] = "residual"
+    #: Stored runs need this default. A new study's plan has "two_stage".
+    network: Literal["two_stage", "residual", "pix2pix"] = "residual"
     spacing: Annotated[list[Millimetres], Field(min_length=3, max_length=3)] | None = None
     image_size: Literal[32, 64, 128, 256, 512] | None = None
     width: int = Field(32, ge=4, le=256, multiple_of=4)
@@ -22,7 +23,7 @@ class SynthesizeOptions(Section):
     def _fits_the_network(self) -> Self:
         if self.network == "pix2pix" and (self.spacing or not self.image_size):
             raise ValueError('network = "pix2pix" takes an image_size, and no spacing')
-        if self.network == "residual" and self.image_size:
+        if self.network != "pix2pix" and self.image_size:
             raise ValueError('image_size is for recipe = "paper". The default takes a spacing')
         if self.spacing and self.spacing[0] != self.spacing[1]:
             raise ValueError("spacing is [x, y, z] in millimetres, with the same x and y")

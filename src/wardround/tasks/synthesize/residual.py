@@ -1,4 +1,4 @@
-"""The default recipe: predict a correction at a fixed spacing, and add it to the full scan."""
+"""Predict a correction at a fixed spacing, and add it to the full scan."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import AdamW, Optimizer
@@ -21,12 +22,13 @@ from wardround.imaging.volumes.hounsfield import AIR, DENSEST, tissue_level
 from wardround.tasks.synthesize.augmentation import as_another_scanner
 from wardround.tasks.synthesize.learning import PreparedSlices, SynthesisLearner, Synthetic
 from wardround.tasks.synthesize.options import SynthesizeOptions
-from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector
+from wardround.tasks.synthesize.rescanning import window
+from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector, TwoStages
 from wardround.tasks.synthesize.resizing import resized
 from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 from wardround.tasks.synthesize.slices import Slice
 
-_HU_PER_DENSITY = 1000
+HU_PER_DENSITY = 1000
 _COARSEST_MM, _PATCH_MM, _MAX_PATCH, MARGIN_MM = 32, 220, 128, 15
 # Resampling blurs, so a scan within these factors of the planned spacing keeps its own.
 PIXEL_TOLERANCE, SLICE_TOLERANCE = 1.25, 1.45
@@ -38,6 +40,8 @@ _AUDITED_CASES, _AUDITED_SLICES = 16, 4
 
 
 class ResidualLearner(SynthesisLearner):
+    network: type[Corrector | TwoStages] = Corrector
+
     def __init__(self, options: SynthesizeOptions, plan: Json, runtime: Runtime) -> None:
         self._options, self._runtime = options, runtime
         self.pixel_mm, _, self.slice_mm = plan["spacing_mm"]
@@ -45,8 +49,8 @@ class ResidualLearner(SynthesisLearner):
         self.multiple = 2**halvings
         side = min(_PATCH_MM / self.pixel_mm, _MAX_PATCH)
         self._patch = round(side / self.multiple) * self.multiple
-        self.preprocessing = ("residual", plan["spacing_mm"])
-        self._corrector = Corrector(options.width, halvings + 1)
+        self.preprocessing = (options.network, plan["spacing_mm"])
+        self._corrector = self.network(options.width, halvings + 1)
         self.model = nn.ModuleDict({"generator": self._corrector})
         self.model.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -63,7 +67,7 @@ class ResidualLearner(SynthesisLearner):
         """Yield axial slices, weighted by body area so an epoch sees each voxel about twice."""
         box, shape = self._crop_and_shape(scan)
         ct = reference.hu[box].clip(AIR, DENSEST) - AIR
-        channels = [_calibrated(scan, box), ct, reference.mask[box]]
+        channels = [self._calibrated(scan, box), ct, reference.mask[box]]
         volume = np.stack([resized(c, shape).round().astype(np.int16) for c in channels], 1)
         for plane in volume:
             yield plane, math.ceil(2 * plane[2].sum() / self._patch**2)
@@ -75,7 +79,7 @@ class ResidualLearner(SynthesisLearner):
             slabs = (prepared.slices.read(example, NEIGHBOURS) for example in examples)
             patches = np.stack([_random_patch(slab, self._patch, work.rng) for slab in slabs], 1)
             cbct, ct, mask = torch.from_numpy(patches).to(self._runtime.device).float()
-            cbct, ct = cbct / _HU_PER_DENSITY, ct / _HU_PER_DENSITY
+            cbct, ct = cbct / HU_PER_DENSITY, ct / HU_PER_DENSITY
             batch = (as_another_scanner(cbct, ct), ct, mask[:, NEIGHBOURS])
             work.step(optimisers.values(), self._loss, batch)
         return Trained({"generator": work.examples})
@@ -83,12 +87,7 @@ class ResidualLearner(SynthesisLearner):
     def _loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> Tensor:
         cbct, ct, mask = batch
         correction, expected = self._corrector(cbct)
-        predicted = cbct[:, NEIGHBOURS] + correction
-        error = (predicted - aligned(ct, predicted.detach(), mask)).abs()
-        # The Laplace negative log-likelihood. It is least when `expected` is the mean error.
-        nll = error.detach() / expected + (expected * _HU_PER_DENSITY).log()
-        losses: Tensor = (error + _UNCERTAINTY_WEIGHT * nll) * mask
-        return losses.sum() / mask.sum().clamp(min=1)
+        return loss_of(cbct[:, NEIGHBOURS] + correction, expected, ct, mask)
 
     def audit(self, prepared: PreparedSlices, outputs: Collection[str]) -> Agreement:
         """Skill is how much of the error of a body filled with one value the model removes."""
@@ -98,10 +97,11 @@ class ResidualLearner(SynthesisLearner):
             errors, cts, examples = [], [], prepared.slices.examples_of(number)
             for example in spread(examples, _AUDITED_SLICES + 2)[1:-1] or examples:
                 cbct, ct, mask = prepared.slices.read(example, NEIGHBOURS).astype(np.float32)
-                correction, _ = self._corrected(cbct)
+                correction, _, *gain = self._corrected(cbct)
+                made = cbct[NEIGHBOURS] * (gain[0][0] if gain else 1) + correction[0]
                 inside = mask[NEIGHBOURS] > 0
                 cts.append(ct[NEIGHBOURS][inside])
-                errors.append(cts[-1] - (cbct[NEIGHBOURS] + correction[0])[inside])
+                errors.append(cts[-1] - made[inside])
             error, ct = np.concatenate(errors), np.concatenate(cts)
             skills.append(
                 1 - float(np.abs(error).mean() / max(1, np.abs(ct - np.median(ct)).mean()))
@@ -116,34 +116,48 @@ class ResidualLearner(SynthesisLearner):
 
     def synthesize(self, scan: ConeBeamScan) -> Synthetic:
         box, shape = self._crop_and_shape(scan)
-        volume = _calibrated(scan, box)
+        volume = self._calibrated(scan, box)
         edges = [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)]
-        correction, expected = self._corrected(np.pad(resized(volume, shape), edges, mode="edge"))
+        small = np.pad(resized(volume, shape), edges, mode="edge")
+        correction, expected, *gain = self._corrected(small)
+        if gain:
+            volume *= resized(gain[0], volume.shape)
         volume += resized(correction, volume.shape) + AIR
         hu, uncertainty = np.full_like(scan.hu, AIR), np.zeros_like(scan.hu)
         hu[box] = np.where(scan.mask[box], volume.clip(AIR, DENSEST).round(), AIR)
         uncertainty[box] = resized(expected, volume.shape) * scan.mask[box]
         return Synthetic(hu, uncertainty)
 
-    def _corrected(self, calibrated: Voxels) -> tuple[Voxels, Voxels]:
-        """Return the correction and its expected error in HU, for slices that have neighbours."""
+    def _corrected(self, calibrated: Voxels) -> list[Voxels]:
+        """Return `correct`'s results in HU, for the slices that have neighbours."""
         _, rows, columns = calibrated.shape
         ends = (0, -columns % self.multiple, 0, -rows % self.multiple)
         volume = functional.pad(torch.from_numpy(calibrated)[None], ends, mode="replicate")[0]
         slabs = volume.unfold(0, 2 * NEIGHBOURS + 1, 1).permute(0, 3, 1, 2)
         results = []
         for batch in slabs.split(max(1, _PIXELS_AT_ONCE // (rows * columns))):
-            batch = batch.to(self._runtime.device) / _HU_PER_DENSITY
+            batch = batch.to(self._runtime.device) / HU_PER_DENSITY
             results.append(self.correct(batch)[..., :rows, :columns].cpu())
-        correction, expected = torch.cat(results, 1).numpy() * _HU_PER_DENSITY
-        return correction, expected
+        outputs = torch.cat(results, 1).numpy()
+        outputs[:2] *= HU_PER_DENSITY
+        return list(outputs)
 
     def correct(self, slabs: Tensor) -> Tensor:
-        """Return the correction and its expected error, averaged over a left-right flip."""
+        """Return the correction, its expected error and any gain, averaged over a mirroring."""
         with self._runtime.autocast():
             plain = torch.stack(self._corrector(slabs))
             mirrored = torch.stack(self._corrector(slabs.flip(-1))).flip(-1)
         return (plain + mirrored) / 2
+
+    def _hu_of(self, scan: ConeBeamScan) -> Voxels:
+        return scan.hu
+
+    def _calibrated(self, scan: ConeBeamScan, box: tuple[slice, ...]) -> Voxels:
+        """Rescale so that air is 0 and the scan's soft tissue is 1000, whatever the scanner."""
+        hu = self._hu_of(scan)
+        gain = HU_PER_DENSITY / (tissue_level(hu) - AIR)
+        calibrated: Voxels = (hu[box].clip(AIR, 3 * DENSEST) - AIR) * gain
+        return calibrated
 
     def _crop_and_shape(self, scan: ConeBeamScan) -> tuple[tuple[slice, ...], Sequence[int]]:
         """Return the box around the body, and its shape at the network's spacing."""
@@ -158,27 +172,32 @@ class ResidualLearner(SynthesisLearner):
         return box, [max(1, round(n)) for n in extent / (slice_mm, pixel_mm, pixel_mm)]
 
 
-def _calibrated(scan: ConeBeamScan, box: tuple[slice, ...]) -> Voxels:
-    """Rescale so that air is 0 and the scan's soft tissue is 1000, whatever the scanner."""
-    gain = _HU_PER_DENSITY / (tissue_level(scan.hu) - AIR)
-    calibrated: Voxels = (scan.hu[box].clip(AIR, 3 * DENSEST) - AIR) * gain
-    return calibrated
+def patch_corner(mask: NDArray[np.generic], side: int, rng: np.random.Generator) -> tuple[int, int]:
+    """Place a square near a random body voxel, moved to hold more body."""
+    inside = np.nonzero(mask)
+    chosen = rng.integers(len(inside[0]))
+    corner = []
+    for indices in inside:
+        low, high = sorted((indices.min(), indices.max() + 1 - side))
+        corner.append(int(min(max(indices[chosen] - side // 2, low), high) + rng.integers(-3, 4)))
+    return corner[0], corner[1]
 
 
 def _random_patch(slab: Slice, side: int, rng: np.random.Generator) -> Slice:
-    """Crop a square near a random body voxel, moved to hold more body, and flip it at random."""
-    inside = np.nonzero(slab[2, NEIGHBOURS])
-    chosen = rng.integers(len(inside[0]))
-    patch = np.zeros((*slab.shape[:2], side, side), np.int16)
-    source, target = [], []
-    for indices, length in zip(inside, slab.shape[2:], strict=True):
-        low, high = sorted((indices.min(), indices.max() + 1 - side))
-        start = min(max(indices[chosen] - side // 2, low), high) + rng.integers(-3, 4)
-        source.append(slice(max(start, 0), min(start + side, length)))
-        target.append(slice(source[-1].start - start, source[-1].stop - start))
-    patch[:, :, target[0], target[1]] = slab[:, :, source[0], source[1]]
+    corner = patch_corner(slab[2, NEIGHBOURS], side, rng)
+    patch = window(torch.from_numpy(slab), corner, side).numpy()
     head_to_foot, left_to_right = rng.choice([-1, 1], 2)
     return patch[:, ::head_to_foot, :, ::left_to_right]
+
+
+def loss_of(
+    predicted: Tensor, expected: Tensor, ct: Tensor, mask: Tensor, weights: Tensor | float = 1.0
+) -> Tensor:
+    error = (predicted - aligned(ct, predicted.detach(), mask)).abs()
+    # The Laplace negative log-likelihood. It is least when `expected` is the mean error.
+    nll = error.detach() / expected + (expected * HU_PER_DENSITY).log()
+    losses: Tensor = (weights * error + _UNCERTAINTY_WEIGHT * nll) * mask
+    return losses.sum() / mask.sum().clamp(min=1)
 
 
 def aligned(ct: Tensor, target: Tensor, mask: Tensor) -> Tensor:

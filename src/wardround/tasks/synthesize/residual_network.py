@@ -1,9 +1,10 @@
-"""A small U-Net that corrects the middle one of a few neighbouring slices.
+"""Small U-Nets that correct the middle one of a few neighbouring slices.
 
-It works in density: 0 for air and 1 for water. It has no normalisation layer, so a voxel's result
-depends neither on the batch nor on how much of the slice is shown.
+They work in density: 0 for air and 1 for water. They have no normalisation layer, so the result of
+one depends neither on the batch nor on how much of the slice is shown.
 """
 
+import math
 from itertools import pairwise
 
 import torch
@@ -13,6 +14,8 @@ from torch.nn import functional
 NEIGHBOURS = 2
 _OUTPUT_SCALE = 0.25
 _TYPICAL_ERROR = 0.03
+_COARSE_SIDE, _COARSE_LEVELS = 32, 4
+_MAX_LOG_GAIN = 1.5
 
 
 class _Block(nn.Module):
@@ -27,16 +30,16 @@ class _Block(nn.Module):
         return change.add_(features)
 
 
-class Corrector(nn.Module):
-    def __init__(self, width: int, levels: int) -> None:
+class _UNet(nn.Module):
+    def __init__(self, width: int, levels: int, inputs: int, outputs: int) -> None:
         super().__init__()
         widths = [width * (2, 3, 4, 6)[min(level, 3)] // 2 for level in range(levels)]
-        self.stem = nn.Conv2d(2 * NEIGHBOURS + 2, width, 3, padding=1)
+        self.stem = nn.Conv2d(inputs, width, 3, padding=1)
         self.encode = nn.ModuleList(map(_Block, widths))
         self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2) for a, b in pairwise(widths))
         self.up = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise(widths))
         self.decode = nn.ModuleList(map(_Block, widths[:-1]))
-        self.out = nn.Conv2d(width, 2, 3, padding=1)
+        self.out = nn.Conv2d(width, outputs, 3, padding=1)
         self.out.weight.data *= 0.1
         assert self.out.bias is not None
         nn.init.zeros_(self.out.bias)
@@ -45,12 +48,11 @@ class Corrector(nn.Module):
         inner = (self.encode, self.down, self.up, self.decode)
         return [p for layers in inner for p in layers.parameters() if p.ndim == 4]
 
-    def forward(self, slices: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the middle slice's correction, and the expected absolute error after it."""
+    def outputs(self, slices: Tensor, *more: Tensor) -> Tensor:
         from_water = slices - 1
         # The second input magnifies soft tissue, whose contrast is a hundredth of bone's.
         soft = torch.tanh(5 * from_water[:, NEIGHBOURS, None])
-        inputs = torch.cat([2 * from_water, soft], 1)
+        inputs = torch.cat([2 * from_water, soft, *more], 1)
         features = self.encode[0](self.stem(inputs.contiguous(memory_format=torch.channels_last)))
         skips = []
         for down, encode in zip(self.down, self.encode[1:], strict=True):
@@ -58,5 +60,45 @@ class Corrector(nn.Module):
             features = encode(down(features))
         for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
             features = decode(functional.interpolate(up(features), scale_factor=2) + skips.pop())
-        correction, log_error = self.out(features).float().unbind(1)
+        outputs: Tensor = self.out(features).float()
+        return outputs
+
+
+class Corrector(_UNet):
+    def __init__(self, width: int, levels: int, more_inputs: int = 0) -> None:
+        super().__init__(width, levels, 2 * NEIGHBOURS + 2 + more_inputs, 2)
+
+    def forward(self, slices: Tensor, *more: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the middle slice's correction, and the expected absolute error after it."""
+        correction, log_error = self.outputs(slices, *more).unbind(1)
         return correction * _OUTPUT_SCALE, _TYPICAL_ERROR * log_error.clamp(-5, 5).exp()
+
+
+class TwoStages(nn.Module):
+    """One U-Net finds a gain from a coarse view of the whole slice, and one corrects the rest."""
+
+    def __init__(self, width: int, levels: int) -> None:
+        super().__init__()
+        self.shading = _UNet(8 * math.ceil(width / 16), _COARSE_LEVELS, 2 * NEIGHBOURS + 2, 1)
+        self.detail = Corrector(width, levels, more_inputs=1)
+
+    def inner_kernels(self) -> list[Tensor]:
+        return self.shading.inner_kernels() + self.detail.inner_kernels()
+
+    def log_gain(self, coarse: Tensor) -> Tensor:
+        return _MAX_LOG_GAIN * torch.tanh(self.shading.outputs(coarse) * _OUTPUT_SCALE)
+
+    def forward(self, slices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the correction to add after the gain, the expected error, and the gain."""
+        coarse = self.log_gain(coarse_view(slices))
+        log_gain = functional.interpolate(coarse, slices.shape[2:], mode="bilinear")
+        # The second stage is told the gain, since errors are larger where the shading was strong.
+        correction, expected = self.detail(slices * log_gain.exp(), log_gain)
+        return correction, expected, log_gain[:, 0].exp()
+
+
+def coarse_view(slices: Tensor) -> Tensor:
+    """Shrink whole slices to one small square, so that a trunk looks no larger than a head."""
+    # This averages much as antialiasing would, and can be exported for any size of slice.
+    samples = functional.interpolate(slices, (3 * _COARSE_SIDE,) * 2, mode="bilinear")
+    return functional.avg_pool2d(samples, 3)

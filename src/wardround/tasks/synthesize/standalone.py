@@ -35,7 +35,23 @@ def box_around(mask: Array, margins: Any) -> tuple[slice, ...]:
     return tuple(slice(max(a - n, 0), b + 1 + n) for (a, b), n in zip(ends, margins, strict=True))
 
 
+def without_haze(hu: Array) -> Array:
+    planes = hu[:: max(1, len(hu) // 16)]
+    clear, measured = planes < -400, planes > -990
+    from_left = np.logical_and.accumulate(clear, 2)
+    from_right = np.logical_and.accumulate(clear[..., ::-1], 2)[..., ::-1]
+    around = planes[(from_left | from_right) & measured]
+    if around.size > 0.1 * measured.sum():
+        low, air, high = np.quantile(around, [0.25, 0.5, 0.75])
+        if -750 < air < -450 and high - low < 120:
+            hu = hu - ((air + 300 - hu) / 200).clip(0, 1) * (air + 1000)
+    return hu
+
+
 def by_residual(hu: Array, mask: Array, spacing: Array) -> tuple[tuple[slice, ...], Array]:
+    has_gain = "gain" in [output.name for output in SESSION.get_outputs()]
+    if has_gain:
+        hu = without_haze(hu)
     box = box_around(mask, [0, *np.ceil(MODEL["margin_mm"] / spacing[1:]).astype(int)])
     density = (hu[box].clip(-1000, 9213) + 1000) / (np.median(hu[hu > -550]) + 1000)
     native, planned = np.array([spacing[0], spacing[1:].min()]), MODEL["spacing_mm"]
@@ -44,8 +60,11 @@ def by_residual(hu: Array, mask: Array, spacing: Array) -> tuple[tuple[slice, ..
     count, rows, columns = small.shape
     ends = [(0, -side % MODEL["side_multiple"]) for side in (rows, columns)]
     padded = np.pad(small, [(2, 2), *ends], mode="edge")
-    slices = [SESSION.run(None, {"slabs": padded[None, n : n + 5]})[0][0] for n in range(count)]
-    correction = resized(np.stack(slices)[:, :rows, :columns], density.shape)
+    slices = [SESSION.run(None, {"slabs": padded[None, n : n + 5]}) for n in range(count)]
+    outputs = np.concatenate(slices, 1)[..., :rows, :columns]
+    if has_gain:
+        density *= resized(outputs[2], density.shape)
+    correction = resized(outputs[0], density.shape)
     return box, ((density + correction) * 1000 - 1000).clip(-1000, 3071)
 
 

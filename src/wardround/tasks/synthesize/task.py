@@ -20,6 +20,7 @@ from wardround.tasks.synthesize.pix2pix import CT_HIGH, Pix2PixLearner
 from wardround.tasks.synthesize.prediction import footprint_of, predict_cases
 from wardround.tasks.synthesize.residual import ResidualLearner
 from wardround.tasks.synthesize.sizing import sized_for
+from wardround.tasks.synthesize.two_stage import TwoStageLearner
 
 _DEMO_SPLITS = ["train"] * 6 + ["val"] * 2 + ["test"] * 2
 # The spacing to use when no site has enough patients to share its own.
@@ -61,7 +62,8 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
     ) -> Pix2PixLearner | ResidualLearner:
         if options.network == "pix2pix":
             return Pix2PixLearner(options, runtime)
-        return ResidualLearner(options, plan, runtime)
+        kind = TwoStageLearner if options.network == "two_stage" else ResidualLearner
+        return kind(options, plan, runtime)
 
     def predict(
         self,
