@@ -85,8 +85,10 @@ def show_run(run: Run) -> None:
 
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
-    """Print a row for each site. Omit subgroup metrics, and columns that do not fit."""
-    names = [name for name in metrics["mean"] if "/" not in name]
+    """Print a row for each site. Omit subgroups, and columns that are empty or do not fit."""
+    first, *others = (name for name in metrics["mean"] if "/" not in name)
+    sites = metrics["sites"].values()
+    names = [first, *(name for name in others if any(site[name] is not None for site in sites))]
     free_width = console().width - max(map(len, [_MEAN, *metrics["sites"]])) - 4
     while len(names) > 1 and sum(max(len(name), 5) + 3 for name in names) > free_width:
         names.pop()

@@ -1,9 +1,10 @@
 """How a task's scores are named and plotted."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,18 @@ class Measure:
     judged: bool = False
     #: What guessing scores, where higher is better.
     chance: float = 0
+    #: Whether a table leaves its column out when no site has a value.
+    optional: bool = False
+
+
+class Differences(BaseModel):
+    """The differences between two ways of measuring. `deviation` divides by n, not by n - 1."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    patients: PositiveInt
+    mean: float
+    deviation: NonNegativeFloat
 
 
 class Plot(BaseModel):
@@ -35,3 +48,14 @@ class Plot(BaseModel):
     y: list[float | None]
     #: Whether to draw the line y = x.
     diagonal: bool = False
+    #: Makes it a Bland-Altman plot: points, with limits of agreement over all sites' patients.
+    differences: Differences | None = None
+
+
+def limits_of_agreement(sites: Sequence[Differences]) -> tuple[float, float, float]:
+    """Return the lower limit, the bias and the upper limit, as if the patients had been pooled."""
+    patients = sum(site.patients for site in sites)
+    bias = sum(site.patients * site.mean for site in sites) / patients
+    squares = sum(site.patients * (site.deviation**2 + (site.mean - bias) ** 2) for site in sites)
+    reach = 1.96 * math.sqrt(squares / max(1, patients - 1))
+    return bias - reach, bias, bias + reach

@@ -17,6 +17,9 @@ from scipy.ndimage import minimum_filter
 from wardround.core.files import make_folder, replacing
 from wardround.core.task import Box, Tile
 
+#: A text and its colour.
+type LegendLine = tuple[str, str | tuple[int, ...]]
+
 TILES_ON_SHEET = 24
 _BACKGROUND = (24, 24, 24)
 _LEGEND_WIDTH_IN_LETTERS = 18
@@ -30,24 +33,17 @@ def spread[ItemT](items: Sequence[ItemT], count: int = TILES_ON_SHEET) -> list[I
     return [items[n * (len(items) - 1) // max(count - 1, 1)] for n in range(count)]
 
 
-def overlay(
-    image: Image.Image,
-    boxes: Sequence[Box],
-    legend: Sequence[str],
-    classes: Sequence[str],
-    warning: str = "",
-) -> Image.Image:
-    """Draw the boxes, with a legend beside the scan, where it hides no small structures."""
+def with_legend(image: Image.Image, legend: Sequence[LegendLine], warning: str = "") -> Image.Image:
+    """Write the results beside the scan, where they hide no small structures."""
     font_size = max(12, max(image.size) // 45)
-    size = (image.width + font_size * _LEGEND_WIDTH_IN_LETTERS, image.height)
+    lines: list[LegendLine] = [(line, "gold") for line in textwrap.wrap(warning, 24)]
+    lines += legend or [("nothing found", "silver")]
+    height = max(image.height, round((len(lines) * 1.4 + 1) * font_size))
+    size = (image.width + font_size * _LEGEND_WIDTH_IN_LETTERS, height)
     picture = Image.new("RGB", size, _BACKGROUND)
-    picture.paste(with_boxes(image, boxes, classes, max(1, font_size // 10)))
-    lines = textwrap.wrap(warning, 24)
-    colours: list[str | tuple[int, ...]] = ["gold" for _ in lines]
-    colours += [colour_of(box.label, classes) for box in boxes]
-    for row, line in enumerate([*lines, *legend]):
+    picture.paste(image)
+    for row, (line, colour) in enumerate(lines):
         place = (image.width + font_size // 2, round(font_size // 2 + row * font_size * 1.4))
-        colour = colours[row] if row < len(colours) else "silver"
         picture.paste(colour, place, _text_mask(line, font_size))
     return picture
 

@@ -15,7 +15,7 @@ from wardround.imaging.images import UNREAD_SUFFIXES, VIDEO_SUFFIXES, is_dicom
 
 STALE_REGION = (
     "DICOM files whose ultrasound region (0018,6011) does not fit their pixels, as after resizing, "
-    "so that the whole picture is used and no size is given in millimetres"
+    "so that the whole picture is used and its calibration is not"
 )
 
 

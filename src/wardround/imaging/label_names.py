@@ -15,6 +15,10 @@ from wardround.core.progress import Progress
 
 #: The most classes or labels that a model may have.
 MAX_CLASSES = 1000
+_SIDED_WORDS = re.compile(
+    r"(left|right).*|[lr]t?|links|linke[rs]?|rechte?[rs]?|gauche|droite?|[sd]x|sinistr[oa]|destr[oa]"
+    r"|izquierd[oa]|derech[oa]"
+)
 
 
 @lru_cache(maxsize=4096)  # training calls this for every box of every batch
@@ -67,3 +71,9 @@ def similar_name(name: str, others: Iterable[str]) -> str | None:
         other for other in known if f"_{other}_" in f"_{key}_" or f"_{key}_" in f"_{other}_"
     ]
     return known[alike[0]] if alike else None
+
+
+def names_a_side(classes: Sequence[str]) -> bool:
+    """Whether a class is left or right. Mirroring would show a left kidney on the right side."""
+    words = (word for name in classes for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    return any(_SIDED_WORDS.fullmatch(word.lower()) for word in words)

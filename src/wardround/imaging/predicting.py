@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 from pathlib import Path
@@ -17,7 +18,7 @@ from wardround.core.files import failing_alone, make_folder, name_with_ending, w
 from wardround.core.progress import Advance, Progress
 from wardround.core.results_folder import predicting_model
 from wardround.core.task import Box, Json, Predictions
-from wardround.imaging.drawing import overlay, write_png
+from wardround.imaging.drawing import LegendLine, colour_of, with_boxes, with_legend, write_png
 from wardround.imaging.formats.recording import Recording
 from wardround.imaging.frames import STALE_REGION, open_recording
 from wardround.imaging.images import OVERLAY_SUFFIX, REPORT_SUFFIX
@@ -87,13 +88,16 @@ def _completeness(results: Sequence[Json]) -> tuple[int, float]:
 class PredictionRun:
     """Runs a model over files in batches. If one file fails, the others still get results."""
 
-    def __init__(self, labels: Sequence[str], out: Path, remarks: Remarks) -> None:
+    def __init__(
+        self, labels: Sequence[str], out: Path, remarks: Remarks, *, reports_all: bool = True
+    ) -> None:
+        """Unless it `reports_all` results of a DICOM file, the task calls `write_report`."""
         self._best_frames: list[Json] = []
         self._files_done = 0
         self._frame_distances: dict[str, list[float]] = defaultdict(list)
         self._distances: dict[str, float] = {}
         self._labels, self._out, self._remarks = labels, make_folder(out, private=True), remarks
-        self._model_hash = predicting_model(out)
+        self.model_hash, self._reports_all = predicting_model(out), reports_all
         self._failed: set[str] = set()
         self._names_by_remark: dict[str, list[str]] = defaultdict(list)
         self._writers = ThreadPoolExecutor(torch.get_num_threads())
@@ -152,17 +156,43 @@ class PredictionRun:
         frames = {frame.number: frame for frame in best if frame} or {0: outcome.first}
         for number, frame in frames.items():
             results = outcome.by_frame[number]
-            legend = [_legend_line(result) for result in results]
+            legend = [_legend_line(result, self._labels) for result in results]
             boxes = [_as_fractions(result, frame.image) for result in results if "box" in result]
-            part = f".frame-{number}" if len(outcome.by_frame) > 1 else ""
-            path = self._out / _OVERLAYS / name_with_ending(frame.name, part + OVERLAY_SUFFIX)
             warning = UNFAMILIAR if self._is_unfamiliar(frame.name) else ""
             warning = " ".join([warning, *notes[number : number + 1]]).strip()
-            picture = overlay(
-                frame.masked, boxes, legend or ["nothing found"], self._labels, warning
-            )
-            # Compressing a PNG takes as long as running the model, so use all cores for it.
-            self._writing.append(self._writers.submit(write_png, path, picture))
+            stroke = max(1, max(frame.image.size) // 450)
+            picture = with_boxes(frame.masked, boxes, self._labels, stroke)
+            self.write_overlay(outcome, number, with_legend(picture, legend, warning))
+
+    def write_overlay(self, outcome: Outcome, frame: int, picture: Image.Image) -> None:
+        part = f".frame-{frame}" if len(outcome.by_frame) > 1 else ""
+        name = name_with_ending(outcome.first.name, part + OVERLAY_SUFFIX)
+        self.write_picture(self._out / _OVERLAYS / name, picture)
+
+    def write_picture(self, path: Path, picture: Image.Image) -> None:
+        # Compressing a PNG takes as long as running the model, so use all cores for it.
+        self._writing.append(self._writers.submit(write_png, path, picture))
+
+    def write_report(self, frame: Frame, results: Sequence[Json], *, unfamiliar: bool) -> None:
+        """Write a structured report, if the frame is from a DICOM file."""
+        if (header := frame.recording.header) is not None:
+            from wardround.imaging.dicom.structured_report import write_report
+
+            path = self._out / _REPORTS / name_with_ending(frame.name, REPORT_SUFFIX)
+            with self.writing_dicom(frame.name, "structured report"):
+                write_report(path, header, results, self.model_hash, unfamiliar=unfamiliar)
+
+    @contextmanager
+    def writing_dicom(self, name: str, kind: str) -> Iterator[None]:
+        """If the input's header allows no object of this `kind`, say so once for all such files."""
+        from wardround.imaging.dicom.writing import UnfitHeaderError
+
+        with failing_alone(self._remarks.problems):
+            try:
+                yield
+            except UnfitHeaderError as reason:
+                remark = f"DICOM files that get no {kind}, as they have {reason}"
+                self._names_by_remark[remark].append(name)
 
     def _finish_writing(self) -> None:
         while self._writing:
@@ -199,18 +229,8 @@ class PredictionRun:
                 )
         if recording.region_is_stale:
             self._names_by_remark[STALE_REGION].append(name)
-        if recording.header is not None:
-            from wardround.imaging.dicom.structured_report import UnfitHeaderError, write_report
-
-            path = self._out / _REPORTS / name_with_ending(name, REPORT_SUFFIX)
-            unfamiliar = self._is_unfamiliar(name)
-            with failing_alone(self._remarks.problems):
-                header, model = recording.header, self._model_hash
-                try:
-                    write_report(path, header, reported, model, unfamiliar=unfamiliar)
-                except UnfitHeaderError as reason:
-                    remark = f"DICOM files that get no structured report, as they have {reason}"
-                    self._names_by_remark[remark].append(name)
+        if self._reports_all:
+            self.write_report(outcome.first, reported, unfamiliar=self._is_unfamiliar(name))
 
 
 def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
@@ -225,9 +245,10 @@ def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
         yield batch
 
 
-def _legend_line(result: Json) -> str:
+def _legend_line(result: Json, labels: Sequence[str]) -> LegendLine:
     answer = f"{result['answer']}: " if "answer" in result else ""
-    return f"{result['score']:.2f}  {answer}{result['label']}"
+    colour = colour_of(result["label"], labels) if "box" in result else "silver"
+    return f"{result['score']:.2f}  {answer}{result['label']}", colour
 
 
 def _as_fractions(result: Json, image: Image.Image) -> Box:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wardround.core.commissioning import Curves
-from wardround.core.figures import Plot
+from wardround.core.figures import Plot, limits_of_agreement
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,7 +106,9 @@ class SiteCharts:
     def of_task(self, plots: Mapping[str, Plot]) -> str:
         first = next(iter(plots.values()))
         with _chart(first.title, first.x_label, first.y_label) as chart:
-            if any(isinstance(x, str) for x in first.x):
+            if first.differences:
+                handles = self._agreement(chart.axes, plots)
+            elif any(isinstance(x, str) for x in first.x):
                 handles = self._bars(chart.axes, plots)
             else:
                 lines = {site: ([*map(float, p.x)], p.y) for site, p in plots.items()}
@@ -138,6 +140,22 @@ class SiteCharts:
                 marker="o" if len(x) <= 15 else None,
                 markersize=3.5,
             )
+        return handles
+
+    def _agreement(self, axes: Axes, plots: Mapping[str, Plot]) -> dict[str, Any]:
+        colours, handles = self._colours(), {}
+        for site, plot in plots.items():
+            marker = "D" if self.external[site] else "o"
+            (handles[self._label(site)],) = axes.plot(
+                plot.x, np.array(plot.y, float), marker, color=colours[site], markersize=4
+            )
+        low, bias, high = limits_of_agreement(
+            [p.differences for p in plots.values() if p.differences]
+        )
+        handles[f"bias {bias:+.2f}"] = axes.axhline(bias, color="#333", lw=1)
+        for name, limit in (("upper", high), ("lower", low)):
+            handles[f"{name} limit {limit:+.2f}"] = axes.axhline(limit, color="#333", ls="--", lw=1)
+        axes.margins(y=0.15)
         return handles
 
     def _bars(self, axes: Axes, plots: Mapping[str, Plot]) -> dict[str, Any]:

@@ -29,6 +29,12 @@ from wardround.report.pages import (
 from wardround.report.plan_text import on_early_stop, on_sizing, work_of_a_round
 from wardround.report.run_record import RunRecord, participation, sites_in_order
 
+_ON_AGREEMENT = (
+    " In a Bland-Altman plot, a point is the mean of a group of patients of similar size, since no "
+    "single patient's values leave a site. The limits are those of single measurements: about 95% "
+    "of the differences lie between them."
+)
+
 
 def write_run_page(path: Path, runs: Sequence[Path], notice: str = "") -> None:
     articles = [_article(RunRecord.read(folder)) for folder in runs]
@@ -91,6 +97,12 @@ def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> PageSecti
     by_site = run.metrics["sites"]
     marks = site_marks({site: by_site[site][main] for site in external}, external, measures[main])
 
+    measures = {
+        name: measure
+        for name, measure in measures.items()
+        if not measure.optional or any(scores[name] is not None for scores in by_site.values())
+    }
+
     def cells(scores: Mapping[str, float | None], sites: Sequence[str]) -> list[Cell]:
         # A run of an earlier release lacks the metrics that were added since.
         return [
@@ -134,7 +146,8 @@ def training_sections(run: RunRecord, measures: Mapping[str, Measure]) -> list[P
         ),
         PageSection(
             "On the test patients",
-            "These are of the federated model. What would rest on too few patients is left out.",
+            "These are of the federated model. What would rest on too few patients is left out."
+            + _ON_AGREEMENT * any(p.differences for of in plots.values() for p in of.values()),
             charts=[charts.of_task(by_site) for by_site in plots.values()],
         ),
     ]

@@ -93,7 +93,7 @@ def _pixels(image: Image.Image) -> Values:
 def _colour_values(pixels: Values) -> Values:
     red, green, blue = np.moveaxis(pixels, -1, 0).astype(np.int32)
     grey = (red == green) & (red == blue)
-    return np.where(grey, red, COLOURS | red << 16 | green << 8 | blue)
+    return np.asarray(np.where(grey, red, COLOURS | red << 16 | green << 8 | blue))
 
 
 def _sharpened(pixels: Values, *, lossy: bool) -> Mask | None:

@@ -1,14 +1,13 @@
 """Compare a site's boxes with the shared model's, and look for classes under the wrong name."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wardround.core.faults import Agreement, Fault, agreement_of
+from wardround.core.faults import Agreement, Fault, agreement_of, explaining_mistake, misnamed
 from wardround.tasks.detect.boxes import Detections, iou
 from wardround.tasks.detect.metrics import TrueBoxes
 
@@ -18,11 +17,8 @@ type Boxes = NDArray[np.float64]
 MAX_IMAGES = 48
 # Looser than a score's 0.5, since a young model's boxes are rough. A corner for a centre gives 1/7.
 _SAME_PLACE_IOU = 0.35
-_PATIENTS_FOR_A_PATTERN = 5
 # Until the model finds most boxes elsewhere, a sound site's scanner may simply be learnt later.
 _LEAST_USUAL_SKILL = 0.6
-# A correction must triple the skill, raise it to this, and add so many standard errors.
-_CORRECTED_SKILL, _STANDARD_ERRORS = 0.25, 4
 
 
 def _halves(boxes: Boxes) -> Boxes:
@@ -59,14 +55,11 @@ def audit(
 
     labels = [label for truth in truths for label in truth.label.tolist()]
     agreement, taken_for = with_boxes(lambda boxes: boxes)
-    fault = _misnamed(zip(labels, taken_for, patients, strict=True), classes)
-    if not fault and 3 * agreement.skill < 1:
-        corrected = {mistake: with_boxes(undo)[0] for mistake, undo in _CORRECTIONS.items()}
-        mistake, best = max(corrected.items(), key=lambda pair: pair[1].skill)
-        is_no_accident = best.skill - agreement.skill > _STANDARD_ERRORS * best.error
-        if is_no_accident and best.skill > max(_CORRECTED_SKILL, 3 * agreement.skill):
-            advice = f"Your boxes seem to {mistake}. See how they were converted."
-            fault = Fault("its boxes are given in another convention", advice)
+    fault = misnamed(zip(labels, taken_for, patients, strict=True), classes, "boxes")
+    corrected = ((mistake, with_boxes(undo)[0]) for mistake, undo in _CORRECTIONS.items())
+    if not fault and (mistake := explaining_mistake(agreement, corrected)):
+        advice = f"Your boxes seem to {mistake}. See how they were converted."
+        fault = Fault("its boxes are given in another convention", advice)
     return replace(agreement, fault=fault, least_usual=_LEAST_USUAL_SKILL)
 
 
@@ -77,33 +70,3 @@ def _taken_for(image: Detections, truth: TrueBoxes, boxes: Boxes) -> Iterator[in
         expected = np.flatnonzero(image.label == label)[: (truth.label == label).sum()]
         likeliest = next(iter(image.label[is_there].tolist()), label)
         yield label if is_there[expected].any() else -1 if likeliest == label else likeliest
-
-
-def _misnamed(boxes: Iterable[tuple[int, int, str]], classes: Sequence[str]) -> Fault | None:
-    """Each box is its label, the class that the model takes it for, and its patient."""
-    taken_for: dict[int, list[tuple[int, str]]] = defaultdict(list)
-    for label, other, patient in boxes:
-        taken_for[label].append((other, patient))
-    others = {}
-    for label, own in taken_for.items():
-        other, count = Counter(name for name, _ in own).most_common(1)[0]
-        patients = {patient for name, patient in own if name == other}
-        if (
-            other not in (label, -1)
-            and 2 * count > len(own)
-            and len(patients) >= _PATIENTS_FOR_A_PATTERN
-        ):
-            others[label] = other
-    # Neighbouring structures may be confused. A wrong name also leaves its rightful class wrong.
-    misnamed = [(a, b) for a, b in sorted(others.items()) if b in others]
-    # Or the site has one class only, under the name of another.
-    misnamed = misnamed or (sorted(others.items()) if len(taken_for) == 1 else [])
-    if not misnamed:
-        return None
-    seen = ", and ".join(
-        f"'{classes[a]}' lie on the others' '{classes[b]}'" for a, b in misnamed[:3]
-    )
-    return Fault(
-        "its boxes carry other classes' names",
-        f"Your boxes of {seen}. See whether the class names are in the order of their numbers.",
-    )

@@ -1,6 +1,5 @@
 """How the detector trains and is scored at a site."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,7 @@ from wardround.core.work import LocalWork
 from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit_weights import load_vit
 from wardround.imaging.drawing import spread
-from wardround.imaging.label_names import compare_names, lacking, plain_name
+from wardround.imaging.label_names import compare_names, lacking, names_a_side, plain_name
 from wardround.tasks.detect import audit
 from wardround.tasks.detect.augmentation import MILD, STRONG, Array, Augmentation, common_canvas
 from wardround.tasks.detect.boxes import MIN_SCORE, Detections, Targets
@@ -44,10 +43,6 @@ _MUON_RATE = 7
 _CROPS_PER_IMAGE = 2
 # Cached features are moved onto cells of this size, at which the heads take them in.
 _FEATURE_STRIDE = 16
-_SIDED_WORDS = re.compile(
-    r"(left|right).*|[lr]t?|links|linke[rs]?|rechte?[rs]?|gauche|droite?|[sd]x|sinistr[oa]|destr[oa]"
-    r"|izquierd[oa]|derech[oa]"
-)
 
 
 class DetectLearner(Learner[DetectData, SiteViews]):
@@ -201,9 +196,3 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         labelled = torch.tensor([self._labelled(c.labelled) for c in cases], device=self._device)
         targets = Targets(table[:, 0].long(), table[:, 1].long(), table[:, 2:], labelled)
         return torch.cat(pixels), torch.cat(features) if features else None, targets
-
-
-def names_a_side(classes: Sequence[str]) -> bool:
-    """Whether a class is left or right. Mirroring would show a left kidney on the right side."""
-    words = (word for name in classes for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-    return any(_SIDED_WORDS.fullmatch(word.lower()) for word in words)

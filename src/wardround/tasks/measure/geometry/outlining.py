@@ -1,0 +1,165 @@
+"""Outline structures in two steps: find them in the whole image, and trace each in a close-up."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+from scipy.special import expit
+
+from wardround.tasks.measure.geometry.measurements import SPECK, TOUCHING, Mask, Spacing, bounds
+from wardround.tasks.measure.geometry.windows import Bounds, Grid, Window, aspect_of
+
+#: From windows x side x side grey values, it gives each one's logits by class, and a descriptor.
+Network = Callable[[Grid], Sequence[Grid]]
+
+#: An outline with a lower score is more often wrong than right, and too rough to be measured.
+MIN_SCORE = 0.4
+# A peak in the whole image must reach this logit, a probability of 0.18. The close-up decides.
+_CANDIDATE_LOGIT = -1.5
+# With more pieces of one class than this, they share one close-up.
+_MOST_CLOSE_UPS = 8
+# A smaller piece than this share of the largest is taken for a mistake.
+_LEAST_PIECE = 2 * SPECK
+_LOOKS = 2
+_NO_STRUCTURE = -20.0
+
+
+@dataclass(frozen=True)
+class Outline:
+    mask: Mask
+    #: The Dice that the mask would have, if the probabilities from both steps were right.
+    score: float
+
+
+@dataclass
+class _Candidate:
+    """One piece that was found in the whole image, and the close-up looks at it."""
+
+    image: int
+    label: int
+    window: Window
+    looks: list[tuple[Window, Grid]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Outliner:
+    network: Network
+    #: The side of the network's square input.
+    size: int
+    #: Whether the second look is at the mirror image, so that their errors differ more.
+    mirror: bool
+    min_score: float = MIN_SCORE
+
+    def outlines(
+        self, images: Sequence[Image.Image], spacings: Sequence[Spacing]
+    ) -> tuple[list[dict[int, Outline]], Grid]:
+        """Return each grey image's outlines by class number, and its descriptor."""
+        aspects = [aspect_of(spacing) for spacing in spacings]
+        wholes = [Window.whole(image.size, aspects[n]) for n, image in enumerate(images)]
+        samples = [wholes[n].sample(image, self.size) for n, image in enumerate(images)]
+        coarse, described = self.network(np.stack(samples))
+        candidates = [
+            _Candidate(n, label, Window.around(piece, image.size, aspects[n]))
+            for n, image in enumerate(images)
+            if not _is_blank(image)
+            for label, logits in enumerate(coarse[n])
+            for piece in _pieces(logits, wholes[n], image.size)
+        ]
+        for look in range(_LOOKS):
+            candidates = self._look(candidates, images, aspects, self.mirror and look % 2 == 1)
+        found: list[dict[int, Outline]] = [{} for _ in images]
+        for n, label in dict.fromkeys((one.image, one.label) for one in candidates):
+            own = [one for one in candidates if (one.image, one.label) == (n, label)]
+            outline = _joined(own, images[n].size, wholes[n], coarse[n, label])
+            if outline and outline.score >= self.min_score:
+                found[n][label] = outline
+        return found, described
+
+    def _look(
+        self,
+        candidates: list[_Candidate],
+        images: Sequence[Image.Image],
+        aspects: Sequence[float],
+        mirrored: bool,
+    ) -> list[_Candidate]:
+        """Trace each candidate, and centre its window on the result. Drop one without a result."""
+        if not candidates:
+            return []
+        windows = [one.window.mirrored() if mirrored else one.window for one in candidates]
+        seen = [images[one.image] for one in candidates]
+        samples = [window.sample(seen[n], self.size) for n, window in enumerate(windows)]
+        for n, logits in enumerate(self.network(np.stack(samples))[0]):
+            one, window, size = candidates[n], windows[n], seen[n].size
+            traced = _without_specks(
+                (logits[one.label] > 0) & window.inside(size, logits.shape[-1])
+            )
+            if traced.any():
+                one.looks.append((window, logits[one.label]))
+                one.window = Window.around(window.span(traced), size, aspects[one.image])
+        return [one for one in candidates if one.looks]
+
+
+def _is_blank(image: Image.Image) -> bool:
+    darkest, brightest = image.getextrema()
+    return darkest == brightest
+
+
+def _pieces(logits: Grid, window: Window, size: tuple[int, int]) -> list[Bounds]:
+    """Return the bounds of each likely piece. Near neighbours count as one."""
+    if logits.max() < _CANDIDATE_LOGIT:
+        return []
+    logits = np.where(window.inside(size, len(logits)), logits, _NO_STRUCTURE)
+    if (peak := logits.max()) < _CANDIDATE_LOGIT:
+        return []
+    seen = logits > min(0.0, float(peak) - 1)
+    numbers = ndimage.label(ndimage.maximum_filter(seen, 7))[0] * seen
+    areas = np.bincount(numbers.ravel())[1:]
+    kept = np.flatnonzero(areas >= SPECK * areas.max()) + 1
+    if len(kept) > _MOST_CLOSE_UPS:
+        return [window.span(seen)]
+    return [window.span(numbers == number) for number in kept]
+
+
+def _joined(
+    candidates: Sequence[_Candidate], size: tuple[int, int], whole: Window, coarse: Grid
+) -> Outline | None:
+    """Average each candidate's looks on the image's pixels, and join the candidates of a class."""
+    reaches = np.array([window.bounds(size) for one in candidates for window, _ in one.looks])
+    left, top, right, bottom = area = (*reaches[:, :2].min(0), *reaches[:, 2:].max(0))
+    logits = np.full((bottom - top, right - left), _NO_STRUCTURE, np.float32)
+    for one in candidates:
+        looks = np.stack([window.project(seen, area) for window, seen in one.looks])
+        reached = looks == looks
+        with np.errstate(invalid="ignore"):
+            logits = np.fmax(
+                logits, np.where(reached, looks, 0).sum(0) / reached.sum(0, np.float32)
+            )
+    traced = _without_specks(logits > 0)
+    if not traced.any():
+        return None
+    mask = np.zeros(size[::-1], bool)
+    mask[top:bottom, left:right] = traced
+    # A sum over every second row and column is exact enough, unless the structure is tiny.
+    some = np.s_[::2, ::2] if traced.sum() > 1000 else np.s_[:]
+    chances = (expit(logits[some]) + expit(whole.project(coarse, area)[some])) / 2
+    score = 2 * np.nansum(chances[traced[some]]) / (np.nansum(chances) + traced[some].sum())
+    return Outline(mask, float(score))
+
+
+def _without_specks(mask: Mask) -> Mask:
+    """Remove small pieces, and fill small holes."""
+    if not mask.any():
+        return mask
+    cleaned, span = np.zeros_like(mask), bounds(mask)
+    numbers = ndimage.label(mask[span], TOUCHING)[0]
+    areas = np.bincount(numbers.ravel())
+    largest, areas[0] = areas[1:].max(), 0
+    kept = (areas >= _LEAST_PIECE * largest)[numbers]
+    gaps: NDArray[np.int32] = ndimage.label(np.pad(~kept, 1, constant_values=True))[0]
+    is_small = np.bincount(gaps.ravel()) < SPECK * largest
+    is_small[gaps[0, 0]] = False  # the surroundings are no hole
+    cleaned[span] = kept | is_small[gaps[1:-1, 1:-1]]
+    return cleaned

@@ -1,0 +1,95 @@
+"""A window is the part of an image that a network sees, resampled to a square."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Grid = NDArray[np.float32]
+#: Left, top, right and bottom, in pixels.
+Bounds = tuple[float, float, float, float]
+
+# A window around a structure is this much larger, and at most this much longer than it is wide.
+_MARGIN, _MOST_STRETCH = 1.3, 2.0
+# A tiny structure is told from its surroundings, so a window has at least this share of the image.
+_LEAST_SHARE = 0.15
+
+
+def aspect_of(spacing: tuple[float, float] | None) -> float:
+    """A pixel's height over its width. Windows undo it, so that a circle is seen as one."""
+    return spacing[1] / spacing[0] if spacing else 1.0
+
+
+@dataclass(frozen=True)
+class Window:
+    #: x and y in pixels of the image, whose first pixel spans 0 to 1.
+    centre: NDArray[np.float64]
+    #: Its two columns are the window's top edge and left edge, as vectors in the image.
+    edges: NDArray[np.float64]
+
+    @staticmethod
+    def whole(size: tuple[int, int], aspect: float) -> "Window":
+        """A square that holds the whole image."""
+        side = max(size[0], size[1] * aspect)
+        return Window(np.array(size) / 2, np.diag([side, side / aspect]))
+
+    @staticmethod
+    def around(bounds: Bounds, size: tuple[int, int], aspect: float) -> "Window":
+        left, top, right, bottom = bounds
+        sides = np.array([right - left, (bottom - top) * aspect]) * _MARGIN
+        least = max(sides.max() / _MOST_STRETCH, _LEAST_SHARE * max(size[0], size[1] * aspect))
+        centre = np.array([left + right, top + bottom]) / 2
+        return Window(centre, np.diag(np.maximum(sides, least) / [1, aspect]))
+
+    def mirrored(self) -> "Window":
+        return Window(self.centre, self.edges * [-1, 1])
+
+    def bounds(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
+        """The pixels of an image of this size that the window reaches."""
+        half = np.abs(self.edges).sum(1) / 2
+        left, top = np.floor(self.centre - half).clip(0, size).astype(int).tolist()
+        right, bottom = np.ceil(self.centre + half).clip(0, size).astype(int).tolist()
+        return left, top, right, bottom
+
+    def span(self, cells: NDArray[np.bool_]) -> Bounds:
+        """The bounds in the image of these cells of the window, which must not be turned."""
+        rows, columns = np.flatnonzero(cells.any(1)), np.flatnonzero(cells.any(0))
+        corners = np.array([[columns[0], rows[0]], [columns[-1] + 1, rows[-1] + 1]]) / len(cells)
+        (left, top), (right, bottom) = np.sort(self.centre + (corners - 0.5) @ self.edges.T, 0)
+        return left, top, right, bottom
+
+    def inside(self, size: tuple[int, int], side: int) -> NDArray[np.bool_]:
+        """Which of the window's cells lie on an image of this size."""
+        steps = (np.arange(side) + 0.5) / side - 0.5
+        x, y = (
+            middle + across * steps + down * steps[:, None]
+            for middle, (across, down) in zip(self.centre, self.edges, strict=True)
+        )
+        return np.asarray((x >= 0) & (x <= size[0]) & (y >= 0) & (y <= size[1]))
+
+    def sample(self, image: Image.Image, side: int) -> Grid:
+        """Return side x side values from 0 to 1. What lies outside of the image is black."""
+        steps = self.edges / side
+        # Average first where the window skips pixels, or speckle would turn into false patterns.
+        factor = max(1, math.floor(np.linalg.norm(steps, axis=0).min() + 0.3))
+        source = image.reduce(factor) if factor > 1 else image
+        matrix = np.c_[steps, self.centre - self.edges.sum(1) / 2] / factor
+        return _warped(source, (side, side), matrix, 0).astype(np.float32) / 255
+
+    def project(self, logits: Grid, bounds: tuple[int, int, int, int]) -> Grid:
+        """Resample the window's logits onto these pixels of the image. NaN is out of its reach."""
+        left, top, right, bottom = bounds
+        steps = np.linalg.inv(self.edges / len(logits))
+        matrix = np.c_[steps, steps @ ([left, top] - self.centre) + len(logits) / 2]
+        return _warped(Image.fromarray(logits), (right - left, bottom - top), matrix, np.nan)
+
+
+def _warped(
+    image: Image.Image, size: tuple[int, int], matrix: NDArray[np.float64], outside: float
+) -> Grid:
+    affine, bilinear = Image.Transform.AFFINE, Image.Resampling.BILINEAR
+    return np.asarray(
+        image.transform(size, affine, matrix.ravel().tolist(), bilinear, fillcolor=outside)
+    )
