@@ -15,7 +15,13 @@ pytest.importorskip("pyRadPlan")
 import wardround
 from wardround.cli.commands import app
 from wardround.tasks.synthesize.dose import chapters
-from wardround.tasks.synthesize.dose.comparison import SYNTHETIC, UNCORRECTED, compare_doses
+from wardround.tasks.synthesize.dose.comparison import (
+    SCANS,
+    SYNTHETIC,
+    UNCORRECTED,
+    CaseDoses,
+    compare_doses,
+)
 from wardround.tasks.synthesize.dose.density import Curve
 from wardround.tasks.synthesize.dose.figures import metrics_of
 from wardround.tasks.synthesize.layout import find_cases
@@ -127,6 +133,16 @@ def test_plans_and_structures_follow_a_ct_in_another_frame(tmp_path):
     metrics = metrics_of(case)
     assert (metrics["gamma_1mm/photon"], metrics["dose_difference/photon"]) == (100, 0)
     assert metrics["gamma_1mm/proton"] < 99
+
+
+def test_dose_in_an_organ_that_gets_none_on_the_ct_is_shown():
+    body, none = np.ones((2, 2, 2), bool), np.zeros((2, 2, 2))
+    case = CaseDoses(dict.fromkeys(SCANS, none), body, {}, {}, [])
+    rows = chapters.structure_rows(case)
+    for row, dose in zip(rows, (0.0, 7.0, 9.0), strict=True):
+        row["proton_D2"] = dose
+    (table,) = chapters.case_chapter("a", case, rows).tables
+    assert table.rows["Scanned body"][-1] == ("0.0 (+7.0)", "+9.0", None)
 
 
 def test_a_verdict_needs_every_case_within_both_tolerances():

@@ -140,7 +140,7 @@ def case_chapter(name: str, case: CaseDoses, rows: Sequence[Json]) -> Chapter:
         synthetic, uncorrected = (_text(row["hu_error"], signed=True, digits=0) for row in others)
         entries = [Entry(_text(true["volume_cm3"])), Entry(synthetic, uncorrected)]
         for column in (f"{radiation}_{key}" for radiation, key in doses):
-            changes = [true[column] and row[column] - true[column] for row in others]
+            changes = [None if true[column] is None else r[column] - true[column] for r in others]
             synthetic, uncorrected = (_text(change, signed=True) for change in changes)
             entries.append(Entry(f"{_text(true[column])} ({synthetic})", uncorrected))
         table[true["structure"]] = entries
