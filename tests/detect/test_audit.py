@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from wardround.federation.faults.audits import suspects
+from wardround.federation.replies import AuditReport
 from wardround.tasks.detect.audit import audit
 from wardround.tasks.detect.boxes import Detections
 from wardround.tasks.detect.metrics import TrueBoxes
@@ -42,3 +44,12 @@ def test_swapped_names_are_named_given_enough_patients():
 def test_boxes_in_another_convention_are_named(boxes, words):
     found = audited([0, 1, 2], boxes)
     assert found.skill == 0 and words in found.fault.advice
+
+
+def test_a_wrong_size_counts_only_once_the_model_draws_the_right_size_elsewhere():
+    found = audited([0, 1, 2], BOXES + HALF * [0.5, 0.5, -0.5, -0.5])
+    limits = {"least_usual": found.least_usual, "fault_from": found.fault_from}
+    own = AuditReport(skill=0, error=0.02, fault=found.fault.reason, **limits)
+    for skill, suspected in ((0.3, set()), (0.55, {"own"})):
+        reports = {"own": own, "other": AuditReport(skill=skill, error=0.05)}
+        assert set(suspects(reports)) == suspected

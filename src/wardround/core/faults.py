@@ -37,6 +37,8 @@ class Agreement:
     hint: str = ""
     #: A young model may learn one scanner first. Until others have this skill, none is too low.
     least_usual: float = 0.4
+    #: If a young model could show `fault` by itself, it counts only once others have this skill.
+    fault_from: float = 0
     #: Whether the model soon learns even random labels by heart, as a wide linear layer does.
     memorised: bool = False
     #: However well the other sites do, a skill above this is never too low.

@@ -82,6 +82,7 @@ class AuditReport(Reply):
     skill: float | None = None
     error: float | None = Field(default=None, ge=0)
     least_usual: float = 0
+    fault_from: float = 0
     memorised: bool = False
     ceiling: float = 1
     fault: str | None = Field(default=None, max_length=200)

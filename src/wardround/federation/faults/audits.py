@@ -43,7 +43,7 @@ def suspects(
         margin = margins[site] / 2 if is_memorised else margins[site]
         is_far_below = skill < min(share * usual, usual - margin, reports[site].ceiling)
         if (fault := reports[site].fault) and (
-            usual >= _LEAST_USUAL_SKILL or skill < -margins[site]
+            usual >= max(_LEAST_USUAL_SKILL, reports[site].fault_from) or skill < -margins[site]
         ):
             found[site] = fault
         elif by_skill and usual >= least_usual and is_far_below:

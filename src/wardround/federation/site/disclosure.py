@@ -73,6 +73,7 @@ class Disclosure:
                 skill=figures[0],
                 error=figures[1],
                 least_usual=agreement.least_usual,
+                fault_from=agreement.fault_from,
                 memorised=agreement.memorised,
                 ceiling=agreement.ceiling,
                 fault=fault,

@@ -19,6 +19,8 @@ MAX_IMAGES = 48
 _SAME_PLACE_IOU = 0.35
 # Until the model finds most boxes elsewhere, a sound site's scanner may simply be learnt later.
 _LEAST_USUAL_SKILL = 0.6
+# A young model draws all boxes too large or too small, which looks like a mistake in their size.
+_SKILL_TO_JUDGE_SIZES = 0.5
 
 
 def _halves(boxes: Boxes) -> Boxes:
@@ -60,6 +62,8 @@ def audit(
     if not fault and (mistake := explaining_mistake(agreement, corrected)):
         advice = f"Your boxes seem to {mistake}. See how they were converted."
         fault = Fault("its boxes are given in another convention", advice)
+        if "width and height" in mistake:
+            agreement = replace(agreement, fault_from=_SKILL_TO_JUDGE_SIZES)
     return replace(agreement, fault=fault, least_usual=_LEAST_USUAL_SKILL)
 
 
