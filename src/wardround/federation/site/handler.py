@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 
@@ -53,6 +54,8 @@ class SiteHost:
     saver: Saver
     #: Whether an ancestor of the model learnt from this site's data.
     trained_earlier: bool = False
+    #: Whether `show_test` writes pages. Without them, no commissioning report is worked out.
+    writes_pages: ClassVar[bool] = False
 
     def before(self, request: AnyRequest) -> None:
         """Called before each request is carried out. It may raise to refuse the request."""
@@ -253,7 +256,8 @@ class SiteHandler:
             minimum = study.privacy.min_patients
             with torch.no_grad(), seeded(study.seed, self.name, split):
                 scores = prepared.learner.score(prepared.data, split, request.calibration, minimum)
-                if split == "test" and isinstance(prepared.learner, CommissioningLearner):
+                is_shown = split == "test" and self._host.writes_pages
+                if is_shown and isinstance(prepared.learner, CommissioningLearner):
                     scores = prepared.learner.commission(
                         prepared.data, split, scores, minimum, self._model_sha256, self._progress
                     )

@@ -15,7 +15,7 @@ from wardround.imaging.volumes.files import volume_stem
 from wardround.imaging.volumes.series import is_ct_slice
 
 #: The names of `predict`'s outputs, which are never mistaken for inputs.
-SYNTHETIC, UNCERTAINTY = "sct", "uncertainty"
+SYNTHETIC, UNCERTAINTY, FROM_CT = _OUTPUTS = "sct", "uncertainty", "sct-from-ct"
 EXPECTED = "Expected CASE/cbct.mha (or .nii.gz, .nrrd), or a DICOM series in CASE/cbct/."
 
 _ROLES = ("cbct", "ct", "mask")
@@ -143,7 +143,7 @@ def _loose_in(folder: Path, files: list[Path], source: Path) -> list[CaseFiles]:
     loose = [
         CaseFiles(stem, path.relative_to(source).as_posix(), path)
         for path in files
-        if (stem := volume_stem(path.name)) and stem not in (SYNTHETIC, UNCERTAINTY)
+        if (stem := volume_stem(path.name)) and stem not in _OUTPUTS
     ]
     if any(is_ct_slice(path) for path in files if not volume_stem(path.name)):
         loose.append(CaseFiles(folder.name, folder.relative_to(source).as_posix(), folder))

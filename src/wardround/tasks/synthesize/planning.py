@@ -24,13 +24,11 @@ from wardround.imaging.volumes.spatial_registration import write_registration
 from wardround.imaging.volumes.structure_writing import moved_onto, write_structures
 from wardround.imaging.volumes.structures import Structure, StructureSet, read_structure_set
 from wardround.imaging.volumes.synthetic_series import WrittenSeries, write_series
-from wardround.tasks.synthesize.layout import SYNTHETIC
+from wardround.tasks.synthesize.layout import FROM_CT, SYNTHETIC
 from wardround.tasks.synthesize.planning_picture import planning_picture
 from wardround.tasks.synthesize.scans import GOOD_LIKENESS, ConeBeamScan, Reference, ct_in_hu
 from wardround.tasks.synthesize.structure_sets import StructureFile
 
-#: The mask of the voxels that are the planning CT's.
-FROM_CT = "sct-from-ct"
 _COMPLETED, _STRUCTURES = "sct-completed", "sct-structures"
 _REGISTRATION, _PICTURE = "sct-registration.dcm", "sct-planning.png"
 #: The files and folders that `Planning` may write in a case's folder.

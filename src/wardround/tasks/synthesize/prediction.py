@@ -13,7 +13,7 @@ from wardround.core.results_folder import Footprint, predicting_model
 from wardround.core.task import Json, Predictions
 from wardround.imaging.drawing import write_png
 from wardround.imaging.volumes.body import is_cut_off
-from wardround.imaging.volumes.files import files_of_volume, volume_stem, write_mha
+from wardround.imaging.volumes.files import files_of_volume, write_mha
 from wardround.imaging.volumes.geometry import as_stored
 from wardround.imaging.volumes.synthetic_series import source_header, write_series
 from wardround.tasks.synthesize.anatomy import descriptor_of
@@ -21,7 +21,7 @@ from wardround.tasks.synthesize.flaws import blank_slices, flaws_of
 from wardround.tasks.synthesize.layout import SYNTHETIC, UNCERTAINTY, CaseFiles, find_cases
 from wardround.tasks.synthesize.learning import SynthesisLearner
 from wardround.tasks.synthesize.pictures import overview
-from wardround.tasks.synthesize.planning import FROM_CT, PLANNING_WRITES, Planning
+from wardround.tasks.synthesize.planning import PLANNING_WRITES, Planning
 from wardround.tasks.synthesize.scans import (
     ConeBeamScan,
     Reference,
@@ -79,8 +79,7 @@ def _inputs(source: Path) -> tuple[list[CaseFiles], Problems]:
     found = find_cases(source)
     if not (found.cases or found.loose or found.problems):
         raise InputError(f"{source} holds no MHA, NIfTI or NRRD file, and no CT series in DICOM.")
-    loose = [files for files in found.loose if volume_stem(files.cbct.name) != FROM_CT]
-    return found.cases + loose, found.problems
+    return found.cases + found.loose, found.problems
 
 
 def _predict(

@@ -11,6 +11,7 @@ from wardround.report.site_page import write_site_page
 @dataclass(kw_only=True)
 class HostWithPage(SiteHost):
     task: Task
+    writes_pages = True
 
     def show_test(self, scores: Scores, patients: Sequence[str]) -> None:
         write_site_page(self.folder, self.folder.name, self.task, scores, patients)
