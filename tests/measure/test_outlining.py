@@ -50,6 +50,21 @@ def test_two_distant_pieces_get_a_close_up_each_and_a_speck_is_dropped():
     assert not found.mask[300, 400]
 
 
+def test_a_structure_of_which_only_a_part_was_found_is_traced_whole():
+    true, calls = ovals((600, 400), (300, 200, 110, 30)), []
+
+    def short_sighted(windows):
+        logits, descriptors = bright_things(windows)
+        if not calls:
+            logits[..., :22] = -6
+        calls.append(windows)
+        return logits, descriptors
+
+    image = Image.fromarray(true).convert("L")
+    (found,), _ = Outliner(short_sighted, 96, mirror=True).outlines([image], [None])
+    assert dice(found[0].mask, true) > 0.985
+
+
 def test_a_ring_keeps_its_hole():
     ring = ovals((300, 300), (150, 150, 90, 90)) & ~ovals((300, 300), (150, 150, 60, 60))
     assert dice(outlined(ring).mask, ring) > 0.98

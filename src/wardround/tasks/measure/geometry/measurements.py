@@ -56,6 +56,10 @@ def bounds(mask: Mask) -> tuple[slice, slice]:
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
+def touches_edge(mask: Mask) -> bool:
+    return bool(mask[[0, -1]].any() or mask[:, [0, -1]].any())
+
+
 def measure(mask: Mask, spacing: Spacing = None) -> Measured:
     """Measure a mask that is not empty. The area is of all of it, the rest of its largest piece."""
     scale = np.array(spacing or (1.0, 1.0))

@@ -9,7 +9,14 @@ from PIL import Image
 from scipy import ndimage
 from scipy.special import expit
 
-from wardround.tasks.measure.geometry.measurements import SPECK, TOUCHING, Mask, Spacing, bounds
+from wardround.tasks.measure.geometry.measurements import (
+    SPECK,
+    TOUCHING,
+    Mask,
+    Spacing,
+    bounds,
+    touches_edge,
+)
 from wardround.tasks.measure.geometry.windows import Bounds, Grid, Window, aspect_of
 
 #: From windows x side x side grey values, it gives each one's logits by class, and a descriptor.
@@ -24,6 +31,8 @@ _MOST_CLOSE_UPS = 8
 # A smaller piece than this share of the largest is taken for a mistake.
 _LEAST_PIECE = 2 * SPECK
 _LOOKS = 2
+# A close-up that cuts its structure off is widened by this factor, at most so many times.
+_WIDENING, _MOST_WIDENINGS = 1.25, 3
 _NO_STRUCTURE = -20.0
 
 
@@ -42,6 +51,22 @@ class _Candidate:
     label: int
     window: Window
     looks: list[tuple[Window, Grid]] = field(default_factory=list)
+    widenings: int = 0
+    is_done: bool = False
+
+    def add(self, window: Window, logits: Grid, size: tuple[int, int], aspect: float) -> None:
+        """Take in one look, and centre the next on its result."""
+        traced = _without_specks((logits > 0) & window.inside(size, len(logits)))
+        if not traced.any():
+            self.is_done = True
+            return
+        self.window = Window.around(window.span(traced), size, aspect)
+        if touches_edge(traced) and self.widenings < _MOST_WIDENINGS and not self.looks:
+            self.window = Window(self.window.centre, self.window.edges * _WIDENING)
+            self.widenings += 1
+        else:
+            self.looks.append((window, logits))
+            self.is_done = len(self.looks) == _LOOKS
 
 
 @dataclass(frozen=True)
@@ -68,8 +93,18 @@ class Outliner:
             for label, logits in enumerate(coarse[n])
             for piece in _pieces(logits, wholes[n], image.size)
         ]
-        for look in range(_LOOKS):
-            candidates = self._look(candidates, images, aspects, self.mirror and look % 2 == 1)
+        while waiting := [one for one in candidates if not one.is_done]:
+            windows = [
+                one.window.mirrored() if self.mirror and one.looks else one.window
+                for one in waiting
+            ]
+            samples = [
+                windows[n].sample(images[one.image], self.size) for n, one in enumerate(waiting)
+            ]
+            for n, logits in enumerate(self.network(np.stack(samples))[0]):
+                one = waiting[n]
+                one.add(windows[n], logits[one.label], images[one.image].size, aspects[one.image])
+        candidates = [one for one in candidates if one.looks]
         found: list[dict[int, Outline]] = [{} for _ in images]
         for n, label in dict.fromkeys((one.image, one.label) for one in candidates):
             own = [one for one in candidates if (one.image, one.label) == (n, label)]
@@ -77,29 +112,6 @@ class Outliner:
             if outline and outline.score >= self.min_score:
                 found[n][label] = outline
         return found, described
-
-    def _look(
-        self,
-        candidates: list[_Candidate],
-        images: Sequence[Image.Image],
-        aspects: Sequence[float],
-        mirrored: bool,
-    ) -> list[_Candidate]:
-        """Trace each candidate, and centre its window on the result. Drop one without a result."""
-        if not candidates:
-            return []
-        windows = [one.window.mirrored() if mirrored else one.window for one in candidates]
-        seen = [images[one.image] for one in candidates]
-        samples = [window.sample(seen[n], self.size) for n, window in enumerate(windows)]
-        for n, logits in enumerate(self.network(np.stack(samples))[0]):
-            one, window, size = candidates[n], windows[n], seen[n].size
-            traced = _without_specks(
-                (logits[one.label] > 0) & window.inside(size, logits.shape[-1])
-            )
-            if traced.any():
-                one.looks.append((window, logits[one.label]))
-                one.window = Window.around(window.span(traced), size, aspects[one.image])
-        return [one for one in candidates if one.looks]
 
 
 def _is_blank(image: Image.Image) -> bool:
