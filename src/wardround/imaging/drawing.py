@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
-from scipy.ndimage import minimum_filter
 
 from wardround.core.files import make_folder, replacing
 from wardround.core.task import Box, Tile
@@ -43,17 +42,20 @@ def with_legend(image: Image.Image, legend: Sequence[LegendLine], warning: str =
     picture = Image.new("RGB", size, _BACKGROUND)
     picture.paste(image)
     for row, (line, colour) in enumerate(lines):
-        place = (image.width + font_size // 2, round(font_size // 2 + row * font_size * 1.4))
-        picture.paste(colour, place, _text_mask(line, font_size))
+        x, y = image.width + font_size / 2, round(font_size // 2 + row * font_size * 1.4)
+        for letter in "".join(_printable(line).splitlines())[: 4 * _LEGEND_WIDTH_IN_LETTERS]:
+            mask, advance = _glyph(letter, font_size)
+            picture.paste(colour, (round(x), y), mask)
+            x += advance
     return picture
 
 
 @lru_cache(maxsize=512)
-def _text_mask(line: str, font_size: int) -> Image.Image:
-    """Render a line of text. It is cached, since the same labels and scores keep coming up."""
-    mask = Image.new("L", (font_size * _LEGEND_WIDTH_IN_LETTERS, font_size * 3 // 2))
-    ImageDraw.Draw(mask).text((0, 0), _printable(line), 255, ImageFont.load_default(font_size))
-    return mask
+def _glyph(letter: str, font_size: int) -> tuple[Image.Image, float]:
+    """Render one letter, and give its width. Rendering each line anew would slow prediction."""
+    font, mask = ImageFont.load_default(font_size), Image.new("L", (font_size, font_size * 3 // 2))
+    ImageDraw.Draw(mask).text((0, 0), letter, 255, font)
+    return mask, font.getlength(letter)
 
 
 def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str] = ()) -> bool:
@@ -128,6 +130,8 @@ def draw_outlines(
     picture: Image.Image, masks: Mapping[str, NDArray[np.bool_]], classes: Sequence[str]
 ) -> Image.Image:
     """Return the picture in RGB, with the edge of each mask in the colour of its class."""
+    from scipy.ndimage import minimum_filter  # imported here, to keep the start-up fast
+
     pixels = np.array(picture.convert("RGB"))
     # Thick enough to survive the scaling to a tile of a contact sheet.
     stroke = max(1, round(max(picture.size) / _TILE_SIDE))

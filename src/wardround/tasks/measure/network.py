@@ -61,10 +61,12 @@ class UNet(nn.Module):
         for down, deepen in zip(self.down, self.deepen, strict=True):
             halved = down(levels[-1])
             levels.append(halved + deepen(halved))
-        descriptor = torch.cat([level.mean((2, 3)) for level in levels], 1)
-        features = levels.pop()
+        features, decoded = levels.pop(), []
         for narrow, up in zip(self.narrow[::-1], self.up[::-1], strict=True):
             joined = levels.pop() + F.interpolate(narrow(features), scale_factor=2, mode="bilinear")
             features = up(joined)
+            decoded.append(features)
+        # Finer levels, and means, respond much the same to another modality or a turned image.
+        descriptor = decoded[0].float().std((2, 3))
         logits = F.pixel_shuffle(self.logits(features), 2).float()
-        return _FIRST_LOGIT + _LOGIT_GAIN * logits, descriptor.float()
+        return _FIRST_LOGIT + _LOGIT_GAIN * logits, descriptor

@@ -66,17 +66,17 @@ def _calliper(ends: Points, arm: float, *, dotted: bool) -> list[Points]:
 
 
 def _legend(row: Json, spacing: Spacing, colour: tuple[int, ...]) -> list[LegendLine]:
-    texts = []
+    texts, thirds = [], [row[column(third, spacing)] for third in THIRDS]
     for quantity in MAIN_QUANTITIES:
         name = column(quantity, spacing)
-        if row[name] is not None:
+        # The ellipse of a long structure is in the table, but would only puzzle here.
+        if row[name] is not None and not (quantity == "circumference" and None not in thirds):
             digits = 0 if quantity == "area" else 1
             text = f"{quantity.replace('circumference', 'ellipse')} {row[name]:.{digits}f}"
             text += f" {name.rpartition('_')[2]}"
             if (low := row[f"{name}_low"]) is not None:
                 text += f" ({low:.{digits}f}-{row[f'{name}_high']:.{digits}f})"
             texts.append(text)
-        thirds = [row[column(third, spacing)] for third in THIRDS]
         if quantity == "thickness" and None not in thirds:
             texts.append("   by thirds " + ", ".join(f"{third:.1f}" for third in thirds))
     lines: list[LegendLine] = [(f"{row['score']:.2f}  {row['label']}", colour)]

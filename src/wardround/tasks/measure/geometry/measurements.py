@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
-from scipy.spatial import ConvexHull, KDTree
+from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 from skimage.measure import find_contours
 
@@ -27,6 +27,8 @@ TOUCHING = np.ones((3, 3), bool)
 _LONG = 2.5
 # A hole of this share of the area makes the structure a ring.
 _RING_HOLE = 0.1
+# An even sample of this many pixels divides a larger structure into thirds just as well.
+_MOST_PIXELS = 20_000
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ def _smoothed(edge: Points) -> Points:
 def _thirds(line: Points, centres: Points, mean: float) -> list[tuple[str, float, Points]]:
     """Give each pixel to the nearest third of the midline. Return thicknesses and callipers."""
     middles, steps = (line[1:] + line[:-1]) / 2, np.diff(line, axis=0)
-    nearest = KDTree(middles).query(centres)[1] * 3 // len(middles)
+    centres = centres[:: len(centres) // _MOST_PIXELS + 1]
+    nearest = cdist(centres, middles, "sqeuclidean").argmin(1) * 3 // len(middles)
     thicknesses = 3 * mean * np.bincount(nearest, minlength=3) / len(centres)
     thirds = []
     for number, (name, thickness) in enumerate(zip(THIRDS, thicknesses, strict=True)):
