@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.integrate import quad
 
-from wardround.tasks.measure.geometry.measurements import THIRDS, measure
+from wardround.tasks.measure.geometry.measurements import THIRDS, leaves_frame, measure
 
 ANGLES = (0, 17, 45, 90, 128, 200, 313)
 SPACINGS = ((0.25, 0.25), (0.2, 0.35))
@@ -84,6 +84,33 @@ def test_a_head_that_leaves_the_frame_is_flagged_and_keeps_its_ellipse():
     found = measure(drawn(oval, 20, centre=(50, 78)), (0.25, 0.25))
     assert found.leaves_frame
     assert found.values["circumference"] == pytest.approx(around_the_oval(), rel=0.005)
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize(("gap", "is_cut"), [(0, True), (1, True), (3, True), (5, False)])
+def test_an_outline_that_stops_just_short_of_the_edge_leaves_the_frame(gap, is_cut, turns):
+    mask = drawn(oval, centre=(50, 80))
+    mask[len(mask) - gap :] = False
+    mask = np.rot90(mask, turns)
+    found = measure(mask, (0.25, 0.25))
+    assert found.leaves_frame == leaves_frame(mask) == is_cut
+    if is_cut:
+        assert found.values["circumference"] == pytest.approx(around_the_oval(), rel=0.005)
+
+
+@pytest.mark.parametrize("shape", [lambda x, y: abs(y) < 5, lambda x, y: y > 0])
+@pytest.mark.parametrize("angle", [0, 20, 45])
+def test_straight_edges_that_cross_the_frame_get_no_ellipse(shape, angle):
+    assert "circumference" not in measure(drawn(shape, angle)).values
+
+
+@pytest.mark.parametrize("gap", [0.6, 1, 2, 4])
+@pytest.mark.parametrize("angle", [0, 17, 45])
+def test_a_ring_with_a_narrow_gap_is_as_thick_as_its_wall(angle, gap):
+    mask = drawn(
+        lambda x, y: (abs(np.hypot(x, y) - 25) <= 3) & ((x < 0) | (abs(y) > gap / 2)), angle
+    )
+    assert measure(mask, (0.25, 0.25)).values["thickness"] == pytest.approx(6, rel=0.02)
 
 
 def test_a_speck_does_not_lengthen_the_structure():

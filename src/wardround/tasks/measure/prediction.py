@@ -16,7 +16,7 @@ from wardround.core.task import Json, Predictions
 from wardround.imaging.predicting import RUN_WRITES, Frame, Outcome, PredictionRun
 from wardround.imaging.prediction_inputs import find_inputs
 from wardround.imaging.tables import write_table
-from wardround.tasks.measure.geometry.measurements import Mask, Measured, measure, touches_edge
+from wardround.tasks.measure.geometry.measurements import Mask, Measured, leaves_frame, measure
 from wardround.tasks.measure.geometry.outlining import Outline
 from wardround.tasks.measure.intervals import factors_of
 from wardround.tasks.measure.learning import MeasureLearner
@@ -57,7 +57,7 @@ class Plane:
     def rank(self) -> tuple[bool, bool, int, int, float]:
         """The best plane is familiar, has the most structures, shows them whole, and is clear."""
         masks = [outline.mask for outline in self.outlines.values()]
-        whole = sum(not touches_edge(mask) for mask in masks)
+        whole = sum(not leaves_frame(mask) for mask in masks)
         score = sum(outline.score for outline in self.outlines.values())
         return bool(masks), not self.unfamiliar, len(masks), whole, score
 

@@ -9,7 +9,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 from skimage.measure import find_contours
 
-from wardround.tasks.measure.geometry.ellipse import fit_ellipse
+from wardround.tasks.measure.geometry.ellipse import Ellipse, fit_ellipse
 from wardround.tasks.measure.geometry.midline import midline, path_length, polygon_area
 
 Mask = NDArray[np.bool_]
@@ -29,6 +29,10 @@ _LONG = 2.5
 _RING_HOLE = 0.1
 # An even sample of this many pixels divides a larger structure into thirds just as well.
 _MOST_PIXELS = 20_000
+# The network's outline of a cut structure may stop short of the edge by this share of the image.
+_BORDER = 1 / 128
+# A cut structure's ellipse may be this many times longer, or smaller, than what is seen of it.
+_MOST_EXTRAPOLATION = 2
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,17 @@ def touches_edge(mask: Mask) -> bool:
     return bool(mask[[0, -1]].any() or mask[:, [0, -1]].any())
 
 
+def leaves_frame(mask: Mask) -> bool:
+    rows, columns = bounds(mask)
+    corners = np.array([[columns.start, rows.start], [columns.stop, rows.stop]], float)
+    return bool(_on_border(corners, mask).any())
+
+
+def _on_border(points: Points, mask: Mask) -> Mask:
+    margin = max(0.25, _BORDER * max(mask.shape))
+    return np.asarray(((points < margin) | (points > np.array(mask.shape[::-1]) - margin)).any(1))
+
+
 def measure(mask: Mask, spacing: Spacing = None) -> Measured:
     """Measure a mask that is not empty. The area is of all of it, the rest of its largest piece."""
     scale = np.array(spacing or (1.0, 1.0))
@@ -70,7 +85,7 @@ def measure(mask: Mask, spacing: Spacing = None) -> Measured:
     sizes = np.bincount(numbers.ravel())[1:]
     piece, corner = numbers == sizes.argmax() + 1, np.array([columns.start, rows.start])
     edge, *holes = (contour + corner for contour in _contours(piece))
-    on_border = ((edge < 0.25) | (edge > np.array(mask.shape[::-1]) - 0.25)).any(1)
+    on_border = _on_border(edge, mask)
     outline = _smoothed(edge) * scale
 
     hull = outline[ConvexHull(outline).vertices]
@@ -79,12 +94,14 @@ def measure(mask: Mask, spacing: Spacing = None) -> Measured:
     values, curves = {"area": sizes.sum() * scale.prod(), "length": spans.max()}, {}
 
     # Where the frame cuts the structure off, its edge says nothing of the ellipse.
-    if ellipse := fit_ellipse(outline[~on_border]):
+    ellipse, area = fit_ellipse(outline[~on_border]), sizes.max() * scale.prod()
+    if ellipse and on_border.any() and not _is_plausible(ellipse, values["length"], area):
+        ellipse = None
+    if ellipse:
         values["circumference"] = ellipse.circumference
         values["long_axis"], values["short_axis"] = ellipse.diameters
 
     # The mean of all chords across a midline is the area over the midline's length.
-    area = sizes.max() * scale.prod()
     if holes and polygon_area(holes[0]) > _RING_HOLE * sizes.max():
         around = path_length(outline) + path_length(_smoothed(holes[0]) * scale)
         values["thickness"] = area / (around / 2)
@@ -106,6 +123,12 @@ def measure(mask: Mask, spacing: Spacing = None) -> Measured:
         int((sizes >= SPECK * sizes.max()).sum()),
         bool(on_border.any()),
     )
+
+
+def _is_plausible(ellipse: Ellipse, length: float, area: float) -> bool:
+    """What is left of a cut structure's edge may be straight, and then fits any ellipse."""
+    long, short = ellipse.diameters
+    return max(long / length, area / (np.pi * long * short / 4)) <= _MOST_EXTRAPOLATION
 
 
 def _contours(piece: Mask) -> list[Points]:

@@ -65,24 +65,40 @@ def _principal_axis(outline: Points) -> Points:
 def _ridge(outline: Points, area: float) -> Points | None:
     """Follow the points that are farthest from both sides. None if the structure is not long."""
     rough_thickness = 2 * area / path_length(outline)
-    cell = max(rough_thickness / _CELLS_ACROSS, np.ptp(outline, axis=0).max() / _MOST_CELLS_ALONG)
-    origin = outline.min(0) - 2 * cell
-    corners = (outline - origin) / cell
-    grid = Image.new("1", (corners.max(0)[::-1].astype(int) + 4).tolist())
-    # With its outline, the polygon stays in one piece even where it is thinner than a cell.
-    ImageDraw.Draw(grid).polygon(corners[:, ::-1].round().ravel().tolist(), 1, 1)
-    inside = np.asarray(grid)
+    finest = np.ptp(outline, axis=0).max() / _MOST_CELLS_ALONG
+    cell = max(rough_thickness / _CELLS_ACROSS, finest)
+    inside, origin = _on_grid(outline, cell)
+    # Coarse cells may bridge the gap of an open ring.
+    while cell > finest and (ndimage.binary_fill_holes(inside) > inside).sum() > _CELLS_ACROSS**2:
+        cell = max(cell / 2, finest)
+        inside, origin = _on_grid(outline, cell)
     radii = ndimage.distance_transform_edt(inside)
     start = _farthest(inside, np.unravel_index(radii.argmax(), radii.shape))
     costs = np.where(inside, 1 / radii.clip(1) ** 4, np.inf)
     path = np.array(route_through_array(costs, start, _farthest(inside, start))[0])
     # Near each end, the path swerves into a corner. Leave that out.
     reach = _TIP_RADII * radii[tuple(path.T)]
-    first = np.flatnonzero(np.linalg.norm(path - path[0], axis=1) <= reach).max()
-    last = np.flatnonzero(np.linalg.norm(path - path[-1], axis=1) <= reach).min()
+    first = _last_near_start(path, reach)
+    last = len(path) - 1 - _last_near_start(path[::-1], reach[::-1])
     if last - first < _CELLS_ACROSS:
         return None
     return origin + cell * _smoothed(path[first : last + 1].astype(float))
+
+
+def _on_grid(outline: Points, cell: float) -> tuple[NDArray[np.bool_], Points]:
+    """Return the cells inside the outline, by x and y, and where the first cell lies."""
+    origin = outline.min(0) - 2 * cell
+    corners = (outline - origin) / cell
+    grid = Image.new("1", (corners.max(0)[::-1].astype(int) + 4).tolist())
+    # With its outline, the polygon stays in one piece even where it is thinner than a cell.
+    ImageDraw.Draw(grid).polygon(corners[:, ::-1].round().ravel().tolist(), 1, 1)
+    return np.asarray(grid), origin
+
+
+def _last_near_start(path: NDArray[np.intp], reach: Points) -> int:
+    """The far end of an open ring is near its start too, but takes many steps to get to."""
+    is_near = np.linalg.norm(path - path[0], axis=1) <= reach
+    return int(np.flatnonzero(is_near & (np.arange(len(path)) <= 2 * reach)).max())
 
 
 def _farthest(inside: NDArray[np.bool_], start: tuple[np.intp, ...]) -> tuple[np.intp, ...]:
