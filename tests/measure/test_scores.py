@@ -19,9 +19,8 @@ from wardround.tasks.measure.metrics import (
     Comparison,
     dice,
     surface_distances,
-    without_inferable,
 )
-from wardround.tasks.measure.review import bland_altman
+from wardround.tasks.measure.review import bland_altman, scores_of
 
 
 def oval(x, y, a, b):
@@ -62,14 +61,42 @@ def test_misses_and_false_alarms_count_and_millimetres_never_mix_with_pixels():
     assert not any(name.endswith("/b") for name in metrics)
 
 
-def test_a_rare_class_cannot_be_worked_out_from_the_mean_and_the_others():
-    comparison, mask = Comparison(["common", "rare"], {}), oval(50, 40, 9, 9)
-    for n in range(6):
-        masks = {0: mask} | ({1: mask} if n == 0 else {})
-        comparison.add(str(n), str(n), masks, masks, [True, True], None)
-    rows = comparison.rows()
-    metrics = without_inferable(scores_of_cases(rows, MEASURES, 5).metrics, rows, 5)
-    assert (metrics["dice"], metrics["dice/rare"], metrics["dice/common"]) == (1, None, None)
+def scored(cases):
+    comparison = Comparison(["a", "b"], {})
+    for n, (found, true) in enumerate(cases):
+        comparison.add(str(n), str(n), found, true, [True, True], (1, 1))
+    return scores_of(comparison, 5, None)
+
+
+def test_a_rare_class_changes_nothing_that_leaves_the_site():
+    common, true = {0: oval(50, 40, 9, 9)}, oval(50, 40, 12, 9)
+    one, other = (
+        scored([(common | {1: oval(50, 40, size, 9)}, common | {1: true})] + [(common, common)] * 5)
+        for size in (10, 16)
+    )
+    assert (one.metrics, one.evidence, one.merit) == (other.metrics, other.evidence, other.merit)
+    assert one.review.plots() == other.review.plots()
+    assert (one.metrics["dice"], one.metrics["dice/a"], one.metrics["dice/b"]) == (1, 1, None)
+
+
+def test_the_one_patient_who_lacks_a_class_cannot_be_worked_out_from_the_mean():
+    small, large = oval(50, 40, 9, 9), oval(50, 40, 16, 9)
+    both = {0: small, 1: small}
+    # The same error, in the patient who lacks the second class or in another one.
+    one = scored([({0: large}, {0: small}), *[(both, both)] * 6])
+    other = scored([({0: small}, {0: small}), (both | {0: large}, both), *[(both, both)] * 5])
+    assert one.metrics == pytest.approx(other.metrics)
+    assert one.metrics["length_error_mm"] == pytest.approx(14 / 7 / 2, abs=0.05)
+    for name, (draw,) in one.review.resample(np.ones((1, 7))).items():
+        assert draw == pytest.approx(one.metrics[name])
+
+
+def test_thirds_do_not_give_away_the_one_patient_who_has_none():
+    long, round_ = {0: oval(50, 40, 30, 5)}, {0: oval(50, 40, 9, 9)}
+    assert scored([(long, long)] * 6).metrics["thickness_end_bias_mm"] == 0
+    metrics = scored([(round_, long), *[(long, long)] * 6]).metrics
+    assert metrics["thickness_end_bias_mm"] is metrics["thickness_end_bias_mm/a"] is None
+    assert metrics["thickness_bias_mm"] > 0 == metrics["thickness_end_error_mm"]
 
 
 def pairs_of(errors, true=70.0):

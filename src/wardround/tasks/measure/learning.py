@@ -1,7 +1,6 @@
 """How the network trains and is scored at a site."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import batched
 
 import torch
@@ -11,7 +10,6 @@ from torch.nn import functional as F
 from torch.optim import AdamW, Optimizer
 
 from wardround.core.cache import Cache
-from wardround.core.case_scores import scores_of_cases
 from wardround.core.faults import Agreement
 from wardround.core.muon import Muon
 from wardround.core.progress import Progress
@@ -24,11 +22,11 @@ from wardround.tasks.measure import audit, intervals
 from wardround.tasks.measure.augmentation import Batch, training_batch
 from wardround.tasks.measure.data import MeasureData, OutlinedCase
 from wardround.tasks.measure.geometry.measurements import Mask
-from wardround.tasks.measure.metrics import MEASURES, Comparison, without_inferable
+from wardround.tasks.measure.metrics import Comparison
 from wardround.tasks.measure.model import IMAGES_AT_ONCE, Segmenter
 from wardround.tasks.measure.options import MeasureOptions
 from wardround.tasks.measure.overlays import against_the_truth
-from wardround.tasks.measure.review import MeasureReview
+from wardround.tasks.measure.review import scores_of
 from wardround.tasks.measure.views import SiteViews
 
 # Muon's learning rate, as a multiple of Adam's.
@@ -102,17 +100,7 @@ class MeasureLearner(Learner[MeasureData, SiteViews]):
             ((case, found, _),) = self._outlined(prepared, [cases[index]])
             return against_the_truth(prepared.frame(case), found, prepared.masks(case))
 
-        rows = comparison.rows()
-        scores = scores_of_cases(rows, MEASURES, min_patients)
-        metrics = without_inferable(scores.metrics, rows, min_patients)
-        scores = replace(
-            scores,
-            metrics=metrics,
-            evidence=intervals.evidence_of(comparison.pairs, min_patients),
-            review=MeasureReview(
-                rows, MEASURES, picture_of, comparison.pairs, metrics, min_patients
-            ),
-        )
+        scores = scores_of(comparison, min_patients, picture_of)
         return scores.with_familiarity(
             torch.stack(descriptors), prepared.data.patients(split), calibration
         )

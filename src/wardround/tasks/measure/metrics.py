@@ -1,7 +1,7 @@
 """Compare the model's outlines with a site's own: overlap, surface distance and measurements."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -10,10 +10,10 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from wardround.core.figures import Measure
-from wardround.core.privacy.min_patients import reportable
 from wardround.core.task import Json, Metrics
 from wardround.tasks.measure.geometry.measurements import (
     QUANTITIES,
+    THIRDS,
     Mask,
     Points,
     Spacing,
@@ -99,14 +99,14 @@ class Comparison:
         spacing: Spacing,
     ) -> None:
         row: Json = {"case": case, "patient": patient}
-        over_classes = defaultdict(list)
+        by_name = defaultdict(list)
         for number in np.flatnonzero(labelled).tolist():
             label = self.classes[number]
             figures = self._figures(patient, label, found.get(number), true.get(number), spacing)
             for name, value in figures.items():
                 row[f"{name}/{label}"] = value
-                over_classes[name].append(value)
-        self._rows.append(row | {name: fmean(values) for name, values in over_classes.items()})
+                by_name[name].append(value)
+        self._rows.append(row | {name: fmean(values) for name, values in by_name.items()})
 
     def rows(self) -> list[Json]:
         """Return a row for each case, all with the same keys. An undefined figure is None."""
@@ -138,11 +138,29 @@ class Comparison:
         return figures
 
 
-def without_inferable(metrics: Metrics, rows: Sequence[Json], min_patients: int) -> Metrics:
-    """Also withhold the classes from which, with the mean, a rare class's figure would follow."""
-    patients: dict[str, dict[str, set[str]]] = defaultdict(dict)
-    for name in (name for name in metrics if "/" in name):
-        if having := {row["patient"] for row in rows if row[name] is not None}:
-            patients[name.partition("/")[0]][name] = having
-    allowed = {name for of in patients.values() for name in reportable(of, min_patients)}
-    return {n: value if "/" not in n or n in allowed else None for n, value in metrics.items()}
+def over_classes(metrics: Metrics, rows: Sequence[Json], min_patients: int) -> Metrics:
+    """Make each overall figure the mean of those classes' figures that may leave the site.
+
+    It then tells nothing more than they do. A mean over patients would: less the classes' figures,
+    it leaves the values of a rare class, or of the few patients who lack a class.
+    """
+    withheld, combined = set(_revealing_thirds(rows, min_patients)), dict(metrics)
+    for name in (name for name in metrics if "/" not in name):
+        if names := reported_classes(metrics, name):
+            known = [v for n in names if n not in withheld and (v := metrics[n]) is not None]
+            combined[name] = fmean(known) if known else None
+    return combined | dict.fromkeys(withheld)
+
+
+def reported_classes(metrics: Metrics, name: str) -> list[str]:
+    return [n for n, value in metrics.items() if n.startswith(f"{name}/") and value is not None]
+
+
+def _revealing_thirds(rows: Sequence[Json], min_patients: int) -> Iterator[str]:
+    """Thirds average to the thickness, so their biases give that of the patients without thirds."""
+    for whole in (name for name in rows[0] if name.startswith("thickness_bias")):
+        thirds = [whole.replace("thickness", third, 1) for third in THIRDS]
+        having = (row for row in rows if row[whole] is not None)
+        without = {row["patient"] for row in having if row.get(thirds[0]) is None}
+        if thirds[0] in rows[0] and 0 < len(without) < min_patients:
+            yield from thirds

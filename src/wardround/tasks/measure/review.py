@@ -1,19 +1,43 @@
-"""Bland-Altman plots for the coordinator's report, and pictures for the site's own page."""
+"""A split's scores, with Bland-Altman plots for the report and pictures for the site's page."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from PIL import Image
 
-from wardround.core.case_scores import CaseReview
+from wardround.core.case_scores import CaseReview, scores_of_cases
 from wardround.core.figures import Differences, Plot
-from wardround.core.task import Metrics
+from wardround.core.statistics.intervals import Array, mean_of_defined
+from wardround.core.task import Metrics, Scores
 from wardround.tasks.measure.geometry.measurements import column
-from wardround.tasks.measure.intervals import Pair
-from wardround.tasks.measure.metrics import MAIN_QUANTITIES, unit_of
+from wardround.tasks.measure.intervals import Pair, evidence_of
+from wardround.tasks.measure.metrics import (
+    MAIN_QUANTITIES,
+    MEASURES,
+    Comparison,
+    over_classes,
+    reported_classes,
+    unit_of,
+)
 
 _MOST_POINTS, _MOST_PLOTS = 12, 24
+
+
+def scores_of(
+    comparison: Comparison, min_patients: int, picture_of: Callable[[int], Image.Image]
+) -> Scores:
+    rows = comparison.rows()
+    scores = scores_of_cases(rows, MEASURES, min_patients)
+    metrics = over_classes(scores.metrics, rows, min_patients)
+    return replace(
+        scores,
+        metrics=metrics,
+        merit=metrics["dice"],
+        evidence=evidence_of(comparison.pairs, min_patients),
+        review=MeasureReview(rows, MEASURES, picture_of, comparison.pairs, metrics, min_patients),
+    )
 
 
 @dataclass(frozen=True)
@@ -22,6 +46,14 @@ class MeasureReview(CaseReview):
     #: The figures that may leave the site. A plot is made only where its bias is among them.
     metrics: Metrics
     min_patients: int
+
+    def resample(self, counts: Array) -> dict[str, Array]:
+        draws = super().resample(counts)
+        for name in draws:
+            if of_classes := dict.fromkeys(reported_classes(self.metrics, name), MEASURES[name]):
+                by_class = CaseReview(self.rows, of_classes, self.picture_of).resample(counts)
+                draws[name] = mean_of_defined([*by_class.values()], len(counts))
+        return draws
 
     def plots(self) -> list[Plot]:
         groups = defaultdict(list)
