@@ -14,6 +14,7 @@ from wardround.imaging.volumes.hounsfield import lifted_air, stretch_of, without
 from wardround.tasks.synthesize.flaws import blank_slices
 from wardround.tasks.synthesize.rescanning import rescanned, window
 from wardround.tasks.synthesize.residual_network import TwoStages
+from wardround.tasks.synthesize.resizing import resized, without_fine_noise
 from wardround.tasks.synthesize.scanner_physics import extrapolated, project, reconstruct
 from wardround.tasks.synthesize.two_stage import tissue_weights
 
@@ -56,6 +57,15 @@ def test_a_rescanned_slab_keeps_scan_ct_and_mask_together():
         errors.append((scan - true)[mask > 0].abs().mean())
     assert 0.05 < np.mean(errors) < 0.3
     assert slab[0].equal(ct)
+
+
+def test_fine_noise_goes_and_a_fine_bone_stays():
+    true = np.full((6, 80, 80), 1000, np.float32)
+    true[:, 40, 30:50] = 2000
+    noisy = true + np.random.default_rng(0).normal(0, 30, true.shape).astype(np.float32)
+    made = without_fine_noise(noisy, resized(noisy, (6, 20, 20)))
+    assert made[:, :30].std() < 12 and made[:, 40, 30:50].mean() > 1950
+    np.testing.assert_array_equal(without_fine_noise(noisy, noisy), noisy)
 
 
 def test_a_window_is_filled_with_zeros():

@@ -93,7 +93,7 @@ def without_haze(hu: Voxels) -> Voxels:
     """Lower air that scatter has lifted to -1000 HU, and leave tissue as it is."""
     if (air := lifted_air(hu)) is None:
         return hu
-    share = ((air + 300 - hu) / 200).clip(0, 1)
+    share = ((air + 200 - hu) / 140).clip(0, 1)
     lowered: Voxels = np.maximum(hu - share * (air - AIR), AIR)
     return lowered
 

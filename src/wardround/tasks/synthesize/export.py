@@ -30,11 +30,11 @@ _RESIDUAL_STEPS = [
 ]
 _HAZE_STEP = (
     "If the air around the body reads an even `air` of -750 to -450 HU, lower all voxels below "
-    "`air` + 100 by `air` + 1000. Fade this out towards `air` + 300. `example.py` finds `air`."
+    "`air` + 60 by `air` + 1000. Fade this out towards `air` + 200. `example.py` finds `air`."
 )
 _GAIN_STEP = (
-    "Give model.onnx whole slices, never tiles. Cut the padding off `gain`, resize it back, and "
-    "multiply the density by it."
+    "Give model.onnx whole slices, never tiles. If the density was shrunk, filter its finer noise "
+    "as `example.py` does. Cut the padding off `gain`, resize it back, and multiply by it."
 )
 _PIX2PIX_STEPS = [
     "Map `cbct_range` to 0 and 1, and clip. Set all outside the mask to 0, and cut to its box.",

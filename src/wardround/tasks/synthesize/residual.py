@@ -24,7 +24,7 @@ from wardround.tasks.synthesize.learning import PreparedSlices, SynthesisLearner
 from wardround.tasks.synthesize.options import SynthesizeOptions
 from wardround.tasks.synthesize.rescanning import window
 from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector, TwoStages
-from wardround.tasks.synthesize.resizing import resized
+from wardround.tasks.synthesize.resizing import resized, without_fine_noise
 from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 from wardround.tasks.synthesize.slices import Slice
 
@@ -118,9 +118,11 @@ class ResidualLearner(SynthesisLearner):
         box, shape = self._crop_and_shape(scan)
         volume = self._calibrated(scan, box)
         edges = [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)]
-        small = np.pad(resized(volume, shape), edges, mode="edge")
-        correction, expected, *gain = self._corrected(small)
+        small = resized(volume, shape)
+        correction, expected, *gain = self._corrected(np.pad(small, edges, mode="edge"))
         if gain:
+            # The gain would magnify noise that is too fine for the network to see.
+            volume = without_fine_noise(volume, small)
             volume *= resized(gain[0], volume.shape)
         volume += resized(correction, volume.shape) + AIR
         hu, uncertainty = np.full_like(scan.hu, AIR), np.zeros_like(scan.hu)

@@ -9,6 +9,9 @@ from torch.nn import functional
 
 from wardround.imaging.volumes.geometry import Voxels
 
+# Stronger detail is taken for anatomy, however much of the body has it.
+_MOST_NOISE_HU = 50
+
 
 def resized(voxels: NDArray[np.generic], shape: Sequence[int]) -> Voxels:
     """Interpolate linearly, with antialiasing along any axis that shrinks."""
@@ -18,6 +21,22 @@ def resized(voxels: NDArray[np.generic], shape: Sequence[int]) -> Voxels:
     if slices * volume[0].numel() < len(volume) * rows * columns:
         return _in_plane(_along_z(volume, slices), (rows, columns)).numpy()
     return _along_z(_in_plane(volume, (rows, columns)), slices).numpy()
+
+
+def without_fine_noise(density: Voxels, small: Voxels) -> Voxels:
+    """Keep the detail that `small`, a shrunken copy, lacks only where it stands out from noise.
+
+    This is a local Wiener filter. Water is 1000, and the usual detail in soft tissue is the noise.
+    """
+    tissue = np.abs(small - 1000) < 300
+    if small.size >= density.size or not tissue.any():
+        return density
+    detail = density - resized(small, density.shape)
+    power = resized(np.square(detail), small.shape)
+    noise = min(float(np.median(power[tissue])), _MOST_NOISE_HU**2)
+    noise_share = np.minimum(noise / (power + 1e-6), 1)
+    detail *= resized(noise_share, density.shape)
+    return density - detail
 
 
 def _along_z(volume: torch.Tensor, slices: int) -> torch.Tensor:

@@ -44,8 +44,18 @@ def without_haze(hu: Array) -> Array:
     if around.size > 0.1 * measured.sum():
         low, air, high = np.quantile(around, [0.25, 0.5, 0.75])
         if -750 < air < -450 and high - low < 120:
-            hu = hu - ((air + 300 - hu) / 200).clip(0, 1) * (air + 1000)
+            hu = hu - ((air + 200 - hu) / 140).clip(0, 1) * (air + 1000)
     return hu
+
+
+def without_fine_noise(density: Array, small: Array) -> Array:
+    tissue = np.abs(small - 1) < 0.3
+    if small.size < density.size and tissue.any():
+        detail = density - resized(small, density.shape)
+        power = resized(detail**2, small.shape)
+        noise_share = np.minimum(min(np.median(power[tissue]), 0.05**2) / (power + 1e-12), 1)
+        density = density - detail * resized(noise_share, density.shape)
+    return density
 
 
 def by_residual(hu: Array, mask: Array, spacing: Array) -> tuple[tuple[slice, ...], Array]:
@@ -63,7 +73,7 @@ def by_residual(hu: Array, mask: Array, spacing: Array) -> tuple[tuple[slice, ..
     slices = [SESSION.run(None, {"slabs": padded[None, n : n + 5]}) for n in range(count)]
     outputs = np.concatenate(slices, 1)[..., :rows, :columns]
     if has_gain:
-        density *= resized(outputs[2], density.shape)
+        density = without_fine_noise(density, small) * resized(outputs[2], density.shape)
     correction = resized(outputs[0], density.shape)
     return box, ((density + correction) * 1000 - 1000).clip(-1000, 3071)
 

@@ -97,7 +97,7 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
                 "It knows only body regions and scanners like its training data, and its own "
                 "estimate of its error holds only for those.",
                 "All outside the body's mask becomes air, the couch too. What the field of view "
-                "cuts off is not restored.",
+                "cuts off is missing, unless `predict` completes a copy from the planning CT.",
             ],
         )
 
