@@ -14,8 +14,9 @@ from wardround.imaging.labels.annotations import check_class_names
 #: A mask's value is a number or, from here on, a colour. A grey counts as its number.
 COLOURS = 1 << 24
 
-# The last two are what CVAT and labelme write beside the masks that they export.
-_FILE_NAMES = ("classes.txt", "labelmap.txt", "class_names.txt")
+# The last three are what CVAT, labelme and Roboflow write beside the masks that they export.
+_FILE_NAMES = ("classes.txt", "labelmap.txt", "class_names.txt", "_classes.csv")
+_NO_CLASS = re.compile(r"__ignore__$|#(\s|$)|Pixel Value, *Class$")
 _MAX_BYTES = 2**20
 _MAX_LINE = 500
 _BACKGROUNDS = {"background", "bg", "unlabeled", "unlabelled", "clear_label", "none"}
@@ -79,7 +80,7 @@ def _read_legend(path: Path) -> Legend:
     lines = [line.strip() for line in read_text(path, _MAX_BYTES).strip().splitlines()]
     if any(len(line) > _MAX_LINE for line in lines):
         raise InputError(f"{path} has a line past the limit of {_MAX_LINE} characters.")
-    lines = [line for line in lines if line != "__ignore__" and not re.match(r"#(\s|$)", line)]
+    lines = [line for line in lines if not _NO_CLASS.match(line)]
     entries = _stated_values(lines, path)
     is_explicit = bool(entries)
     if not is_explicit:

@@ -20,8 +20,10 @@ from wardround.imaging.split_folders import split_in_path, without_layout
 _WORD = r"(?:masks?|seg|segs|segmentations?|labels?|annotations?|gt|ground[_ -]?truth)"
 # A picture in such a folder is a mask even if it has no scan.
 _ONLY_MASKS = re.compile(r"(?:^|/)masks?/")
-_MASK_FOLDER = re.compile(rf"(?:(\w+)[_ -])?{_WORD}")
-_IMAGE_FOLDER = re.compile(r"(?:(\w+)[_ -])?(?:images?|imgs?)")
+_MASK_FOLDER = re.compile(rf"(?:(\w+)[_ -])?{_WORD}|segmentationclass(?:png)?")
+_IMAGE_FOLDER = re.compile(r"(?:(\w+)[_ -])?(?:images?|imgs?|jpegimages)")
+# Beside SegmentationClass, CVAT and labelme export each mask again, by object and as a preview.
+_REPEATS = re.compile(r"(?:^|/)segmentation(?:object[a-z]*|classvisualization)/", re.IGNORECASE)
 _MARKED = re.compile(rf"(.+?)[_. -]{_WORD}(?:[_-]\d)?|mask[_-](.+)")
 _FRAME = re.compile(r"(.+?)(?:/(?:frame[_-]?)?|[._]frame[_-]?)(\d{1,9})")
 
@@ -45,6 +47,7 @@ def find_scans_and_masks(files: Files, remarks: Remarks) -> tuple[Files, list[Ma
 
         segmentations = dict.fromkeys(name for name in others if is_segmentation(files[name]))
     remarks.count([name for name in others if name not in segmentations], NOT_IMAGES)
+    pictures = Files(pictures.folder, [name for name in pictures if not _REPEATS.search(name)])
     return *_without_masks(pictures), list(segmentations)
 
 
