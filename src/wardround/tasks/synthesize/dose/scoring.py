@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from wardround.core.case_scores import scores_of_cases
-from wardround.core.commissioning import Commissioning
+from wardround.core.commissioning import Chapter, Commissioning
 from wardround.core.figures import Measure
 from wardround.core.progress import Progress
 from wardround.core.task import Json, Metrics, Scores, Split
@@ -57,6 +57,7 @@ def with_doses(
             *(chapters.summary(radiation, by_case, own) for radiation in RADIATIONS),
             chapters.method(model_sha256, data.dose_curves, registration),
             chapters.LIMITS,
+            Chapter("Remarks on the data", data.only(split).notes or ["None."]),
             *of_cases,
         ],
         figures,
