@@ -51,7 +51,12 @@ def write_comparison_page(folder: Path) -> None:
     details = read_details(folder)
     study, seeds = details["study"], len(details["seeds"])
     measures, external = find_task(study["task"]).metrics, sites_in_order(study)
-    judged = [(results, measures[name]) for name, results in details["metrics"].items()]
+    judged = [
+        (results, measures[name])
+        for name, results in details["metrics"].items()
+        if not measures[name].optional
+        or any(any(arm["sites"].values()) for arm in results["figures"].values())
+    ]
     sections = [_arms_section(*pair, external) for pair in judged]
     if details["run"]:
         run = RunRecord.read(folder / details["run"])

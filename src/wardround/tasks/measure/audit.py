@@ -12,6 +12,8 @@ from wardround.tasks.measure.geometry.windows import Grid
 
 #: More images than this would cost time, and change no verdict.
 MAX_IMAGES = 20
+#: Only images with an outline of this score are judged. A young model may not yet know a scanner.
+CONFIDENT = 0.75
 _GRID = 128
 # Where a structure lies alike in all images, chance would leave no room for skill.
 _MOST_CHANCE = 0.8

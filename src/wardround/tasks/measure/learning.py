@@ -22,6 +22,7 @@ from wardround.tasks.measure import audit, intervals
 from wardround.tasks.measure.augmentation import Batch, training_batch
 from wardround.tasks.measure.data import MeasureData, OutlinedCase
 from wardround.tasks.measure.geometry.measurements import Mask
+from wardround.tasks.measure.geometry.outlining import MIN_SCORE
 from wardround.tasks.measure.metrics import Comparison
 from wardround.tasks.measure.model import IMAGES_AT_ONCE, Segmenter
 from wardround.tasks.measure.options import MeasureOptions
@@ -108,22 +109,23 @@ class MeasureLearner(Learner[MeasureData, SiteViews]):
     def audit(self, prepared: SiteViews, outputs: Collection[str]) -> Agreement | None:
         cases = spread([c for c in prepared.data.of("train") if c.present], audit.MAX_IMAGES)
         drawn = []
-        for case, found, _ in self._outlined(prepared, cases):
+        for case, found, _ in self._outlined(prepared, cases, audit.CONFIDENT):
             small = {number: audit.on_grid(mask) for number, mask in found.items()}
             drawn += [
                 audit.Drawn(case.patient, number, audit.on_grid(mask), small)
                 for number, mask in prepared.masks(case).items()
-                if self.classes[number] in outputs
+                if found and self.classes[number] in outputs
             ]
         return audit.audit(drawn, self.classes)
 
     def _outlined(
-        self, prepared: SiteViews, cases: Sequence[OutlinedCase]
+        self, prepared: SiteViews, cases: Sequence[OutlinedCase], min_score: float = MIN_SCORE
     ) -> Iterator[tuple[OutlinedCase, dict[int, Mask], Tensor]]:
         """Yield each case with the model's masks, as `predict` draws them, and its descriptor."""
         for batch in batched(cases, IMAGES_AT_ONCE, strict=False):
             spacings = [case.scan.shape.spacing for case in batch]
-            found, descriptors = self.model.outlines([*map(prepared.frame, batch)], spacings)
+            frames = [prepared.frame(case) for case in batch]
+            found, descriptors = self.model.outlines(frames, spacings, min_score)
             masks = ({number: o.mask for number, o in outlines.items()} for outlines in found)
             yield from zip(batch, masks, descriptors, strict=True)
 

@@ -66,7 +66,16 @@ class UNet(nn.Module):
             joined = levels.pop() + F.interpolate(narrow(features), scale_factor=2, mode="bilinear")
             features = up(joined)
             decoded.append(features)
-        # Finer levels, and means, respond much the same to another modality or a turned image.
-        descriptor = decoded[0].float().std((2, 3))
-        logits = F.pixel_shuffle(self.logits(features), 2).float()
-        return _FIRST_LOGIT + _LOGIT_GAIN * logits, descriptor
+        logits = _FIRST_LOGIT + _LOGIT_GAIN * F.pixel_shuffle(self.logits(features), 2).float()
+        return logits, _descriptor(decoded[0].detach().float(), logits.detach())
+
+
+def _descriptor(coarse: Tensor, logits: Tensor) -> Tensor:
+    """Describe a picture by how its coarse features vary, and by how unsure the network is.
+
+    Finer features, and means, respond much the same to another modality or a turned image.
+    """
+    chances = logits.sigmoid().flatten(1)
+    doubt = ((chances * (1 - chances)).sum(1, True) + 1) / (chances.sum(1, True) + 1)
+    # Repeated, so that this one number has a ninth of the weight in the distance.
+    return torch.cat([coarse.std((2, 3)), doubt.log().expand(-1, coarse.shape[1] // 8)], 1)
