@@ -83,6 +83,14 @@ def test_a_study_sends_only_means_and_leaves_the_report_at_the_site(run):
     assert page.count("data:image/jpeg") == 4
 
 
+def test_the_report_and_the_model_card_give_the_dose_means(run):
+    away = json.loads((run / "metrics.json").read_text())["sites"]["away"]
+    names = ("abs_dose_difference/photon", "gamma/proton", "gamma_cbct/proton")
+    cells = " | ".join(f"{away[name]:.1f}" for name in names)
+    assert f"| {cells} |\n" in (run / "model/README.md").read_text()
+    assert "Proton gamma 2%/2 mm" in (run / "report.html").read_text()
+
+
 def test_evaluate_writes_a_report_and_never_replaces_one(run, tmp_path):
     cbct, ct = small_head(5)
     add_plans(save(tmp_path / "data/case", cbct=cbct, ct=ct), MIDDLE)
@@ -101,7 +109,7 @@ def test_evaluate_writes_a_report_and_never_replaces_one(run, tmp_path):
 
     assert CliRunner().invoke(app, command).exit_code == 0
     assert (tmp_path / "out/earlier-1/commissioning.html").read_text() == page
-    assert "gamma" not in (tmp_path / "out/metrics.json").read_text()
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["mean"]["gamma/photon"] is None
 
 
 def test_plans_and_structures_follow_a_ct_in_another_frame(tmp_path):

@@ -100,7 +100,7 @@ def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> PageSecti
     measures = {
         name: measure
         for name, measure in measures.items()
-        if not measure.optional or any(scores[name] is not None for scores in by_site.values())
+        if not measure.optional or any(scores.get(name) is not None for scores in by_site.values())
     }
 
     def cells(scores: Mapping[str, float | None], sites: Sequence[str]) -> list[Cell]:

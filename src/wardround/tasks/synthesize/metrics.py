@@ -22,6 +22,14 @@ MEASURES = {
     "ssim": Measure("SSIM"),
     "ssim_cbct": Measure("SSIM of the CBCT"),
     "ms_ssim": Measure("MS-SSIM"),
+    # Only a site with `dose = true` has these. A proton target's mean dose hides a wrong range.
+    "gamma/photon": Measure("photon gamma 2%/2 mm", digits=1, optional=True),
+    "gamma_cbct/photon": Measure("photon gamma of the CBCT", digits=1, optional=True),
+    "abs_dose_difference/photon": Measure(
+        "photon target dose error (%)", lower_is_better=True, digits=1, optional=True
+    ),
+    "gamma/proton": Measure("proton gamma 2%/2 mm", digits=1, optional=True),
+    "gamma_cbct/proton": Measure("proton gamma of the CBCT", digits=1, optional=True),
 }
 _LOWEST, _HIGHEST = -1024, 3000
 _SSIM_WINDOW = 7
