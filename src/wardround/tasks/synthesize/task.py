@@ -94,6 +94,7 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
             limits=[
                 "Good image scores do not prove a good dose. `evaluate --dose` compares doses.",
                 "Errors are largest in air pockets, in dense bone and near metal.",
+                "It takes a phantom's plastic for tissue, and can make the inserts' HU worse.",
                 "It knows only body regions and scanners like its training data, and its own "
                 "estimate of its error holds only for those.",
                 "All outside the body's mask becomes air, the couch too. What the field of view "
