@@ -14,7 +14,7 @@ def sized_for(options: MeasureOptions, size: StudySize) -> Json:
     if size.epsilon:
         # Noise grows with the number of weights and of steps, so take few of both.
         steps, local_steps = _PRIVATE_STEPS * size.growth(_USUAL_IMAGES, most=20, power=1), 3
-        model = {"image_size": 128, "width": 8, "learning_rate": 1.5e-3}
+        model = {"image_size": 128, "width": 8, "learning_rate": 7e-3}
     else:
         # The average of many sites' steps is less noisy, so fewer of them are needed.
         share = min(1, _USUAL_SITES / len(size.cases)) ** 0.85
