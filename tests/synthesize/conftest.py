@@ -33,4 +33,5 @@ def head_run(head_study, tmp_path_factory):
 def pix2pix_run(head_study, tmp_path_factory):
     small = {"synthesize.image_size": 32, "synthesize.learning_rate": 0.005, "federation.mu": 0.01}
     out = tmp_path_factory.mktemp("runs") / "pix2pix"
-    return wardround.train(head_study, out, overrides={"recipe": "paper"} | small)
+    paper = {"recipe": "paper", "federation.local_steps": 10}
+    return wardround.train(head_study, out, overrides=paper | small)

@@ -107,7 +107,7 @@ def outlines_of(share: Voxels | Mask, to_patient: Matrix) -> list[Points]:
             rows, columns = line[:-1][bends].T - 1
             if len(rows) > 2:
                 points = np.column_stack([columns, rows, np.full(len(rows), number)])
-                outlines.append(mapped(points, to_patient))
+                outlines.append(mapped(points.astype(float), to_patient))
     return outlines
 
 

@@ -41,7 +41,7 @@ def draw_phantom(
     for x in (0.31, 0.69):
         ellipse(x, 0.5, rng.uniform(0.15, 0.17), rng.uniform(0.3, 0.34), 60)
     if findings["Effusion"]:
-        ellipse(rng.choice([0.29, 0.71]), rng.uniform(0.8, 0.88), 0.19, 0.18, 165)
+        ellipse(float(rng.choice([0.29, 0.71])), rng.uniform(0.8, 0.88), 0.19, 0.18, 165)
     if findings["Nodule"]:
         radius = rng.uniform(0.02, 0.04)
         x = rng.choice([0.3, 0.7]) + rng.uniform(-0.05, 0.05)

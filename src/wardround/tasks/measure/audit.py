@@ -45,7 +45,7 @@ class Drawn:
 def on_grid(mask: Mask) -> Grid:
     """Scale a mask to a small square, on which masks of different images can be compared."""
     small = Image.fromarray(mask).convert("L").resize((_GRID, _GRID), Image.Resampling.BOX)
-    return np.asarray(small, np.float32) / 255
+    return np.asarray(small, np.float32) / np.float32(255)
 
 
 def audit(drawn: Sequence[Drawn], classes: Sequence[str]) -> Agreement | None:

@@ -87,7 +87,7 @@ def _masked(volume: Voxels, mask: Mask) -> Voxels:
 def _halved(volume: Voxels) -> Voxels:
     """Average each even voxel with the one before it, which for the first is 0."""
     for _ in range(3):
-        halved = volume[::2] / 2
+        halved = volume[::2] / np.float32(2)
         halved[1:] += volume[1:-1:2] / 2
         volume = halved.transpose(1, 2, 0)
     return volume

@@ -76,7 +76,7 @@ class Window:
         factor = max(1, math.floor(np.linalg.norm(steps, axis=0).min() + 0.3))
         source = image.reduce(factor) if factor > 1 else image
         matrix = np.c_[steps, self.centre - self.edges.sum(1) / 2] / factor
-        return _warped(source, (side, side), matrix, 0).astype(np.float32) / 255
+        return _warped(source, (side, side), matrix, 0).astype(np.float32) / np.float32(255)
 
     def project(self, logits: Grid, bounds: tuple[int, int, int, int]) -> Grid:
         """Resample the window's logits onto these pixels of the image. NaN is out of its reach."""
