@@ -1,10 +1,10 @@
 """Outline structures in two steps: find them in the whole image, and trace each in a close-up."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 from scipy.special import expit
@@ -34,6 +34,9 @@ _LOOKS = 2
 # A close-up that cuts its structure off is widened by this factor, at most so many times.
 _WIDENING, _MOST_WIDENINGS = 1.25, 3
 _NO_STRUCTURE = -20.0
+# Logits are resampled only this far around what was traced, as a share of its size.
+_SPAN_MARGIN = 0.04
+_PIXELS_FOR_A_SCORE = 2000
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class _Candidate:
     label: int
     window: Window
     looks: list[tuple[Window, Grid]] = field(default_factory=list)
+    #: The bounds of what each look traced.
+    spans: list[Bounds] = field(default_factory=list)
     widenings: int = 0
     is_done: bool = False
 
@@ -60,12 +65,13 @@ class _Candidate:
         if not traced.any():
             self.is_done = True
             return
-        self.window = Window.around(window.span(traced), size, aspect)
+        self.window = Window.around(span := window.span(traced), size, aspect)
         if touches_edge(traced) and self.widenings < _MOST_WIDENINGS and not self.looks:
             self.window = Window(self.window.centre, self.window.edges * _WIDENING)
             self.widenings += 1
         else:
             self.looks.append((window, logits))
+            self.spans.append(span)
             self.is_done = len(self.looks) == _LOOKS
 
 
@@ -139,25 +145,27 @@ def _joined(
     candidates: Sequence[_Candidate], size: tuple[int, int], whole: Window, coarse: Grid
 ) -> Outline | None:
     """Average each candidate's looks on the image's pixels, and join the candidates of a class."""
-    reaches = np.array([window.bounds(size) for one in candidates for window, _ in one.looks])
-    left, top, right, bottom = area = (*reaches[:, :2].min(0), *reaches[:, 2:].max(0))
+    spans = np.array([span for one in candidates for span in one.spans])
+    margin = _SPAN_MARGIN * (spans[:, 2:] - spans[:, :2]).max() + 2
+    left, top = (spans[:, :2].min(0) - margin).clip(0, size).astype(int).tolist()
+    right, bottom = (spans[:, 2:].max(0) + margin).clip(0, size).astype(int).tolist()
     logits = np.full((bottom - top, right - left), _NO_STRUCTURE, np.float32)
     for one in candidates:
-        looks = np.stack([window.project(seen, area) for window, seen in one.looks])
-        reached = looks == looks
-        with np.errstate(invalid="ignore"):
-            logits = np.fmax(
-                logits, np.where(reached, looks, 0).sum(0) / reached.sum(0, np.float32)
-            )
+        first, *others = (w.project(seen, (left, top, right, bottom)) for w, seen in one.looks)
+        for other in others:  # where only one look reaches, these give that one's value
+            first = (np.fmin(first, other) + np.fmax(first, other)) / np.float32(2)
+        logits = np.fmax(logits, first)
     traced = _without_specks(logits > 0)
     if not traced.any():
         return None
     mask = np.zeros(size[::-1], bool)
     mask[top:bottom, left:right] = traced
-    # A sum over every second row and column is exact enough, unless the structure is tiny.
-    some = np.s_[::2, ::2] if traced.sum() > 1000 else np.s_[:]
-    chances = (expit(logits[some]) + expit(whole.project(coarse, area)[some])) / 2
-    score = 2 * np.nansum(chances[traced[some]]) / (np.nansum(chances) + traced[some].sum())
+    # The score is a sum, for which every few rows and columns are enough.
+    step = math.ceil(math.sqrt(np.count_nonzero(traced) / _PIXELS_FOR_A_SCORE))
+    some = np.s_[step // 2 :: step, step // 2 :: step]
+    inside, distant = traced[some], whole.project(coarse, (left, top, right, bottom), step)
+    chances = (expit(logits[some]) + expit(distant)) / 2
+    score = 2 * np.nansum(chances[inside]) / (np.nansum(chances) + inside.sum())
     return Outline(mask, float(score))
 
 
@@ -166,12 +174,16 @@ def _without_specks(mask: Mask) -> Mask:
     if not mask.any():
         return mask
     cleaned, span = np.zeros_like(mask), bounds(mask)
-    numbers = ndimage.label(mask[span], TOUCHING)[0]
-    areas = np.bincount(numbers.ravel())
-    largest, areas[0] = areas[1:].max(), 0
-    kept = (areas >= _LEAST_PIECE * largest)[numbers]
-    gaps: NDArray[np.int32] = ndimage.label(np.pad(~kept, 1, constant_values=True))[0]
-    is_small = np.bincount(gaps.ravel()) < SPECK * largest
-    is_small[gaps[0, 0]] = False  # the surroundings are no hole
-    cleaned[span] = kept | is_small[gaps[1:-1, 1:-1]]
+    kept, largest = mask[span], np.count_nonzero(mask)
+    numbers, pieces = ndimage.label(kept, TOUCHING)
+    if pieces > 1:
+        areas = np.bincount(numbers.ravel())
+        largest, areas[0] = areas[1:].max(), 0
+        kept = (areas >= _LEAST_PIECE * largest)[numbers]
+    gaps, count = ndimage.label(np.pad(~kept, 1, constant_values=True))
+    if count > 1:
+        is_small = np.bincount(gaps.ravel()) < SPECK * largest
+        is_small[gaps[0, 0]] = False  # the surroundings are no hole
+        kept = kept | is_small[gaps[1:-1, 1:-1]]
+    cleaned[span] = kept
     return cleaned

@@ -46,13 +46,6 @@ class Window:
     def mirrored(self) -> "Window":
         return Window(self.centre, self.edges * [-1, 1])
 
-    def bounds(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
-        """The pixels of an image of this size that the window reaches."""
-        half = np.abs(self.edges).sum(1) / 2
-        left, top = np.floor(self.centre - half).clip(0, size).astype(int).tolist()
-        right, bottom = np.ceil(self.centre + half).clip(0, size).astype(int).tolist()
-        return left, top, right, bottom
-
     def span(self, cells: NDArray[np.bool_]) -> Bounds:
         """The bounds in the image of these cells of the window, which must not be turned."""
         rows, columns = np.flatnonzero(cells.any(1)), np.flatnonzero(cells.any(0))
@@ -78,12 +71,17 @@ class Window:
         matrix = np.c_[steps, self.centre - self.edges.sum(1) / 2] / factor
         return _warped(source, (side, side), matrix, 0).astype(np.float32) / np.float32(255)
 
-    def project(self, logits: Grid, bounds: tuple[int, int, int, int]) -> Grid:
-        """Resample the window's logits onto these pixels of the image. NaN is out of its reach."""
-        left, top, right, bottom = bounds
-        steps = np.linalg.inv(self.edges / len(logits))
-        matrix = np.c_[steps, steps @ ([left, top] - self.centre) + len(logits) / 2]
-        return _warped(Image.fromarray(logits), (right - left, bottom - top), matrix, np.nan)
+    def project(self, logits: Grid, bounds: tuple[int, int, int, int], step: int = 1) -> Grid:
+        """Resample the window's logits onto these pixels of the image. NaN is out of its reach.
+
+        With a `step`, only the middle one of every so many rows and columns is given.
+        """
+        corner, end = np.reshape(bounds, (2, 2))
+        width, height = (len(range(step // 2, side, step)) for side in end - corner)
+        origin = corner + step // 2 + 0.5 - step / 2
+        to_cells = np.linalg.inv(self.edges / len(logits))
+        matrix = np.c_[to_cells * step, to_cells @ (origin - self.centre) + len(logits) / 2]
+        return _warped(Image.fromarray(logits), (width, height), matrix, np.nan)
 
 
 def _warped(
