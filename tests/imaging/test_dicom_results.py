@@ -7,7 +7,8 @@ from scan_files import REAL, item, noise, write_dicom
 
 from wardround.imaging.dicom.concepts import anatomy_code
 from wardround.imaging.dicom.segmentation import write_segmentation
-from wardround.imaging.dicom.structured_report import UnfitHeaderError, write_report
+from wardround.imaging.dicom.structured_report import write_report
+from wardround.imaging.dicom.writing import UnfitHeaderError
 
 MODEL = "ab" * 32
 CLASSES = ["corpus_callosum", "Läsion\\2"]

@@ -19,15 +19,12 @@ from wardround.imaging.dicom.concepts import anatomy_code, declare_private_schem
 from wardround.imaging.dicom.measurements import measurements_of, size_of
 from wardround.imaging.dicom.writing import (
     UTF_8,
-    UnfitHeaderError,
     has_frames,
     series_description,
     software_versions,
     source_image,
     write_dicom,
 )
-
-__all__ = ["UnfitHeaderError", "write_report"]
 
 type _Group = (
     hd.sr.MeasurementsAndQualitativeEvaluations

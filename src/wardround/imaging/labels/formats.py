@@ -6,9 +6,7 @@ from wardround.core.errors import InputError, some_of
 from wardround.imaging.labels.annotations import Annotations, SiteFiles
 from wardround.imaging.labels.coco import find_coco, read_coco
 from wardround.imaging.labels.labelme import find_labelme, read_labelme
-from wardround.imaging.labels.masks import read_masks
 from wardround.imaging.labels.outlines import Outlines
-from wardround.imaging.labels.pen_lines import fill_pen_lines
 from wardround.imaging.labels.yolo import label_files, read_yolo
 
 #: "masks" and "outlines" are both pictures. The second are filled, and the first never are.
@@ -37,6 +35,10 @@ def read_labels(given: SiteFiles, chosen: LabelFormat | None, found: Annotations
 
         read_segmentations(given, found)
     elif isinstance(found, Outlines):
+        # Imported here, so that a task with boxes starts without SciPy and scikit-image.
+        from wardround.imaging.labels.masks import read_masks
+        from wardround.imaging.labels.pen_lines import fill_pen_lines
+
         read_masks(given, found)
         if chosen != "masks":
             fill_pen_lines(given, found, always=chosen == "outlines")

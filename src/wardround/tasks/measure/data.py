@@ -20,6 +20,7 @@ from wardround.imaging.labels.drawings import Mask
 from wardround.imaging.labels.labelled_site import LabelledData, read_labelled
 from wardround.imaging.labels.outlines import Outlines, PackedMasks, area_and_extent, unpack_mask
 from wardround.imaging.scans import Case, without_copies
+from wardround.tasks.measure.metrics import dice
 from wardround.tasks.measure.options import MeasureOptions, MeasureSite
 
 # Two drawings of one structure overlap at least this much.
@@ -138,9 +139,7 @@ def _best_labelled(copies: list[OutlinedCase]) -> OutlinedCase | None:
     fullest = max(copies, key=lambda case: (len(case.present), bool(case.scan.shape.spacing)))
     kept = fullest.masks()
     others = (entry for case in copies if case is not fullest for entry in case.masks().items())
-    agree = all(label in kept and _same_outline(mask, kept[label]) for label, mask in others)
+    agree = all(
+        label in kept and dice(mask, kept[label]) >= _SAME_OUTLINE_DICE for label, mask in others
+    )
     return fullest if agree else None
-
-
-def _same_outline(one: Mask, other: Mask) -> bool:
-    return bool(2 * (one & other).sum() >= _SAME_OUTLINE_DICE * (one.sum() + other.sum()))

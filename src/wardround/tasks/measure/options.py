@@ -1,12 +1,11 @@
 """The `[measure]` table, and the recipe's defaults."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from wardround.core.study import Section, Site
 from wardround.core.task import Json
 from wardround.imaging.label_names import DistinctNames
+from wardround.imaging.labels.formats import LabelFormat
 from wardround.tasks.measure.geometry.outlining import MIN_SCORE
 
 
@@ -20,7 +19,7 @@ class MeasureOptions(Section):
 
 
 class MeasureSite(Site):
-    labels: Literal["masks", "outlines", "yolo", "coco", "labelme", "dicom-seg"] | None = None
+    labels: LabelFormat | None = None
 
 
 class PredictOptions(Section):

@@ -1,6 +1,6 @@
 """Fit an ellipse to points, by the direct least squares of Halir and Flusser (1998).
 
-scikit-image 0.26 has this fit too, but it fails with the complex eigenvalues of current NumPy.
+scikit-image 0.26 has this fit too, but it fails with the complex eigenvalues of NumPy 2.6.
 """
 
 from dataclasses import dataclass

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from wardround.tasks.measure.geometry.measurements import bounds
+
 Grid = NDArray[np.float32]
 #: Left, top, right and bottom, in pixels.
 Bounds = tuple[float, float, float, float]
@@ -36,8 +38,8 @@ class Window:
         return Window(np.array(size) / 2, np.diag([side, side / aspect]))
 
     @staticmethod
-    def around(bounds: Bounds, size: tuple[int, int], aspect: float) -> "Window":
-        left, top, right, bottom = bounds
+    def around(box: Bounds, size: tuple[int, int], aspect: float) -> "Window":
+        left, top, right, bottom = box
         sides = np.array([right - left, (bottom - top) * aspect]) * _MARGIN
         least = max(sides.max() / _MOST_STRETCH, _LEAST_SHARE * max(size[0], size[1] * aspect))
         centre = np.array([left + right, top + bottom]) / 2
@@ -48,8 +50,8 @@ class Window:
 
     def span(self, cells: NDArray[np.bool_]) -> Bounds:
         """The bounds in the image of these cells of the window, which must not be turned."""
-        rows, columns = np.flatnonzero(cells.any(1)), np.flatnonzero(cells.any(0))
-        corners = np.array([[columns[0], rows[0]], [columns[-1] + 1, rows[-1] + 1]]) / len(cells)
+        rows, columns = bounds(cells)
+        corners = np.array([[columns.start, rows.start], [columns.stop, rows.stop]]) / len(cells)
         (left, top), (right, bottom) = np.sort(self.centre + (corners - 0.5) @ self.edges.T, 0)
         return left, top, right, bottom
 
@@ -71,12 +73,12 @@ class Window:
         matrix = np.c_[steps, self.centre - self.edges.sum(1) / 2] / factor
         return _warped(source, (side, side), matrix, 0).astype(np.float32) / np.float32(255)
 
-    def project(self, logits: Grid, bounds: tuple[int, int, int, int], step: int = 1) -> Grid:
+    def project(self, logits: Grid, box: tuple[int, int, int, int], step: int = 1) -> Grid:
         """Resample the window's logits onto these pixels of the image. NaN is out of its reach.
 
         With a `step`, only the middle one of every so many rows and columns is given.
         """
-        corner, end = np.reshape(bounds, (2, 2))
+        corner, end = np.reshape(box, (2, 2))
         width, height = (len(range(step // 2, side, step)) for side in end - corner)
         origin = corner + step // 2 + 0.5 - step / 2
         to_cells = np.linalg.inv(self.edges / len(logits))
