@@ -10,7 +10,8 @@ from rich.table import Column, Table
 
 import wardround
 from wardround.cli.arguments import Settings, Study
-from wardround.cli.display import TerminalProgress, console
+from wardround.cli.display import console
+from wardround.cli.terminal_progress import TerminalProgress
 
 if TYPE_CHECKING:
     from wardround.workflows.data_checks.site_check import SiteCheck

@@ -22,13 +22,13 @@ from wardround.cli.check import check
 from wardround.cli.compare import compare, report
 from wardround.cli.deployment import fetch, join, provision, serve
 from wardround.cli.display import (
-    TerminalProgress,
     console,
     show_best_frames,
     show_doses,
     show_metrics,
     show_run,
 )
+from wardround.cli.terminal_progress import TerminalProgress
 from wardround.core.errors import raise_problems
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

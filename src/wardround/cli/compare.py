@@ -7,7 +7,8 @@ import typer
 
 import wardround
 from wardround.cli.arguments import Features, Results, Settings, Study
-from wardround.cli.display import TerminalProgress, console, show_arms
+from wardround.cli.display import console, show_arms
+from wardround.cli.terminal_progress import TerminalProgress
 
 
 def compare(

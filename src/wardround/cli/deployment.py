@@ -7,7 +7,8 @@ import typer
 
 import wardround
 from wardround.cli.arguments import Features, RunFolder, Settings, Study
-from wardround.cli.display import TerminalProgress, console, show_run
+from wardround.cli.display import console, show_run
+from wardround.cli.terminal_progress import TerminalProgress
 
 
 def provision(

@@ -1,80 +1,21 @@
 """What the terminal shows. Users' text is always printed as it is, never read as markup."""
 
-import datetime
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import rich.progress
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from wardround.core.progress import Advance, Progress
-
 if TYPE_CHECKING:
     from wardround.workflows.runs.run_folder import Run
 
-_SECONDS_BETWEEN_LOG_LINES = 30
 _SHOWN_CLIPS = 10
 _MEAN = "mean of training sites"
 
 
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
-class TerminalProgress(Progress):
-    def __init__(self) -> None:
-        self._console = console(stderr=True)
-        self._bars = rich.progress.Progress(
-            rich.progress.TextColumn("{task.description}", markup=False),
-            rich.progress.BarColumn(),
-            rich.progress.TaskProgressColumn(),
-            rich.progress.TimeRemainingColumn(),
-            "left",
-            console=self._console,
-            transient=True,
-            refresh_per_second=4,
-            speed_estimate_period=24 * 3600,  # one round may take longer than rich's half minute
-        )
-
-    @contextmanager
-    def bar(self, title: str, total: float) -> Iterator[Advance]:
-        if not self._console.is_terminal:
-            yield self._log_lines(title, total)
-            return
-        self._bars.start()
-        bar = self._bars.add_task(self.prefix + title, total=total)
-        self._bars.advance(bar, 0)  # so that the first step already gives a speed
-        try:
-            yield lambda amount: self._bars.advance(bar, amount)
-        finally:
-            self._bars.remove_task(bar)
-            if not self._bars.tasks:
-                self._bars.stop()
-
-    def _log_lines(self, title: str, total: float) -> Advance:
-        """Print a line now and then instead of a bar, for output that is not a terminal."""
-        started = last_printed = time.monotonic()
-        done = 0.0
-
-        def advance(amount: float) -> None:
-            nonlocal done, last_printed
-            done, now = done + amount, time.monotonic()
-            if now - last_printed > _SECONDS_BETWEEN_LOG_LINES and 0 < done < total:
-                left = datetime.timedelta(seconds=round((now - started) * (total / done - 1)))
-                self.say(f"{title}, {done / total:.0%}, {left} left")
-                last_printed = now
-
-        return advance
-
-    def say(self, text: str) -> None:
-        self._console.print(self.prefix + text)
-
-    def warn(self, text: str) -> None:
-        self._console.print(self.prefix + text, style="yellow")
 
 
 def show_run(run: Run) -> None:
