@@ -4,18 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
+
+from wardround.cli.console import console as console
+from wardround.cli.terminal_progress import TerminalProgress as TerminalProgress
 
 if TYPE_CHECKING:
     from wardround.workflows.runs.run_folder import Run
 
 _SHOWN_CLIPS = 10
 _MEAN = "mean of training sites"
-
-
-def console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def show_run(run: Run) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import rich.progress
 
-from wardround.cli.display import console
+from wardround.cli.console import console
 from wardround.core.progress import Advance, Progress
 
 _SECONDS_BETWEEN_LOG_LINES = 30
