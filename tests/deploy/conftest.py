@@ -98,7 +98,7 @@ def deploy(tmp_path, port, monkeypatch):
     monkeypatch.setattr(line, "BEAT_SECONDS", 0.2)
     monkeypatch.setattr(hub, "BEAT_SECONDS", 0.2)
     # On a loaded machine, a site may miss the coordinator's last word, and then waits this long.
-    monkeypatch.setattr("wardround.workflows.join._FAREWELL_SECONDS", 1)
+    monkeypatch.setattr("wardround.workflows.deployment.taking_part._FAREWELL_SECONDS", 1)
 
     def make(study):
         made.append(Deployment(study, tmp_path, port))

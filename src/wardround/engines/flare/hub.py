@@ -69,6 +69,7 @@ class Hub:
                 f"Port {self._kit.record.port} cannot be opened: {self._transport.failure}. Stop "
                 "the program that holds it, or provision with another --port."
             )
+        self._progress.say(f"Waiting at {self._kit.address} for {', '.join(self._welcomes)}.")
         return self
 
     def __exit__(self, *exception: object) -> None:

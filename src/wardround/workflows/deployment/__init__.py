@@ -1,1 +1,1 @@
-"""What `serve` and `join` add to a study that runs across hospitals."""
+"""What a study needs when it runs across hospitals, whichever engine connects them."""

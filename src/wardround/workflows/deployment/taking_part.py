@@ -1,0 +1,141 @@
+"""Take part in a study as one hospital, whichever engine reaches the coordinator."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from wardround.core.cache import Cache
+from wardround.core.files import make_folder
+from wardround.core.progress import Advance, Progress
+from wardround.core.registry import find_task
+from wardround.core.study import Study
+from wardround.core.task import Json
+from wardround.engines.connection import Connection
+from wardround.engines.errors import DeclinedError, UnreachableError
+from wardround.federation.learners import Learners
+from wardround.federation.messages import Message
+from wardround.workflows import StrPath
+from wardround.workflows.data_checks.read_sites import read_sites
+from wardround.workflows.deployment.joined_site import JoinedSite, record_traffic
+from wardround.workflows.deployment.terms import require_same_terms, terms_of
+from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
+
+#: Opens a connection, which gives each welcome of the coordinator to a check before any request.
+Connect = Callable[[Callable[[Json], None]], AbstractContextManager[Connection]]
+
+# How long a finished site retries its last reply. The coordinator may have received it and exited.
+_FAREWELL_SECONDS = 60
+
+
+def take_part(
+    study: Study,
+    name: str,
+    folder: Path,
+    connect: Connect,
+    progress: Progress,
+    cache: StrPath | None = None,
+) -> Run:
+    """Answer the coordinator as the site `name` until the study ends, with `folder` as its run."""
+    refuse_inside([study.sites[name].data], folder, cache)
+    with open_run(folder, study, progress) as writer:
+        terms = terms_of(writer.unsized, name)
+        make_folder(writer.run.site(name), private=True)
+        check_welcome = partial(_check_welcome, terms, writer)
+        with connect(check_welcome) as connection:
+            if writer.run.finished:
+                # The site may have stopped just before confirming that it has the model.
+                connection.retry_seconds = 0
+                _answer_requests(name, connection, lambda request: Message({}).encode(), writer)
+                progress.warn(f"{folder} is already finished. A new run needs another --out.")
+                writer.tidy()
+            else:
+                features = Path(cache) / name if cache else writer.run.site(name) / "cache"
+                _read_and_answer(name, connection, writer, features, progress)
+    return writer.run
+
+
+def _check_welcome(terms: Json, writer: RunWriter, welcome: Json) -> None:
+    require_same_terms(terms, welcome)
+    if writer.plan and welcome["run"] != writer.id:
+        raise DeclinedError(
+            f"{writer.run.folder} belongs to another run than the coordinator's. For a new run, "
+            "choose a new folder for --out. To continue, `serve` needs the --out that it had.",
+            ["the run that its folder belongs to"],
+        )
+    writer.id = welcome["run"]
+
+
+def _read_and_answer(
+    name: str, connection: Connection, writer: RunWriter, features: Path, progress: Progress
+) -> None:
+    study, task = writer.unsized, find_task(writer.study.task)
+    learners = Learners(study, task, study.compute.runtime())
+    if writer.plan:
+        learners.follow(writer.plan.sizing)
+    lineage = Lineage.before(study)
+    if study.earlier_model and name not in study.training_sites:
+        # Only the coordinator can say whether this site trained the earlier model.
+        lineage = replace(lineage, trainers=connection.welcome()["earlier_trainers"])
+    data = read_sites(study, task, progress, [name], lineage=lineage)[name]
+    with Cache(features) as cache:
+        relayed = _RelayedProgress(progress, connection)
+        site = JoinedSite(name, data, cache, learners, writer, relayed)
+        site.trained_earlier = name in lineage.recognised
+        _answer_requests(name, connection, site.handle, writer, lambda: bool(site.final_error))
+    if writer.run.finished:
+        lineage.keep_in(writer.run.folder)
+        writer.tidy()
+    if site.final_error:
+        raise site.final_error
+
+
+def _answer_requests(
+    name: str,
+    connection: Connection,
+    handle: Callable[[bytes], bytes],
+    writer: RunWriter,
+    is_over: Callable[[], bool] = lambda: False,
+) -> None:
+    log = writer.run.site(name) / "traffic.jsonl"
+    with suppress(UnreachableError):  # the connection gives up only once the study is over
+        while True:
+            request = connection.next_request()
+            with connection.working():
+                record_traffic(log, "received", request)
+                reply = handle(request)
+                record_traffic(log, "sent", reply)
+            if is_last := writer.run.finished or is_over():
+                connection.retry_seconds = min(connection.retry_seconds, _FAREWELL_SECONDS)
+            if connection.deliver(reply) and is_last:
+                return
+
+
+class _RelayedProgress(Progress):
+    """Shows progress at the site, and tells the coordinator only the fraction that is done."""
+
+    def __init__(self, shown: Progress, connection: Connection) -> None:
+        self._shown, self._connection = shown, connection
+
+    def about(self, site: str) -> Self:
+        return self
+
+    @contextmanager
+    def bar(self, title: str, total: float) -> Iterator[Advance]:
+        self._connection.work_done = 0.0
+        with self._shown.bar(title, total) as show:
+
+            def advance(amount: float) -> None:
+                self._connection.work_done += amount / (total or 1)
+                show(amount)
+
+            yield advance
+
+    def say(self, text: str) -> None:
+        self._shown.say(text)
+
+    def warn(self, text: str) -> None:
+        self._shown.warn(text)
