@@ -93,7 +93,7 @@ def test_a_palette_cine_is_its_grey_twin(tmp_path, white):
         "examples_jpeg2k",
         "examples_rgb_color",
         "ExplVR_BigEnd",
-        "SC_rgb_jpeg_gdcm",  # lossless JPEG, which shows too that the two copies of GDCM get on
+        "SC_rgb_jpeg_gdcm",  # lossless JPEG
     ],
 )
 def test_real_files_agree_with_simpleitk(name):
@@ -167,7 +167,7 @@ def test_a_real_calibration_agrees_with_the_scanners_own_callipers():
 def test_a_cine_that_is_cut_short_is_named(tmp_path, syntax, share):
     path = write_dicom(tmp_path / "a.dcm", noise(0, (3, 32, 32, 3)), "RGB", syntax=syntax)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
-    with pytest.raises(InputError, match=r"a\.dcm is cut short"):
+    with pytest.raises(InputError, match=r"a\.dcm (is cut short|cannot be decoded)"):
         frames_of(path)
 
 
@@ -178,8 +178,3 @@ def test_a_cine_that_is_cut_short_is_named(tmp_path, syntax, share):
 def test_a_file_past_a_limit_is_refused_by_its_header(tmp_path, tags, message):
     with pytest.raises(InputError, match=f"limit of .* {message}"):
         open_recording(write_dicom(tmp_path / "a.dcm", noise(0), **tags))
-
-
-def test_a_compression_without_a_permissive_codec_is_named():
-    with pytest.raises(InputError, match=r"JPEG Extended.*Export it uncompressed"):
-        frames_of(REAL / "JPGExtended.dcm")

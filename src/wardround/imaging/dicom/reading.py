@@ -3,33 +3,21 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import pydicom
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.filereader import read_partial
-from pydicom.pixels.utils import iter_pixels
 
 from wardround.core.cases.patient_ids import real_id
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
 from wardround.core.seeds import digest
 from wardround.imaging.dicom.grey_values import to_grey
-from wardround.imaging.formats.recording import BY_NAME, Recording, Region, refuse_past_limits
+from wardround.imaging.dicom.pixel_data import DicomImage
+from wardround.imaging.formats.recording import BY_NAME, FIRST_READER, Recording, Region, decoding
 
-# Fixed, so that pixels do not depend on what else is installed. Only GDCM reads lossless JPEG.
-DECODERS = {
-    uid.JPEGBaseline8Bit: "pillow",
-    uid.JPEGExtended12Bit: "pillow",
-    uid.JPEGLossless: "gdcm",
-    uid.JPEGLosslessSV1: "gdcm",
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
-    uid.RLELossless: "pydicom",
-}
 # Values of the US Region Calibration module (PS3.3, C.8.5.5).
 _TWO_DIMENSIONS, _TISSUE_OR_FLOW, _CENTIMETRES = 1, (1, 2), 3
 _SOP_CLASS_UID = 0x0008_0016
@@ -61,18 +49,11 @@ def sop_class_of(path: Path) -> uid.UID:
 
 
 def open_dicom(path: Path) -> Recording:
-    with as_input_error(path):
-        # This finds a truncated file without decoding it, which can take minutes on half a frame.
-        header = pydicom.dcmread(path, defer_size="256 KB", force=True)
-        if "PixelData" not in header:
-            raise InputError(
-                f"{path} is cut short, or is not a DICOM image: it has no whole Pixel Data "
-                "(7FE0,0010). Export it again, or remove it."
-            )
+    image = DicomImage(path)
+    header = image.header
+    with decoding(path):
         if header.get("SOPClassUID") in _SEGMENTATIONS:
             raise InputError(f"{path} is a segmentation, and no scan. Give the image it refers to.")
-        del header.PixelData
-        refuse_past_limits(path, header.Columns, header.Rows, _frame_count(header))
         patient = real_id(str(header.get("PatientID") or ""))
         clues = () if patient else patient_clues(header)
         areas = [
@@ -84,7 +65,7 @@ def open_dicom(path: Path) -> Recording:
         region = _region(areas, header.Columns, header.Rows)
         stale = bool(areas) and region is None
         spacing = None if stale else _spacing(areas, header)
-    decode = partial(_decode, path, header)
+    decode = partial(_decode, image)
     return Recording(path, decode, patient, region, spacing, stale, header, clues)
 
 
@@ -101,45 +82,10 @@ def patient_clues(header: Dataset) -> tuple[str, ...]:
     return tuple(filter(None, (examination, person)))
 
 
-@contextmanager
-def as_input_error(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # pydicom and its decoders have no common exception class
-        reason = " ".join(str(error).split()).rstrip(".")[:200] or type(error).__name__
-        raise InputError(
-            f"{path} is cut short or damaged ({reason}). Export it again, or remove it."
-        ) from error
-
-
-def _frame_count(header: Dataset) -> int:
-    return int(header.get("NumberOfFrames") or 1)
-
-
-def _decode(path: Path, header: Dataset) -> Iterator[Image.Image]:
-    with as_input_error(path):
-        syntax = header.file_meta.get("TransferSyntaxUID")
-        source: Path | Dataset = path
-        if not syntax or header.preamble is None or syntax == uid.DeflatedExplicitVRLittleEndian:
-            # pydicom cannot read these a frame at a time.
-            source = pydicom.dcmread(path, force=True)
-            big_endian = header.original_encoding[1] is False
-            native = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
-            syntax = source.file_meta.TransferSyntaxUID = syntax or native
-        deep_lossy = syntax == uid.JPEGExtended12Bit and header.BitsStored > 8
-        if deep_lossy or syntax not in (*DECODERS, *uid.UncompressedTransferSyntaxes):
-            raise InputError(
-                f"{path} is stored as {syntax.name} (0002,0010), which is not read. "
-                "Export it uncompressed, or as lossless JPEG."
-            )
-        count = 0
-        for stored in iter_pixels(source, decoding_plugin=DECODERS.get(syntax, "")):
-            count += 1
-            yield to_grey(stored, header)
-        if count < _frame_count(header):
-            raise ValueError(f"it has {count} of its {_frame_count(header)} frames")
+def _decode(image: DicomImage) -> Iterator[Image.Image]:
+    with decoding(image.path):
+        for stored in image.stored_frames(FIRST_READER):
+            yield to_grey(stored, image.header)
 
 
 def _region(areas: list[Dataset], width: int, height: int) -> Region | None:

@@ -1,6 +1,7 @@
 """The common form in which every reader returns an image or a clip, and the limits on its size."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +19,27 @@ MAX_PIXELS = 64_000_000
 MAX_FRAMES = 100_000
 #: The prefix of a patient clue that is derived from the patient's name.
 BY_NAME = "name "
+#: A model reads images with the version of the reader that it was trained with. The first, of
+#: release 0.2.0, misreads some files, but reading them otherwise would change its models' answers.
+FIRST_READER, LATEST_READER = 1, 2
+
+
+class UndecodableError(InputError):
+    """A file's pixels cannot be had, most often because it is cut short or damaged."""
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Pass on the reason for which a library rejects the file, which may yet be sound."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # the decoders have no common exception class
+        reason = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
+        raise UndecodableError(
+            f"{path} cannot be decoded ({reason}). Export it again, or remove it."
+        ) from error
 
 
 class Region(NamedTuple):

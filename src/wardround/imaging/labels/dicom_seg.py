@@ -9,8 +9,7 @@ import numpy as np
 import pydicom
 from pydicom import Dataset
 
-from wardround.imaging.dicom.reading import as_input_error
-from wardround.imaging.formats.recording import refuse_past_limits
+from wardround.imaging.formats.recording import decoding, refuse_past_limits
 from wardround.imaging.images import is_dicom
 from wardround.imaging.labels.annotations import SiteFiles, check_frame, check_size
 from wardround.imaging.labels.class_lists import DrawnNames, is_background
@@ -58,7 +57,7 @@ class _SegmentationReader:
 
     def read(self, name: str, path: Path) -> bool:
         """Add a file's masks. Return False if none of its images is here."""
-        with as_input_error(path):
+        with decoding(path):
             content = hd.seg.segread(path)
             refuse_past_limits(path, content.Columns, content.Rows, content.number_of_frames)
             written = {
@@ -75,7 +74,7 @@ class _SegmentationReader:
                 check_size(content.Columns, content.Rows, scan.shape)
                 _check_geometry(source, group, scan)
                 self._claim(name, scan, frame, classes)
-                with as_input_error(path):
+                with decoding(path):
                     masks = list(_masks_in(content, index, group))
                 for number, mask in masks:
                     if number in labels and mask.any():
@@ -92,7 +91,7 @@ class _SegmentationReader:
 
 
 def _header(scan: Scan) -> Dataset:
-    with as_input_error(scan.path):
+    with decoding(scan.path):
         tags = ["SOPInstanceUID", *_GEOMETRY]
         return pydicom.dcmread(scan.path, stop_before_pixels=True, force=True, specific_tags=tags)
 

@@ -17,7 +17,7 @@ from pydicom.pixels.utils import pixel_array
 
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import require_not_pipe
-from wardround.imaging.dicom.reading import DECODERS
+from wardround.imaging.dicom.compression import DECODERS
 from wardround.imaging.images import is_dicom, list_files
 from wardround.imaging.volumes.geometry import check_grid
 from wardround.imaging.volumes.hounsfield import NO_DATA

@@ -1,0 +1,47 @@
+"""Correct decoded DICOM pixels whose header is wrong about their colour space or their bits."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# JPEG leaves this much colour in a grey pixel.
+_NEARLY_GREY = 4
+
+
+def is_ybr(samples: NDArray[Any], *, declared: bool) -> bool:
+    """Whether a colour frame is YBR and not RGB.
+
+    A scan is mostly grey: it has three equal samples in RGB, and two in mid-range in YBR. The
+    header is overruled only if the frame is mostly grey the other way, and hardly at all its way.
+    """
+    if samples.dtype != np.uint8:
+        return declared
+    some = samples[::4, ::4].astype(np.int16)
+    grey_as_rgb = np.ptp(some, axis=-1) <= _NEARLY_GREY
+    grey_as_ybr = np.abs(some[..., 1:] - 128).max(axis=-1) <= _NEARLY_GREY
+    its_way, other_way = (grey_as_ybr, grey_as_rgb) if declared else (grey_as_rgb, grey_as_ybr)
+    overruled = other_way.mean() > 0.5 and (its_way & ~other_way).mean() < 0.01
+    return declared != overruled
+
+
+def within_bits_stored(values: NDArray[Any], bits_stored: int, high_bit: int) -> NDArray[Any]:
+    """Drop what lies outside Bits Stored, such as an old-style overlay."""
+    unused = 8 * values.itemsize - bits_stored
+    if unused <= 0 or values.dtype.kind == "f":
+        return values
+    below = high_bit + 1 - bits_stored
+    # Some old scanners fill the upper bits. More often High Bit is simply wrong, so look.
+    if 0 < below <= unused and not (values & (2**below - 1)).any():
+        values = values >> below
+    kept: NDArray[Any] = (values << unused) >> unused
+    if np.array_equal(kept, values):
+        return values
+    # If Bits Stored is understated, or lossy compression overshot it, then the upper bits belong
+    # to the picture. Dropping them would add edges, where dropping an overlay removes some.
+    return kept if _roughness(kept) <= _roughness(values) else values
+
+
+def _roughness(values: NDArray[Any]) -> float:
+    exact = values.astype(np.float32)
+    return float(sum(np.abs(np.diff(exact, axis=axis)).sum(dtype=np.float64) for axis in (0, 1)))
