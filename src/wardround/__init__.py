@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wardround.workflows.predict import predict
     from wardround.workflows.provision import provision
     from wardround.workflows.serve import serve
+    from wardround.workflows.status import status
     from wardround.workflows.train import train
     from wardround.workflows.write_report import write_report
 
@@ -34,6 +35,7 @@ __all__ = [
     "predict",
     "provision",
     "serve",
+    "status",
     "train",
     "write_report",
 ]

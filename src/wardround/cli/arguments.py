@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from wardround.cli.display import console
+from wardround.cli.console import console, print_timed
 from wardround.core.errors import InputError, WardroundError
 
 Study = Annotated[Path, typer.Argument(help="The study file.")]
@@ -36,8 +36,10 @@ def messages_for_errors() -> Iterator[None]:
     try:
         yield
     except (WardroundError, OSError) as error:
-        console(stderr=True).print(f"Error: {error}", style="red")
+        print_timed(console(stderr=True), f"Error: {error}", "red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from error
     except KeyboardInterrupt as error:
-        console(stderr=True).print("Interrupted. The same command continues an unfinished run.")
+        print_timed(
+            console(stderr=True), "Interrupted. The same command continues an unfinished run."
+        )
         raise typer.Exit(1) from error

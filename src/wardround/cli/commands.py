@@ -28,6 +28,7 @@ from wardround.cli.display import (
     show_metrics,
     show_run,
 )
+from wardround.cli.status import status
 from wardround.cli.terminal_progress import TerminalProgress
 from wardround.core.errors import raise_problems
 
@@ -175,6 +176,6 @@ def export(model: Model, out: Results) -> None:
     console().print(f"{out / 'README.md'} says how to use it without wardround.")
 
 
-_ON_ONE_MACHINE = (demo, init, check, train, compare, report, predict, evaluate, export)
+_ON_ONE_MACHINE = (demo, init, check, train, status, compare, report, predict, evaluate, export)
 for command in (*_ON_ONE_MACHINE, provision, fetch, serve, join):
     app.command()(messages_for_errors()(command))

@@ -1,7 +1,17 @@
 """Where the commands print. Users' text is printed as it is, and never read as markup."""
 
+import time
+
 from rich.console import Console
 
 
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def print_timed(output: Console, text: str, style: str | None = None) -> None:
+    """Print a message. In a file or a journal, each of its lines begins with the time."""
+    if not output.is_terminal:
+        now = time.strftime("%Y-%m-%d %H:%M:%S")
+        text = "\n".join(f"{now} {line}" for line in text.split("\n"))
+    output.print(text, style=style)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import rich.progress
 
-from wardround.cli.console import console
+from wardround.cli.console import console, print_timed
 from wardround.core.progress import Advance, Progress
 
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -35,7 +35,6 @@ class TerminalProgress(Progress):
             return
         self._bars.start()
         bar = self._bars.add_task(self.prefix + title, total=total)
-        self._bars.advance(bar, 0)  # so that the first step already gives a speed
         try:
             yield lambda amount: self._bars.advance(bar, amount)
         finally:
@@ -45,21 +44,24 @@ class TerminalProgress(Progress):
 
     def _log_lines(self, title: str, total: float) -> Advance:
         """Print a line now and then instead of a bar, for output that is not a terminal."""
-        started = last_printed = time.monotonic()
-        done = 0.0
+        last_printed, done = time.monotonic(), 0.0
+        # The speed is measured from the first step, which may be all that an earlier process did.
+        first: tuple[float, float] | None = None
 
         def advance(amount: float) -> None:
-            nonlocal done, last_printed
+            nonlocal done, first, last_printed
             done, now = done + amount, time.monotonic()
-            if now - last_printed > _SECONDS_BETWEEN_LOG_LINES and 0 < done < total:
-                left = datetime.timedelta(seconds=round((now - started) * (total / done - 1)))
+            started, done_then = first = first or (now, done)
+            if now - last_printed > _SECONDS_BETWEEN_LOG_LINES and done_then < done < total:
+                seconds = (now - started) * (total - done) / (done - done_then)
+                left = datetime.timedelta(seconds=round(seconds))
                 self.say(f"{title}, {done / total:.0%}, {left} left")
                 last_printed = now
 
         return advance
 
     def say(self, text: str) -> None:
-        self._console.print(self.prefix + text)
+        print_timed(self._console, self.prefix + text)
 
     def warn(self, text: str) -> None:
-        self._console.print(self.prefix + text, style="yellow")
+        print_timed(self._console, self.prefix + text, "yellow")

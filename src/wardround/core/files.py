@@ -18,6 +18,7 @@ from wardround.core.errors import DiskFullError, InputError, Problems
 MAX_TEXT_BYTES = 512 * 2**20
 #: The longest name of a file that common file systems allow.
 MAX_NAME_BYTES = 255
+RUN_LOCK = ".wardround-lock"
 _DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -62,6 +63,11 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path} is nested too deeply, or holds too long a number.") from error
+
+
+def read_json_lines(path: Path) -> list[Any]:
+    """Read a log with a JSON value on each line, but for a last one that is still being written."""
+    return [json.loads(line) for line in read_text(path).split("\n")[:-1]]
 
 
 def read_versioned(path: Path, latest_format: int) -> Any:
@@ -155,6 +161,12 @@ def write_json(path: Path, content: Any, *, private: bool = False) -> None:
 def holds_files(folder: Path) -> bool:
     """Whether the folder has any entry, ignoring the hidden ones that file managers leave."""
     return any(not entry.name.startswith(".") for entry in folder.iterdir())
+
+
+def is_run(folder: Path) -> bool:
+    """Recognise a run by its lock file, or by its content, since copying may drop hidden files."""
+    begun = (folder / "run.json").exists() and (folder / "sites").is_dir()
+    return begun or (folder / RUN_LOCK).exists()
 
 
 def make_folder(path: Path, *, private: bool = False) -> Path:

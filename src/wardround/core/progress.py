@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Self
 
 Advance = Callable[[float], None]
@@ -25,6 +25,10 @@ class Progress:
     @contextmanager
     def bar(self, title: str, total: float) -> Iterator[Advance]:
         yield lambda amount: None
+
+    def last_bar(self, title: str, total: float) -> AbstractContextManager[Advance]:
+        """A bar that no other follows before the site replies."""
+        return self.bar(title, total)
 
     def say(self, text: str) -> None:
         _log.info("%s%s", self.prefix, text)

@@ -14,6 +14,10 @@ class Connection(Protocol):
     #: How long to keep trying to reach the coordinator.
     retry_seconds: float
 
+    @property
+    def connected(self) -> bool:
+        """Whether the coordinator is within reach. Another thread asks, so it must not block."""
+
     def welcome(self) -> Json:
         """Wait for the coordinator, and return the study's terms that it sends to a new site."""
 

@@ -87,6 +87,9 @@ class Link:
         #: The sites that have not answered since they missed a deadline.
         self._late: set[str] = set()
         self._last_report = ""
+        #: The stage that was asked for last, and the most that each site has done of it.
+        self._stage = ""
+        self._furthest: dict[str, float] = {}
 
     def reset_byte_counts(self) -> None:
         self.bytes_up.clear()
@@ -97,6 +100,8 @@ class Link:
     ) -> Answers[ReplyT]:
         """Wait for every site or, past the study's deadline, only for `quorum` training sites."""
         waiting = set(sites)
+        if question.stage != self._stage:
+            self._stage, self._furthest = question.stage, {}
         sent_model = self._send(waiting, question)
         answers: Answers[ReplyT] = Answers()
         started = reported = time.monotonic()
@@ -110,6 +115,7 @@ class Link:
                     sent_model |= self._send({site}, question)
                     continue
                 waiting.remove(site)
+                self._furthest[site] = 1
                 if fault := _accept_reply(answers, site, message, question):
                     answers.reject(site, fault)
                 continue
@@ -189,15 +195,17 @@ class Link:
         )
 
     def _report(self, stage: str, waiting: Set[str]) -> None:
-        states = ", ".join(
-            f"{site} (not connected)" if done is None else f"{site} ({done:.0%})"
-            for site in sorted(waiting)
-            for done in [self._engine.work_done(site)]
-        )
-        report = f"In {stage}, waiting for {states}"
+        report = f"In {stage}, waiting for {', '.join(map(self._state_of, sorted(waiting)))}"
         if report != self._last_report:
             self._progress.say(report)
         self._last_report = report
+
+    def _state_of(self, site: str) -> str:
+        """A stage may take several requests, or a site be restarted, and its share never falls."""
+        if (done := self._engine.work_done(site)) is None:
+            return f"{site} (not connected)"
+        done = self._furthest[site] = max(done, self._furthest.get(site, 0))
+        return f"{site} ({done:.0%})" if 0 < done < 1 else site
 
 
 def _accept_reply[ReplyT: Reply](

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Paul Tol's muted and vibrant colours, which colour-blind readers can tell apart.
-_SITE_COLOURS = (
+SITE_COLOURS = (
     *("#0077BB", "#EE7733", "#009988", "#CC3311", "#AA4499"),
     *("#33BBEE", "#999933", "#332288", "#EE3377", "#117733"),
 )
@@ -121,7 +121,7 @@ class SiteCharts:
 
     def _colours(self) -> dict[str, str]:
         many = len(self.external) > _MAX_NAMED_SITES
-        trainers = cycle(_SITE_COLOURS[:1] if many else _SITE_COLOURS)
+        trainers = cycle(SITE_COLOURS[:1] if many else SITE_COLOURS)
         others = cycle(("#111111", "#777777", "#884422"))
         return {site: next(others if flag else trainers) for site, flag in self.external.items()}
 
@@ -176,7 +176,7 @@ def versions_of(curves: Curves) -> str:
     with _chart(curves.title, curves.x_label, curves.y_label) as chart:
         subjects: dict[str, Any] = {}
         styles: dict[str, Any] = {}
-        for (subject, versions), colour in zip(curves.y.items(), cycle(_SITE_COLOURS)):
+        for (subject, versions), colour in zip(curves.y.items(), cycle(SITE_COLOURS)):
             for (version, y), style in zip(versions.items(), cycle(("-", "--", ":"))):
                 (line,) = chart.axes.plot(curves.x, y, style, color=colour, lw=1.1)
                 subjects.setdefault(subject, line)

@@ -85,8 +85,12 @@ class Article:
     sections: Sequence[PageSection]
 
 
+def render_page(template: str, **content: Any) -> str:
+    return _templates.get_template(template).render(version=version("wardround"), **content)
+
+
 def write_page(path: Path, template: str, *, private: bool = False, **content: Any) -> None:
-    page = _templates.get_template(template).render(version=version("wardround"), **content)
+    page = render_page(template, **content)
     # A file name on the page may not be valid Unicode.
     write_bytes(path, page.encode(errors="replace"), private=private)
 

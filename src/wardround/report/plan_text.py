@@ -1,9 +1,11 @@
 """The sentences on a study's plan, for the terminal, the report and the model card."""
 
 import json
+from typing import TYPE_CHECKING
 
-from wardround.core.study.sizing import Sizing
-from wardround.core.task import Json
+if TYPE_CHECKING:  # these import PyTorch, which `status` must not wait for
+    from wardround.core.study.sizing import Sizing
+    from wardround.core.task import Json
 
 
 def on_plan(federation: Json, sizing: Sizing | None) -> str:

@@ -1,12 +1,11 @@
 """Read a run for its report. Only the coordinator's files are read, and never a site's."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from wardround.core.files import read_json, read_text
+from wardround.core.files import read_json, read_json_lines
 from wardround.core.task import Json
 
 
@@ -47,8 +46,7 @@ class RunRecord:
 
 
 def read_rounds(folder: Path) -> list[Json]:
-    """Read rounds.jsonl, skipping a last line that is still being written."""
-    return [json.loads(line) for line in read_text(folder / "rounds.jsonl").split("\n")[:-1]]
+    return read_json_lines(folder / "rounds.jsonl")
 
 
 def participation(sites: Iterable[str], rounds: Sequence[Json], kept: int) -> Json:

@@ -10,7 +10,7 @@ from pathlib import Path
 from wardround.core.cache import Cache
 from wardround.core.cases.patient_ids import count_patients
 from wardround.core.errors import InputError
-from wardround.core.files import holds_files, locked, make_folder, read_json, write_json
+from wardround.core.files import holds_files, is_run, locked, make_folder, read_json, write_json
 from wardround.core.progress import Progress, Silent
 from wardround.core.registry import find_task
 from wardround.core.study import Study
@@ -38,7 +38,7 @@ from wardround.workflows.comparison.cross_scoring import score_everywhere
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.local_sizing import reported_cases, sizing_here
-from wardround.workflows.runs.run_folder import Run, is_run, open_run, refuse_inside
+from wardround.workflows.runs.run_folder import Run, open_run, refuse_inside
 from wardround.workflows.write_report import report_if_missing
 
 _LOCK = ".wardround-comparison"

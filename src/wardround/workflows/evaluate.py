@@ -10,7 +10,7 @@ import torch
 from wardround.core.cache import Cache
 from wardround.core.commissioning import Entry
 from wardround.core.errors import InputError
-from wardround.core.files import write_json
+from wardround.core.files import is_run, write_json
 from wardround.core.progress import Progress
 from wardround.core.results_folder import Footprint, claim_results
 from wardround.core.runtime import DeviceChoice, PrecisionChoice
@@ -23,7 +23,7 @@ from wardround.report.site_page import SITE_PAGE_WRITES, write_site_page
 from wardround.workflows import StrPath
 from wardround.workflows.data_checks.unseen_cases import choose_cases
 from wardround.workflows.models.model_folder import load_model
-from wardround.workflows.runs.run_folder import is_run, refuse_inside
+from wardround.workflows.runs.run_folder import refuse_inside
 
 _METRICS = "metrics.json"
 

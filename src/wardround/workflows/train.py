@@ -21,8 +21,10 @@ from wardround.federation.study_state import Plan, State
 from wardround.workflows import StrPath
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.runs.relayed_progress import RelayedProgress
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
 from wardround.workflows.runs.site_host import HostWithPage
+from wardround.workflows.runs.watcher import watching
 from wardround.workflows.runs.whole_study import coordinator_of, run_study
 from wardround.workflows.write_report import report_if_missing
 
@@ -45,7 +47,11 @@ def train(
     progress = progress or Progress()
     settings = read_study(Path(study), overrides)
     refuse_inside(settings.data_folders, Path(out), cache)
-    with open_run(Path(out), settings, progress) as writer, ExitStack() as stack:
+    with (
+        open_run(Path(out), settings, progress) as writer,
+        watching(writer, local=True),
+        ExitStack() as stack,
+    ):
         settings = writer.study
 
         def cache_of(name: str) -> Cache:
@@ -56,6 +62,7 @@ def train(
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
         else:
             task, lineage = find_task(settings.task), Lineage.before(settings)
+            writer.activity.stage = "reading data"
             data = read_sites(settings, task, progress, lineage=lineage, planned=bool(writer.plan))
             train_sites(data, cache_of, writer, progress, lineage=lineage)
         stack.close()
@@ -79,17 +86,19 @@ def train_sites(
     study, task = writer.unsized, find_task(writer.study.task)
     learners = Learners(study, task, study.compute.runtime())
     lineage = lineage or Lineage.before(study)
-    sites = {}
+    sites, handlers = {}, {}
     for name in data:
         folder = make_folder(writer.run.site(name), private=True)
         kind = partial(HostWithPage, task=task) if site_pages else SiteHost
         host = kind(folder, writer.saver, name in lineage.recognised)
-        sites[name] = SiteHandler(name, data[name], cache_of(name), learners, host, progress)
+        relayed = RelayedProgress(progress.about(name), partial(writer.activity.advanced, name))
+        sites[name] = SiteHandler(name, data[name], cache_of(name), learners, host, relayed)
+        handlers[name] = relayed.anew_for(sites[name].handle)
         if start:  # the site is never asked for round 1, in which it would record its data
             sites[name].data_guard.record()
     if plan:
         writer.begin(plan, learners.runtime, progress)
-    engine = LocalEngine({name: site.handle for name, site in sites.items()})
+    engine = LocalEngine(handlers)
     try:
         coordinator = coordinator_of(writer, engine, progress)
         run_study(coordinator, learners, writer, progress, lineage, start, before_round, sum)

@@ -63,6 +63,10 @@ class SiteConnection:
         finally:
             self._hang_up()
 
+    @property
+    def connected(self) -> bool:
+        return self._welcomed
+
     def welcome(self) -> Json:
         """Wait for the coordinator, and return the study's terms that it sends to a new site."""
         welcome: Json = json.loads(self._call_with_retries("hello")[1])

@@ -84,7 +84,7 @@ class SiteTrainer:
         anchors = _anchors(learner, model) if study.federation.algorithm == "fedprox" else {}
         with (
             seeded(study.seed, self.name, number, *attempt) as rng,
-            self.progress.bar(f"Round {number}", 1) as advance,
+            self.progress.last_bar(f"Round {number}", 1) as advance,
         ):
             runtime = site.learners.runtime
             work = LocalWork(

@@ -18,6 +18,7 @@ from wardround.workflows.deployment.terms import terms_of
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run
+from wardround.workflows.runs.watcher import watching
 from wardround.workflows.runs.whole_study import coordinator_of, run_study
 from wardround.workflows.write_report import report_if_missing
 
@@ -27,7 +28,7 @@ OpenEngine = Callable[[Mapping[str, Json], Callable[[], None]], AbstractContextM
 
 def coordinate(study: Study, folder: Path, open_engine: OpenEngine, progress: Progress) -> Run:
     """Run or continue the study in `folder`, and hand the final model to the sites."""
-    with open_run(folder, study, progress) as writer:
+    with open_run(folder, study, progress) as writer, watching(writer):
         study = writer.unsized
         if writer.run.finished and not writer.checkpoints.exist:
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")

@@ -1,15 +1,14 @@
 """Take part in a study as one hospital, whichever engine reaches the coordinator."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from wardround.core.cache import Cache
 from wardround.core.files import make_folder
-from wardround.core.progress import Advance, Progress
+from wardround.core.progress import Progress
 from wardround.core.registry import find_task
 from wardround.core.study import Study
 from wardround.core.task import Json
@@ -22,7 +21,9 @@ from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.deployment.joined_site import JoinedSite, record_traffic
 from wardround.workflows.deployment.terms import require_same_terms, terms_of
 from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.runs.relayed_progress import RelayedProgress
 from wardround.workflows.runs.run_folder import Run, RunWriter, open_run, refuse_inside
+from wardround.workflows.runs.watcher import watching
 
 #: Opens a connection, which gives each welcome of the coordinator to a check before any request.
 Connect = Callable[[Callable[[Json], None]], AbstractContextManager[Connection]]
@@ -41,11 +42,12 @@ def take_part(
 ) -> Run:
     """Answer the coordinator as the site `name` until the study ends, with `folder` as its run."""
     refuse_inside([study.sites[name].data], folder, cache)
-    with open_run(folder, study, progress) as writer:
+    with open_run(folder, study, progress) as writer, watching(writer, name):
         terms = terms_of(writer.unsized, name)
         make_folder(writer.run.site(name), private=True)
         check_welcome = partial(_check_welcome, terms, writer)
         with connect(check_welcome) as connection:
+            writer.activity.work_done = lambda site: 0.0 if connection.connected else None
             if writer.run.finished:
                 # The site may have stopped just before confirming that it has the model.
                 connection.retry_seconds = 0
@@ -80,12 +82,20 @@ def _read_and_answer(
     if study.earlier_model and name not in study.training_sites:
         # Only the coordinator can say whether this site trained the earlier model.
         lineage = replace(lineage, trainers=connection.welcome()["earlier_trainers"])
+    writer.activity.stage = "reading data"
     data = read_sites(study, task, progress, [name], lineage=lineage)[name]
+    writer.activity.stage = "waiting for the coordinator"
+
+    def relay(done: float) -> None:
+        connection.work_done = done
+        writer.activity.advanced(name, done)
+
     with Cache(features) as cache:
-        relayed = _RelayedProgress(progress, connection)
+        relayed = RelayedProgress(progress, relay)
         site = JoinedSite(name, data, cache, learners, writer, relayed)
         site.trained_earlier = name in lineage.recognised
-        _answer_requests(name, connection, site.handle, writer, lambda: bool(site.final_error))
+        handle = relayed.anew_for(site.handle)
+        _answer_requests(name, connection, handle, writer, lambda: bool(site.final_error))
     if writer.run.finished:
         lineage.keep_in(writer.run.folder)
         writer.tidy()
@@ -106,36 +116,11 @@ def _answer_requests(
             request = connection.next_request()
             with connection.working():
                 record_traffic(log, "received", request)
+                writer.activity.asked(name, request)
                 reply = handle(request)
+                writer.activity.answered(name)
                 record_traffic(log, "sent", reply)
             if is_last := writer.run.finished or is_over():
                 connection.retry_seconds = min(connection.retry_seconds, _FAREWELL_SECONDS)
             if connection.deliver(reply) and is_last:
                 return
-
-
-class _RelayedProgress(Progress):
-    """Shows progress at the site, and tells the coordinator only the fraction that is done."""
-
-    def __init__(self, shown: Progress, connection: Connection) -> None:
-        self._shown, self._connection = shown, connection
-
-    def about(self, site: str) -> Self:
-        return self
-
-    @contextmanager
-    def bar(self, title: str, total: float) -> Iterator[Advance]:
-        self._connection.work_done = 0.0
-        with self._shown.bar(title, total) as show:
-
-            def advance(amount: float) -> None:
-                self._connection.work_done += amount / (total or 1)
-                show(amount)
-
-            yield advance
-
-    def say(self, text: str) -> None:
-        self._shown.say(text)
-
-    def warn(self, text: str) -> None:
-        self._shown.warn(text)

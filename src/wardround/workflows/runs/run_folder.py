@@ -10,7 +10,9 @@ from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.core.files import (
+    RUN_LOCK,
     holds_files,
+    is_run,
     locked,
     make_folder,
     read_json,
@@ -35,9 +37,9 @@ from wardround.federation.differential_privacy.ledger import SECRET_FILE
 from wardround.federation.saver import Saver
 from wardround.federation.study_state import Plan
 from wardround.workflows import StrPath
+from wardround.workflows.runs.activity import Activity
 
 RUN_FORMAT = 1
-_LOCK = ".wardround-lock"
 _KEYS_OF_A_RUN = {"format", "id", "study", "plan", "cases", "unhidden", "runtime"}
 
 
@@ -74,6 +76,7 @@ class RunWriter:
     def __init__(self, run: Run, study: Study, saver: Saver, progress: Progress) -> None:
         self.run = run
         self.saver = saver
+        self.activity = Activity(study.sites)
         self.checkpoints = Checkpoints(run.folder / "checkpoint", run.folder / "rounds.jsonl")
         #: The study with the defaults that the run began with, but without its planned values.
         self.unsized = study
@@ -154,7 +157,8 @@ class RunWriter:
         write_json(self._file, self._begun)
 
     def finish(self, metrics: Json) -> None:
-        write_json(self.run.folder / "metrics.json", metrics)
+        with self.activity.page_lock:
+            write_json(self.run.folder / "metrics.json", metrics)
 
     def tidy(self) -> None:
         """Delete what only resuming needed. The caches hold copies of patients' images."""
@@ -168,15 +172,9 @@ class RunWriter:
 def open_run(folder: Path, study: Study, progress: Progress) -> Iterator[RunWriter]:
     if holds_files(make_folder(folder)) and not is_run(folder):
         raise InputError(f"{folder} is not empty, and is not a run. Choose a new folder for --out.")
-    with locked(folder / _LOCK), Saver() as saver:
+    with locked(folder / RUN_LOCK), Saver() as saver:
         make_folder(folder / "sites")
         yield RunWriter(Run(folder), study, saver, progress)
-
-
-def is_run(folder: Path) -> bool:
-    """Recognise a run by its lock file, or by its content, since copying may drop hidden files."""
-    begun = (folder / "run.json").exists() and (folder / "sites").is_dir()
-    return begun or (folder / _LOCK).exists()
 
 
 def refuse_inside(data: Iterable[Path], *written: StrPath | None) -> None:

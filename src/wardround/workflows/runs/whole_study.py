@@ -22,6 +22,7 @@ from wardround.report.plan_text import about, on_plan
 from wardround.workflows.models.earlier_model import carry_over, earlier_options
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.models.model_folder import save_model
+from wardround.workflows.runs.activity import WatchedEngine
 from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import RunWriter
 
@@ -34,7 +35,8 @@ def coordinator_of(writer: RunWriter, engine: Engine, progress: Progress) -> Coo
     study, plan = writer.unsized, writer.plan
     earlier = {} if plan else earlier_options(study)
     task = find_task(study.task)
-    return Coordinator(study, task, engine, progress, plan, writer.run.folder, earlier)
+    watched = WatchedEngine(engine, writer.activity)
+    return Coordinator(study, task, watched, progress, plan, writer.run.folder, earlier)
 
 
 def run_study(
@@ -121,7 +123,9 @@ def _run_rounds(
     update_format = UpdateFormat.of(
         learners.for_plan(plan.content).learner, study.federation.compression
     )
-    with progress.bar("Training", study.federation.rounds - state.round) as advance:
+    with progress.bar("Training", study.federation.rounds) as advance:
+        # A resumed run's bar goes on from where it was.
+        advance(state.round + study.federation.rounds - state.last_round(study.federation.rounds))
         while state.round < (last := state.last_round(study.federation.rounds)):
             before_round(state)
             state, record = coordinator.run_round(state, update_format)

@@ -1,0 +1,52 @@
+"""Turn the bars of a site's work on one request into one fraction, which only grows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Self
+
+from wardround.core.progress import Advance, Progress
+
+
+class RelayedProgress(Progress):
+    """Shows progress at the site, and passes on nothing but the fraction that is done."""
+
+    def __init__(self, shown: Progress, relay: Callable[[float], None]) -> None:
+        self._shown, self._relay = shown, relay
+        self._done = 0.0
+
+    def anew_for(self, handle: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
+        """Wrap the site's handler, so that each request counts from 0."""
+
+        def from_zero(request: bytes) -> bytes:
+            self._done = 0.0
+            return handle(request)
+
+        return from_zero
+
+    def about(self, site: str) -> Self:
+        return self
+
+    def bar(self, title: str, total: float) -> AbstractContextManager[Advance]:
+        # Nobody knows yet how many bars will follow, so this one fills half of what is left.
+        return self._relayed(title, total, 0.5)
+
+    def last_bar(self, title: str, total: float) -> AbstractContextManager[Advance]:
+        return self._relayed(title, total, 1)
+
+    @contextmanager
+    def _relayed(self, title: str, total: float, share: float) -> Iterator[Advance]:
+        per_unit = share * (1 - self._done) / (total or 1)
+        with self._shown.bar(title, total) as show:
+
+            def advance(amount: float) -> None:
+                self._done = min(1, self._done + amount * per_unit)
+                self._relay(self._done)
+                show(amount)
+
+            yield advance
+
+    def say(self, text: str) -> None:
+        self._shown.say(text)
+
+    def warn(self, text: str) -> None:
+        self._shown.warn(text)
