@@ -277,6 +277,10 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
     outputs_key: str | None = None
     #: Options that change what the weights mean but not their shapes. `start_from` must keep them.
     kept_options: Collection[str] = ()
+    #: Whether `predict` takes CT volumes. Otherwise it takes images and clips.
+    reads_volumes = False
+    #: The DICOM modalities that its models are usually for. `listen` is wary of any other.
+    modalities: Collection[str] = ()
     #: The name of its entry point, which `find_task` fills in.
     name = ""
 

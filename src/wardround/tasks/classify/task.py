@@ -42,6 +42,7 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     private_defaults = PRIVATE_DEFAULTS
     kept_options = ("standardised_attention",)
     outputs_key = "labels"
+    modalities = ("CR", "DX")
 
     read_site = staticmethod(data.read_site)
     pool = staticmethod(data.pool)

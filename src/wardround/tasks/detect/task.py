@@ -35,6 +35,7 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
     ablations = ABLATIONS
     private_defaults = PRIVATE_DEFAULTS
     outputs_key = "classes"
+    modalities = ("US",)
 
     read_site = staticmethod(data.read_site)
     sized_for = staticmethod(sized_for)

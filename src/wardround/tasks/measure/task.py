@@ -33,6 +33,7 @@ class MeasureTask(Task[MeasureOptions, MeasureSite, data.MeasureData]):
     metrics = MEASURES
     private_defaults = PRIVATE_DEFAULTS
     outputs_key = "classes"
+    modalities = ("US", "MR")
 
     read_site = staticmethod(data.read_site)
     sized_for = staticmethod(sized_for)

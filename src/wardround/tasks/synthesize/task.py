@@ -35,6 +35,8 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
     recipes = RECIPES
     metrics = MEASURES
     ablations = ABLATIONS
+    reads_volumes = True
+    modalities = ("CT",)
 
     sized_for = staticmethod(sized_for)
 
