@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 from benchmarks.support.deployment import COORDINATOR, Deployment, Relay
-from wardround.engines.flare.transport import SILENCE_SECONDS
+from wardround.engines.calls import SILENCE_SECONDS
 
 TARGET_SECONDS = 60
 

@@ -9,6 +9,7 @@ import pytest
 
 import wardround
 from wardround.core.progress import Progress
+from wardround.engines.calls import caller, switchboard
 from wardround.engines.flare import hub
 from wardround.engines.flare import site_connection as line
 
@@ -94,9 +95,9 @@ def deploy(tmp_path, port, monkeypatch):
 
     stoppable(hub.Hub, "receive")
     stoppable(line.SiteConnection, "_try")
-    monkeypatch.setattr(line, "_REDIAL_SECONDS", 0.05)
-    monkeypatch.setattr(line, "BEAT_SECONDS", 0.2)
-    monkeypatch.setattr(hub, "BEAT_SECONDS", 0.2)
+    monkeypatch.setattr(caller, "_REDIAL_SECONDS", 0.05)
+    for module in (line, caller, switchboard):
+        monkeypatch.setattr(module, "BEAT_SECONDS", 0.2)
     # On a loaded machine, a site may miss the coordinator's last word, and then waits this long.
     monkeypatch.setattr("wardround.workflows.deployment.taking_part._FAREWELL_SECONDS", 1)
 

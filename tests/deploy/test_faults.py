@@ -48,8 +48,8 @@ def slow_b(monkeypatch):
 
 def test_a_link_cut_again_and_again_changes_nothing(toy, expected, monkeypatch):
     """Messages go in many pieces, every seventh call loses its connection, and others go twice."""
-    for module in (hub, line):
-        monkeypatch.setattr(module, "PIECE_BYTES", 300)
+    for end in (hub.Hub, line.SiteConnection):
+        monkeypatch.setattr(end, "piece_bytes", 300)
     honest, cuts = Transport.send, []
 
     def send(self, peer, fields, content=b""):

@@ -171,7 +171,7 @@ def test_a_site_that_left_the_study_cannot_join(toy, tmp_path):
     )
     shutil.copytree(tmp_path / "a", tmp_path / "d")
     toy.serve()
-    with pytest.raises(wardround.InputError, match="no site of this kit's name"):
+    with pytest.raises(wardround.InputError, match="no site of this name"):
         toy.join("d", overrides=added).result()
 
 

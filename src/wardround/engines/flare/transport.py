@@ -24,13 +24,6 @@ from wardround.core.task import Json
 from wardround.engines.flare.kits import COORDINATOR, Kit, identity_of
 from wardround.engines.flare.tls import certified_name, tls_context
 
-#: Messages are split, so that a cut link loses only one piece and a slow link still shows activity.
-PIECE_BYTES = 2**20
-#: After this long without a message, each end assumes that the other is gone.
-SILENCE_SECONDS = 30.0
-#: A connected site sends a message at least this often.
-BEAT_SECONDS = 2.0
-
 # We explain faults ourselves. Without a handler, FLARE's log would also go to the terminal.
 logging.getLogger("nvflare").addHandler(logging.NullHandler())
 
