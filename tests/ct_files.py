@@ -2,7 +2,7 @@
 
 import numpy as np
 import SimpleITK as sitk
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, FileMetaDataset, dcmread, uid
 
 from wardround.tasks.synthesize.phantom import SCANNERS, as_cone_beam, draw_ct
 
@@ -69,6 +69,30 @@ def save_series(folder, image, change=None, **tags):
         paths.append(folder / f"CT{series[-4:]}.{order[index]}.dcm")
         one.save_as(paths[-1], enforce_file_format=True)
     return paths
+
+
+def save_enhanced(path, slices, sop_class=uid.EnhancedCTImageStorage):
+    """Join the files of a classic series into one enhanced file, in the order given."""
+    classic = [dcmread(one) for one in slices]
+
+    def group(one, *keywords):
+        return [Dataset({one[keyword].tag: one[keyword] for keyword in keywords})]
+
+    whole, shared = dcmread(slices[0]), Dataset()
+    shared.PixelMeasuresSequence = group(whole, "PixelSpacing")
+    shared.PlaneOrientationSequence = group(whole, "ImageOrientationPatient")
+    whole.SharedFunctionalGroupsSequence = [shared]
+    whole.PerFrameFunctionalGroupsSequence = [Dataset() for _ in classic]
+    for own, one in zip(whole.PerFrameFunctionalGroupsSequence, classic, strict=True):
+        own.PlanePositionSequence = group(one, "ImagePositionPatient")
+        own.PixelValueTransformationSequence = group(one, "RescaleSlope", "RescaleIntercept")
+    del whole.PixelSpacing, whole.ImageOrientationPatient, whole.ImagePositionPatient
+    del whole.RescaleSlope, whole.RescaleIntercept
+    whole.SOPClassUID = whole.file_meta.MediaStorageSOPClassUID = sop_class
+    whole.set_pixel_data(np.stack([one.pixel_array for one in classic]), "MONOCHROME2", 16)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    whole.save_as(path)
+    return path
 
 
 def read_series_with_itk(folder):

@@ -82,7 +82,7 @@ def test_a_compressed_mha_that_is_cut_short(ct, tmp_path):
         (b"DimSize = 20 24 10", b"DimSize = 2000 2000 200", "more than the limit"),
         (b"DimSize = 20 24 10", b"DimSize = 20 240 1", "three dimensions"),
         (b"ElementSpacing = 12.8", b"ElementSpacing = 0.00128", "Correct its spacing"),
-        (b"TransformMatrix = 1 0 0", b"TransformMatrix = 1 0.3 0", "right angles"),
+        (b"TransformMatrix = 1 0 0", b"TransformMatrix = 0.1 1 0", "right angles"),
     ],
 )
 def test_an_impossible_grid(ct, tmp_path, line, wrong, message):
@@ -171,19 +171,6 @@ def cut_to(path, length):
 def test_a_series_that_is_not_one_volume(ct, tmp_path, harm, message):
     harm(save_series(tmp_path, ct))
     with pytest.raises(InputError, match=message):
-        read_volume(tmp_path)
-
-
-def test_a_gantry_tilt(ct, tmp_path):
-    cos, sin = np.cos(np.radians(8)).round(6), np.sin(np.radians(8)).round(6)
-    save_series(tmp_path, ct, ImageOrientationPatient=[1, 0, 0, 0, cos, sin])
-    with pytest.raises(InputError, match=r"gantry tilt of 8\.0 degrees"):
-        read_volume(tmp_path)
-
-
-def test_enhanced_ct_is_refused(ct, tmp_path):
-    save_series(tmp_path, ct, SOPClassUID=uid.EnhancedCTImageStorage)
-    with pytest.raises(InputError, match="multi-frame"):
         read_volume(tmp_path)
 
 

@@ -23,7 +23,8 @@ REMOVED = {"PatientIdentityRemoved": "YES"}
 )
 def test_the_series_is_valid_and_keeps_its_patient(tmp_path, tags):
     save_series(tmp_path / "in", image_of(np.zeros((8, 16, 16))), **tags)
-    image, slices = read_series(tmp_path / "in")
+    scan = read_series(tmp_path / "in")
+    image, slices = scan.image, scan.headers
     write_series(tmp_path / "out", image, source_header(slices[0]), slices, "A comment", "ab" * 32)
     written = pydicom.dcmread(tmp_path / "out/sct-0002.dcm")
     assert {keyword: written.get(keyword) for keyword in tags} == tags

@@ -1,39 +1,26 @@
 """Read and write volumes: MHA, NIfTI or NRRD files, or folders that hold a DICOM series."""
 
-import gzip
 import os
 import re
 import tempfile
-import zlib
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from pydicom import Dataset
 
 from wardround.core.errors import InputError
 from wardround.core.files import read_start, reading, replacing, require_not_pipe
-from wardround.imaging.volumes.geometry import check_grid
-from wardround.imaging.volumes.series import read_series
+from wardround.imaging.images import is_dicom
+from wardround.imaging.volumes.geometry import Volume, Voxels, spatial_size, voxels_of
+from wardround.imaging.volumes.regridding import Stack, even_stack, image_on_grid
+from wardround.imaging.volumes.series import Series, read_series
 
 _VOLUME_NAME = re.compile(r"(.+)\.(mha|mhd|nii|nii\.gz|nrrd|nhdr)", re.IGNORECASE)
 _DATA_FILE = re.compile(rb"(?im)^(?:ElementDataFile *=|data ?file:) *(.*?)\s*$")
-# We choose the reader, since SimpleITK does not recognise a suffix such as `.MHA`.
-_READERS = {"m": "MetaImageIO", "ni": "NiftiImageIO", "n": "NrrdImageIO"}
-
-
-@dataclass(frozen=True)
-class Volume:
-    path: Path
-    #: In float32, on the grid as it is stored.
-    image: sitk.Image
-    #: The header of each slice, in the image's order, if it came from DICOM.
-    headers: list[Dataset]
-
-    def tag(self, keyword: str) -> str:
-        return str(self.headers[0].get(keyword) or "").strip() if self.headers else ""
+# 3D Slicer saves a segmentation as NAME.seg.nrrd, and a label map as NAME-label.nrrd.
+_SLICER_LABELS = re.compile(r"(.+?)(\.nii)?(\.seg|-label)", re.IGNORECASE)
 
 
 def volume_stem(name: str) -> str | None:
@@ -42,48 +29,75 @@ def volume_stem(name: str) -> str | None:
     return match[1] if match else None
 
 
-def read_volume(path: Path) -> Volume:
+def labels_stem(name: str) -> str | None:
+    """Return `mask` for `mask.seg.nrrd`, or None if it is not how 3D Slicer names labels."""
+    match = _SLICER_LABELS.fullmatch(volume_stem(name) or "")
+    return match[1] if match else None
+
+
+def read_volume(
+    path: Path, files: Sequence[Path] = (), wanted: Callable[[Series], bool] | None = None
+) -> Volume:
+    """Read a volume file, or DICOM. `files` and `wanted` choose a series, as in `read_series`."""
     require_not_pipe(path)
+    if path.is_dir() or (not volume_stem(path.name) and is_dicom(path)):
+        return read_series(path, files, wanted)
+    (voxels,), stack, notes = _read_file(path, layered=False)
+    image = image_on_grid(voxels, stack)
+    return Volume(path, image, [], (*notes, *stack.notes), resampled=bool(stack.notes))
+
+
+def read_labels(path: Path) -> list[sitk.Image]:
+    """Read a mask or a label map. It has several layers if its segments overlap."""
     if path.is_dir():
-        return Volume(path, *read_series(path))
+        return [read_volume(path).image]
+    layers, stack, _ = _read_file(path, layered=True)
+    return [image_on_grid(layer, stack, labels=True) for layer in layers]
+
+
+def _read_file(path: Path, *, layered: bool) -> tuple[list[Voxels], Stack, tuple[str, ...]]:
+    require_not_pipe(path)
     if not (match := _VOLUME_NAME.fullmatch(path.name)):
-        raise InputError(
-            f"{path} is not an MHA, NIfTI or NRRD file. For a DICOM series, give its folder."
-        )
+        raise InputError(f"{path} is not an MHA, NIfTI, NRRD or DICOM file.")
     suffix = match[2].lower()
+    try:
+        if suffix.startswith("nii"):
+            from wardround.imaging.volumes.nifti import read_nifti  # nibabel is slow to import
+
+            return read_nifti(path, layered=layered)
+        return *_read_with_itk(path, suffix, layered=layered), ()
+    except InputError:
+        raise
+    except Exception as error:  # the readers have no common exception class
+        # ITK's message starts with places in its own source, and ends with the cause.
+        reason = (str(error).strip() or type(error).__name__).splitlines()[-1].rstrip(".")[:300]
+        raise InputError(
+            f"{path} cannot be read ({reason}). If it is cut short, export it again."
+        ) from error
+
+
+def _read_with_itk(path: Path, suffix: str, *, layered: bool) -> tuple[list[Voxels], Stack]:
     if suffix in ("mhd", "nhdr"):  # its voxels are in another file, which the header names
         with reading(path), path.open("rb") as header:
             for data_file in _DATA_FILE.findall(header.read(2**16)):
                 require_not_pipe(path.parent / os.fsdecode(data_file))
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
-    reader.SetImageIO(next(io for start, io in _READERS.items() if suffix.startswith(start)))
-    try:
-        reader.ReadImageInformation()
-        if reader.GetNumberOfComponents() > 1:
-            raise InputError(f"{path} has several values in each voxel. Expected one, in HU.")
-        check_grid(path, reader.GetSize(), reader.GetSpacing())
-        if suffix.startswith("nii"):
-            _require_whole_nifti(path, reader)
-        reader.SetOutputPixelType(sitk.sitkFloat32)
-        image = reader.Execute()
-    except (RuntimeError, OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is cut short, damaged, or not a .{suffix} file.") from error
-    axes = np.reshape(image.GetDirection(), (3, 3))
-    if not np.allclose(axes.T @ axes, np.eye(3), atol=5e-3):
-        raise InputError(f"{path} has axes that are not at right angles. Resample it first.")
-    if not np.isfinite(sitk.GetArrayViewFromImage(image)).all():
+    # We choose the reader, since SimpleITK does not recognise a suffix such as `.MHA`.
+    reader.SetImageIO("MetaImageIO" if suffix.startswith("m") else "NrrdImageIO")
+    reader.ReadImageInformation()
+    # ITK takes a segmentation's layers for the values of a vector.
+    values, sides = reader.GetNumberOfComponents(), reader.GetSize()
+    if values > 1 and not layered:
+        raise InputError(f"{path} has several values in each voxel. Expected one, in HU.")
+    size = spatial_size(path, (*sides, values) if values > 1 else sides, layered=layered)
+    axes = np.reshape(reader.GetDirection(), (len(sides), -1))[:3, :3].T
+    stack = even_stack(size, np.array(reader.GetOrigin()[:3]), axes, reader.GetSpacing()[:3])
+    stack.check(path)
+    stored = voxels_of(reader.Execute()).astype(np.float32, copy=False)
+    if not np.isfinite(stored).all():
         raise InputError(f"{path} holds NaN or infinity. Expected HU, with -1000 for no data.")
-    return Volume(path, image, [])
-
-
-def _require_whole_nifti(path: Path, reader: sitk.ImageFileReader) -> None:
-    """Refuse a truncated file. ITK would fill its end with zeros, which would read as water."""
-    voxel_bytes = np.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        file.seek(int(float(reader.GetMetaData("vox_offset"))) + int(voxel_bytes) - 1)
-        if not file.read(2):
-            raise EOFError
+    return list(np.moveaxis(stored.reshape(-1, values), 1, 0).reshape(-1, *size[::-1])), stack
 
 
 def write_mha(path: Path, image: sitk.Image) -> None:

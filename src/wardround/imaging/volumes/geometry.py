@@ -1,12 +1,14 @@
 """Grids in the patient's frame. Arrays are indexed z, y, x; SimpleITK counts x, y, z."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
+from pydicom import Dataset
 
 from wardround.core.errors import InputError
 
@@ -18,10 +20,38 @@ _MAX_EXTENT_MM = 3000
 _SPACING_RANGE_MM = (0.05, 25)
 
 
+@dataclass(frozen=True)
+class Volume:
+    path: Path
+    #: In float32, on the grid as it is stored, unless it was `resampled`.
+    image: sitk.Image
+    #: The header of each stored slice, in the image's order, if it came from DICOM.
+    headers: list[Dataset]
+    #: What the user must be told about how it was read. Each lacks its full stop.
+    notes: tuple[str, ...] = ()
+    #: Whether uneven or tilted slices were put on a regular grid.
+    resampled: bool = False
+
+    def tag(self, keyword: str) -> str:
+        return str(self.headers[0].get(keyword) or "").strip() if self.headers else ""
+
+
+def spatial_size(path: Path, size: Sequence[int], *, layered: bool) -> tuple[int, ...]:
+    """Return the first three sides. Further ones must be 1, unless they may count layers."""
+    layers = np.prod(size[3:], dtype=float)
+    is_plausible = layers == 1 or (
+        layered and 0 < layers * np.prod(size[:3], dtype=float) <= MAX_VOXELS
+    )
+    if len(size) < 3 or not is_plausible:
+        shape = " x ".join(map(str, size))
+        raise InputError(f"{path} has the size {shape}. Expected one volume in three dimensions.")
+    return tuple(map(int, size[:3]))
+
+
 def check_grid(path: Path, size: Sequence[int], spacing: Sequence[float]) -> None:
     """Refuse an implausible size or spacing. Call it on the header, before decoding any voxel."""
     shape = " x ".join(map(str, size))
-    if len(size) != 3 or min(size) < 2:
+    if min(size) < 2:
         raise InputError(f"{path} has the size {shape}. Expected one volume in three dimensions.")
     if np.prod(size, dtype=float) > MAX_VOXELS:
         raise InputError(f"{path} has {shape} voxels, more than the limit of {MAX_VOXELS:,}.")
@@ -76,6 +106,14 @@ def same_grid(first: sitk.Image, second: sitk.Image) -> bool:
         for image in (first, second)
     )
     return bool(np.abs(first_points - second_points).max() <= min(first.GetSpacing()) / 20)
+
+
+def is_crop_of(part: sitk.Image, whole: sitk.Image) -> bool:
+    """Whether `part` has the grid of `whole`, or a box of it. Both must be `upright`."""
+    start = np.array(whole.TransformPhysicalPointToIndex(part.GetOrigin()))
+    if (start < 0).any() or (start + part.GetSize() > whole.GetSize()).any():
+        return False
+    return same_grid(part, sitk.RegionOfInterest(whole, part.GetSize(), start.tolist()))
 
 
 def bounds(mask: Mask, margins: Sequence[int] = (0, 0, 0)) -> tuple[slice, ...]:

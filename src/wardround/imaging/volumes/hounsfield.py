@@ -14,8 +14,8 @@ AIR = -1000
 DENSEST = 3071
 NO_DATA = -3024
 
-# Noise takes air a little below -1000. Padding lies far below.
-_PADDING_BELOW = -1500
+#: Noise takes air a little below -1000. Padding lies far below.
+PADDING_BELOW = -1500
 _SAMPLE_SIZE, _SAMPLED_SLICES = 500_000, 16
 _SURELY_SOLID = -400
 
@@ -51,7 +51,7 @@ def without_data(voxels: Voxels) -> Mask:
 
 
 def _padding(voxels: Voxels) -> Mask:
-    padding = voxels < _PADDING_BELOW
+    padding = voxels < PADDING_BELOW
     # In a raw scan, corners of 0 are air.
     return padding | _solid_corners(voxels) if voxels.min() < -600 else padding
 
@@ -81,7 +81,7 @@ def lifted_air(hu: Voxels) -> float | None:
 def stretch_of(voxels: Voxels) -> float:
     """Return the factor that puts air at -1000, for a scan whose whole scale is too narrow."""
     sample = voxels.ravel()[:: _sample_step(voxels)]
-    sample = sample[sample >= _PADDING_BELOW]
+    sample = sample[sample >= PADDING_BELOW]
     if not sample.size or (lowest := np.quantile(sample, 0.001)) < -600:
         return 1.0
     # Air has noise. Without any, the values were cut off by a display window.

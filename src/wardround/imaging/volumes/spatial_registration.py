@@ -42,7 +42,8 @@ def write_registration(
         content.ContentLabel = "SCT_TO_CT"
         content.ContentDescription = "Rigid and automatic. Not the match made at treatment"
         content.ContentCreatorName = None
-        planning = [header.get("SOPInstanceUID") for header in ct]
+        # The frames of an enhanced CT share one instance.
+        planning = list(dict.fromkeys(header.get("SOPInstanceUID") for header in ct))
         content.RegistrationSequence = [
             _frame(ct[0], planning, None, codes.DCM.FrameOfReferenceIdentity),
             _frame(series.header, series.slices, rigid, codes.DCM.ImageContentBasedAlignment),
@@ -68,7 +69,7 @@ def _frame(
     method_item = hd.sr.CodedConcept.from_code(method)
     return item(
         FrameOfReferenceUID=header.FrameOfReferenceUID,
-        ReferencedImageSequence=[slice_reference(instance) for instance in slices],
+        ReferencedImageSequence=[slice_reference(one, header.SOPClassUID) for one in slices],
         MatrixRegistrationSequence=[
             item(MatrixSequence=[matrix], RegistrationTypeCodeSequence=[method_item])
         ],
@@ -78,5 +79,5 @@ def _frame(
 def _series(header: Dataset, slices: Sequence[str]) -> Dataset:
     return item(
         SeriesInstanceUID=header.get("SeriesInstanceUID"),
-        ReferencedInstanceSequence=[slice_reference(instance) for instance in slices],
+        ReferencedInstanceSequence=[slice_reference(one, header.SOPClassUID) for one in slices],
     )

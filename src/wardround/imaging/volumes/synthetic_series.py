@@ -22,6 +22,7 @@ from wardround.imaging.dicom.writing import (
     software_versions,
     write_dicom,
 )
+from wardround.imaging.volumes.slice_headers import frame_of
 
 MANUFACTURER = "wardround"
 _INTERCEPT = -1024
@@ -69,18 +70,21 @@ def write_series(
     slices: Sequence[Dataset] | None,
     comment: str,
     model: str,
+    *,
+    completed: bool = False,
 ) -> WrittenSeries:
     """Write the volume as a series. An earlier one is replaced only once this one is complete.
 
     `source` comes from `source_header`, and `model` is the hash of the model used. `slices` are the
-    cone-beam headers, one for each slice of `hu`, or None if the planning CT has enlarged it.
+    cone-beam headers, one for each slice of `hu`, or None if it is on another grid. `completed`
+    says that the planning CT has enlarged it.
     """
     partial, written = partial_path(folder), []
     shutil.rmtree(partial, ignore_errors=True)
     try:
         # pydicom's warnings quote values, which may be a patient's.
         with warnings.catch_warnings(action="ignore"):
-            header = _shared_header(source, hu, comment, model, completed=slices is None)
+            header = _shared_header(source, hu, comment, model, completed=completed)
             for index, plane in enumerate(sitk.GetArrayViewFromImage(hu)):
                 image = _slice(header, hu, index, slices[index] if slices else None)
                 image.PixelData = (plane - _INTERCEPT).astype("<u2").tobytes()
@@ -120,8 +124,8 @@ def make_instance(content: Dataset, number: int, syntax: uid.UID) -> None:
     content.file_meta.TransferSyntaxUID = syntax
 
 
-def slice_reference(instance: str) -> Dataset:
-    return item(ReferencedSOPClassUID=uid.CTImageStorage, ReferencedSOPInstanceUID=instance)
+def slice_reference(instance: str, sop_class: str = uid.CTImageStorage) -> Dataset:
+    return item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=instance)
 
 
 def _shared_header(
@@ -148,8 +152,10 @@ def _shared_header(
     image.KVP = image.AcquisitionNumber = None
 
     image.SliceThickness = decimals([hu.GetSpacing()[2]])
-    image.PixelSpacing = decimals(source.PixelSpacing)
-    image.ImageOrientationPatient = decimals(source.ImageOrientationPatient)
+    image.PixelSpacing = decimals(hu.GetSpacing()[1::-1])
+    image.ImageOrientationPatient = decimals(
+        np.reshape(hu.GetDirection(), (3, 3)).T.flat[:6].tolist()
+    )
     image.Columns, image.Rows = hu.GetSize()[:2]
     image.SamplesPerPixel = 1
     image.PhotometricInterpretation = "MONOCHROME2"
@@ -169,7 +175,10 @@ def _slice(header: Dataset, hu: sitk.Image, index: int, source: Dataset | None) 
         return image
     image.ImagePositionPatient = decimals(source.ImagePositionPatient)
     if uid.UID(source.get("SOPInstanceUID") or "").is_valid:  # some anonymisers write invalid UIDs
-        image.SourceImageSequence = [slice_reference(source.SOPInstanceUID)]
+        reference = slice_reference(source.SOPInstanceUID, source.SOPClassUID)
+        if frame := frame_of(source):
+            reference.ReferencedFrameNumber = frame
+        image.SourceImageSequence = [reference]
     return image
 
 

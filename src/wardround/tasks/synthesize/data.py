@@ -36,7 +36,7 @@ from wardround.imaging.volumes.body import is_cut_off
 from wardround.imaging.volumes.geometry import Voxels, upright, voxels_of
 from wardround.imaging.volumes.hounsfield import AIR, tissue_level
 from wardround.tasks.synthesize.dose.density import Curve, Radiation, site_curves
-from wardround.tasks.synthesize.flaws import flaws_of
+from wardround.tasks.synthesize.flaws import flaws_of, notes_on_ct
 from wardround.tasks.synthesize.layout import EXPECTED, CaseFiles, centre_of, find_cases
 from wardround.tasks.synthesize.options import SynthesizeSite
 from wardround.tasks.synthesize.pictures import chequered
@@ -237,7 +237,7 @@ def _read_case(files: CaseFiles, row: Row | None, site: SynthesizeSite) -> Paire
         "Raw grey values were lowered by 1000": scan.was_raw,
         "The CT was registered rigidly": reference.rigid is not None,
         "The field of view cuts off the body": is_cut_off(scan.hu, scan.spacing),
-    } | dict.fromkeys(flaws_of(scan), True)
+    } | dict.fromkeys([*flaws_of(scan), *notes_on_ct(reference), *files.notes], True)
     in_header = real_id(scan.stored.tag("PatientID"))
     return PairedCase(
         files,

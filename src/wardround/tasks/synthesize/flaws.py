@@ -1,10 +1,10 @@
-"""Find what a user must be told about a cone-beam scan: blank slices, and air that reads high."""
+"""Find what a user must be told about a cone-beam scan, such as that slices are blank."""
 
 import numpy as np
 
 from wardround.imaging.volumes.geometry import Voxels
 from wardround.imaging.volumes.hounsfield import lifted_air, without_haze
-from wardround.tasks.synthesize.scans import ConeBeamScan
+from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 
 _BLANK = "Slices through the body are blank, so the result is wrong there"
 _LIFTED = "Air reads far above -1000 HU, so check the scanner's calibration"
@@ -24,4 +24,8 @@ def flaws_of(scan: ConeBeamScan) -> list[str]:
         _LIFTED: lifted_air(scan.hu) is not None,
         _STRETCHED: scan.was_stretched,
     }
-    return [flaw for flaw, holds in found.items() if holds]
+    return [*scan.stored.notes, *(flaw for flaw, holds in found.items() if holds)]
+
+
+def notes_on_ct(ct: Reference) -> list[str]:
+    return [f"{note} (the planning CT)" for note in ct.stored.notes]

@@ -9,10 +9,12 @@ from pathlib import Path
 from pydicom import uid
 
 from wardround.core.errors import InputError, Problems, some_of
+from wardround.core.seeds import digest
 from wardround.imaging.dicom.reading import sop_class_of
 from wardround.imaging.images import is_dicom, list_files
-from wardround.imaging.volumes.files import volume_stem
-from wardround.imaging.volumes.series import is_ct_slice
+from wardround.imaging.volumes.files import labels_stem, volume_stem
+from wardround.imaging.volumes.series import Series, find_series, slices_in
+from wardround.imaging.volumes.slice_headers import file_of, reading_dicom
 
 #: The names of `predict`'s outputs, which are never mistaken for inputs.
 SYNTHETIC, UNCERTAINTY, FROM_CT = _OUTPUTS = "sct", "uncertainty", "sct-from-ct"
@@ -32,6 +34,10 @@ class CaseFiles:
     cbct: Path
     ct: Path | None = None
     mask: Path | None = None
+    #: The files of the scan's series, if its folder holds several.
+    slices: tuple[Path, ...] = ()
+    #: What the user must be told about files that are not used. Each lacks its full stop.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,9 @@ def find_cases(source: Path) -> CaseListing:
     if _role(source) == "cbct" and (source.is_file() or not _holds_volumes(source)):
         return CaseListing([replace(_case_in(source.parent, "."), cbct=source)], [], Problems())
     if source.is_file():
-        return CaseListing([], [CaseFiles(volume_stem(source.name) or "", ".", source)], Problems())
+        return CaseListing(
+            [], [CaseFiles(volume_stem(source.name) or source.stem, ".", source)], Problems()
+        )
     cases, loose, problems = [], [], Problems()
     files: dict[Path, list[Path]] = {}
     for path in list_files(source).values():
@@ -93,13 +101,49 @@ def find_cases(source: Path) -> CaseListing:
     return CaseListing(list(map(unique, cases)), list(map(unique, loose)), problems)
 
 
+def each_series(case: CaseFiles, *, loose: bool) -> list[CaseFiles]:
+    """Make a case of each series, if the scan's folder holds several. None gets the case's mask."""
+    try:
+        found = find_series(case.cbct) if case.cbct.is_dir() else []
+    except InputError:  # reading the case will say why
+        return [case]
+    if len(found) < 2:
+        return [case]
+    if loose:  # a series in a folder below is listed by itself
+        found = [s for s in found if any(file_of(header).parent == case.cbct for header in s)]
+    labels = [_number_of(series) for series in found]
+    if "" in labels or len(set(labels)) < len(labels):
+        labels = [digest(str(series[0].get("SeriesInstanceUID")))[:8] for series in found]
+    unused = ("The mask is not used, since it may belong to any of the series",) * bool(case.mask)
+    return [
+        replace(
+            case,
+            name=f"{case.name}-series-{label}" if len(found) > 1 else case.name,
+            mask=None,
+            slices=tuple(dict.fromkeys(map(file_of, series))),
+            notes=case.notes + unused,
+        )
+        for label, series in sorted(zip(labels, found, strict=True))
+    ]
+
+
+def _number_of(series: Series) -> str:
+    with reading_dicom(file_of(series[0])):
+        number = str(series[0].get("SeriesNumber") or "")
+    return number if number.isdecimal() else ""
+
+
 def planning_files(case: CaseFiles) -> PlanningFiles:
     """Find plans anywhere in the case's folder, and label maps beside its scans."""
     files = list_files(case.cbct.parent)
     by_kind: dict[str, list[Path]] = defaultdict(list)
     for path in filter(is_dicom, files.values()):
         by_kind[sop_class_of(path)].append(path)
-    volumes = {(volume_stem(name) or "").casefold(): path for name, path in files.items()}
+    volumes = {
+        (stem_of(name) or "").casefold(): path
+        for stem_of in (labels_stem, volume_stem)
+        for name, path in files.items()
+    }
     return PlanningFiles(
         {"photon": by_kind[uid.RTPlanStorage], "proton": by_kind[uid.RTIonPlanStorage]},
         volumes.get("targets"),
@@ -108,6 +152,10 @@ def planning_files(case: CaseFiles) -> PlanningFiles:
 
 
 def _role(path: Path) -> str | None:
+    if (labels_stem(path.name) or "").casefold() == "mask":
+        return "mask"
+    if path.name.casefold() in ("cbct.dcm", "ct.dcm") and path.is_file():
+        return path.stem.casefold() if slices_in(path) > 1 else None
     name = (path.name if path.is_dir() else volume_stem(path.name) or "").casefold()
     return name if name in _ROLES else None
 
@@ -129,6 +177,8 @@ def _case_in(folder: Path, place: str) -> CaseFiles:
     parts: dict[str | None, list[Path]] = {role: [] for role in _ROLES}
     for path in filter(_is_part, sorted(folder.iterdir())):
         parts[_role(path)].append(path)
+    # A mask that was exported from a segmentation is used in its place.
+    parts["mask"] = [path for path in parts["mask"] if not labels_stem(path.name)] or parts["mask"]
     for role, paths in parts.items():
         if len(paths) > 1:
             names = some_of([path.name for path in paths])
@@ -136,15 +186,20 @@ def _case_in(folder: Path, place: str) -> CaseFiles:
     if not parts["cbct"]:
         raise InputError(f"{folder} has no cone-beam scan. {EXPECTED}")
     ct, mask = (next(iter(parts[role]), None) for role in ("ct", "mask"))
-    return CaseFiles(folder.name, place, parts["cbct"][0], ct, mask)
+    unused = [
+        f"{path.name} is ignored, as the body's mask must be named mask"
+        for path in sorted(folder.iterdir())
+        if not mask and (labels_stem(path.name) or "").casefold() not in ("", "targets", "organs")
+    ]
+    return CaseFiles(folder.name, place, parts["cbct"][0], ct, mask, notes=tuple(unused))
 
 
 def _loose_in(folder: Path, files: list[Path], source: Path) -> list[CaseFiles]:
     loose = [
         CaseFiles(stem, path.relative_to(source).as_posix(), path)
         for path in files
-        if (stem := volume_stem(path.name)) and stem not in _OUTPUTS
+        if (stem := volume_stem(path.name)) and stem not in _OUTPUTS and not labels_stem(path.name)
     ]
-    if any(is_ct_slice(path) for path in files if not volume_stem(path.name)):
+    if any(slices_in(path) for path in files if not volume_stem(path.name)):
         loose.append(CaseFiles(folder.name, folder.relative_to(source).as_posix(), folder))
     return loose

@@ -161,7 +161,9 @@ class Planning:
         if plain is None:
             return []
         comment = " ".join([*caveats, _FILLED_IN])
-        series = write_series(folder / SYNTHETIC, image, plain.source, None, comment, self._model)
+        series = write_series(
+            folder / SYNTHETIC, image, plain.source, None, comment, self._model, completed=True
+        )
         outlines = outlines_of(completed.from_ct, index_to_patient(image))
         mark = Structure("From planning CT", "", outlines, [], _MARK_COLOUR)
         if not placed:

@@ -1,6 +1,7 @@
 """Write each case's synthetic CT on its own grid, with its uncertainty and a picture."""
 
 import posixpath
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,14 @@ from wardround.imaging.volumes.files import files_of_volume, write_mha
 from wardround.imaging.volumes.geometry import as_stored
 from wardround.imaging.volumes.synthetic_series import source_header, write_series
 from wardround.tasks.synthesize.anatomy import descriptor_of
-from wardround.tasks.synthesize.flaws import blank_slices, flaws_of
-from wardround.tasks.synthesize.layout import SYNTHETIC, UNCERTAINTY, CaseFiles, find_cases
+from wardround.tasks.synthesize.flaws import blank_slices, flaws_of, notes_on_ct
+from wardround.tasks.synthesize.layout import (
+    SYNTHETIC,
+    UNCERTAINTY,
+    CaseFiles,
+    each_series,
+    find_cases,
+)
 from wardround.tasks.synthesize.learning import SynthesisLearner
 from wardround.tasks.synthesize.pictures import overview
 from wardround.tasks.synthesize.planning import PLANNING_WRITES, Planning
@@ -44,7 +51,7 @@ def footprint_of(source: Path) -> Footprint:
     reads, writes, sets = {}, [_SUMMARY], StructureSets(source)
     names = (SYNTHETIC, _VOLUME, _ERRORS, _PICTURE, *PLANNING_WRITES)
     for case in cases:
-        volumes = filter(None, (case.cbct, case.mask, case.ct))
+        volumes = filter(None, (*(case.slices or [case.cbct]), case.mask, case.ct))
         reads[case.name] = [file for path in volumes for file in files_of_volume(path)]
         reads[case.name] += sets.beside(case)
         writes += [posixpath.join(case.name, n) for n in names]
@@ -79,7 +86,15 @@ def _inputs(source: Path) -> tuple[list[CaseFiles], Problems]:
     found = find_cases(source)
     if not (found.cases or found.loose or found.problems):
         raise InputError(f"{source} holds no MHA, NIfTI or NRRD file, and no CT series in DICOM.")
-    return found.cases + found.loose, found.problems
+    cases = [one for case in found.cases for one in each_series(case, loose=False)]
+    cases += [one for case in found.loose for one in each_series(case, loose=True)]
+    counts = Counter(case.name.casefold() for case in cases)
+    clashing = [case for case in cases if case.slices and counts[case.name.casefold()] > 1]
+    found.problems.extend(
+        f"A series in {case.cbct} would be written as {case.name}, as another scan is. Rename one."
+        for case in clashing
+    )
+    return [case for case in cases if case not in clashing], found.problems
 
 
 def _predict(
@@ -99,6 +114,8 @@ def _predict(
         progress.warn(_CUT_OFF if files.ct else f"{_CUT_OFF} {_GIVE_CT}")
     if scan.was_raw:
         progress.warn("Raw grey values were lowered by 1000.")
+    for note in files.notes:
+        progress.warn(f"{note}.")
     caveats = [_RESEARCH_ONLY, *[UNFAMILIAR] * bool(unfamiliar)]
     for flaw in flaws_of(scan):
         progress.warn(f"{flaw}.")
@@ -109,8 +126,9 @@ def _predict(
     synthetic = as_stored(result.hu.astype(np.int16), scan.stored.image)
     write_mha(folder / _VOLUME, synthetic)
     model, series = predicting_model(out), None
-    if slices := scan.stored.headers:
-        source, comment = source_header(slices[0]), " ".join(remarks)
+    if headers := scan.stored.headers:
+        source, comment = source_header(headers[0]), " ".join(remarks)
+        slices = None if scan.stored.resampled else headers
         series = write_series(folder / SYNTHETIC, synthetic, source, slices, comment, model)
     if result.uncertainty is not None:
         write_mha(folder / _ERRORS, as_stored(result.uncertainty, scan.stored.image))
@@ -127,6 +145,7 @@ def _predict(
         "cut_off": cut_off,
         "blank_slices": blank_slices(scan.hu),
         "raw_values": scan.was_raw,
+        "resampled": scan.stored.resampled,
         "mask_computed": files.mask is None or scan is not original,
         "expected_error_hu": expected and round(expected, 1),
     } | carried
@@ -140,6 +159,8 @@ def _planning_ct(
         return None, None
     try:
         reference = read_planning_ct(files.ct, scan)
+        for note in notes_on_ct(reference):
+            progress.warn(f"{note}.")
         return reference, likeness_of(scan, reference)
     except InputError as error:
         progress.warn(f"The picture has no CT. Nothing is taken from it. {error}")

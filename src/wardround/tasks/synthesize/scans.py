@@ -1,6 +1,7 @@
 """Read one case for the networks: upright, in HU, with its mask, and its CT on the same grid."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,12 @@ import SimpleITK as sitk
 from wardround.core.errors import InputError
 from wardround.imaging.volumes import registration
 from wardround.imaging.volumes.body import body_mask, is_cut_off
-from wardround.imaging.volumes.files import Volume, read_volume
+from wardround.imaging.volumes.files import read_labels, read_volume
 from wardround.imaging.volumes.geometry import (
     Mask,
+    Volume,
     Voxels,
+    is_crop_of,
     like,
     same_grid,
     spacing_zyx,
@@ -20,6 +23,7 @@ from wardround.imaging.volumes.geometry import (
     voxels_of,
 )
 from wardround.imaging.volumes.hounsfield import stretch_of, to_hounsfield, without_data
+from wardround.imaging.volumes.series import is_cone_beam
 from wardround.tasks.synthesize.layout import CaseFiles
 
 # For scale, a real abdomen scores 0.34 when aligned, and 0.14 when off by half a vertebra.
@@ -60,7 +64,7 @@ class Reference:
 
 
 def read_scan(files: CaseFiles) -> ConeBeamScan:
-    stored = read_volume(files.cbct)
+    stored = read_volume(files.cbct, files.slices, is_cone_beam)
     oriented = upright(stored.image)
     voxels = voxels_of(oriented)
     if (stretch := stretch_of(voxels)) > 1:
@@ -74,11 +78,13 @@ def read_scan(files: CaseFiles) -> ConeBeamScan:
 
 
 def _read_mask(path: Path, scan: sitk.Image, hu: Voxels) -> Mask:
-    image = upright(read_volume(path).image)
-    if sitk.GetArrayViewFromImage(image).min() < 0:
+    layers = [upright(layer) for layer in read_labels(path)]
+    if any(sitk.GetArrayViewFromImage(layer).min() < 0 for layer in layers):
         raise InputError(f"{path} has negative values. Expected 0 outside the body, and 1 in it.")
-    on_its_grid = same_grid(image, scan)
-    if not on_its_grid:
+    image = reduce(sitk.Maximum, layers)
+    # 3D Slicer may crop a segmentation to its segments.
+    on_its_grid = is_crop_of(image, scan)
+    if not same_grid(image, scan):
         image = sitk.Resample(image, scan, interpolator=sitk.sitkNearestNeighbor)
     mask = voxels_of(image) > 0
     tissue = hu > -500
@@ -95,7 +101,7 @@ def read_reference(
     path: Path, scan: ConeBeamScan, rigid: sitk.Transform | None = None, *, deformable: bool = False
 ) -> Reference:
     """Read the CT and align it to the scan. Pass an earlier result's `rigid` to save the search."""
-    stored = read_volume(path)
+    stored = read_volume(path, wanted=lambda series: not is_cone_beam(series))
     patients = {volume.tag("PatientID").casefold() for volume in (stored, scan.stored)} - {""}
     if len(patients) > 1:
         raise InputError(f"{path} and {scan.stored.path} differ in PatientID. Check the pairing.")

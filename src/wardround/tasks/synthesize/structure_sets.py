@@ -11,7 +11,8 @@ from pydicom.filereader import read_partial
 from pydicom.tag import Tag
 
 from wardround.imaging.images import is_dicom, list_files
-from wardround.imaging.volumes.files import Volume, volume_stem
+from wardround.imaging.volumes.files import volume_stem
+from wardround.imaging.volumes.geometry import Volume
 from wardround.imaging.volumes.structures import frames_of
 from wardround.imaging.volumes.synthetic_series import MANUFACTURER
 from wardround.tasks.synthesize.layout import CaseFiles
@@ -56,7 +57,8 @@ class StructureSets:
         volumes, beside = [scan.stored, *([ct.stored] if ct else [])], self.beside(case)
 
         def belongs(found: StructureFile) -> bool:
-            if found.path in beside:
+            # Among several series in one folder, a set's place says nothing.
+            if found.path in beside and not case.slices:
                 return True
             is_above = case.cbct.is_relative_to(found.path.parent)
             return not found.is_of_another_patient(scan.stored) and any(
@@ -71,7 +73,7 @@ class StructureSets:
 
 
 def _is_in_case_folder(scan: Path) -> bool:
-    return (volume_stem(scan.name) or scan.name).casefold() == "cbct"
+    return (volume_stem(scan.name) or scan.name).casefold() in ("cbct", "cbct.dcm")
 
 
 def _files_around(source: Path) -> Iterable[Path]:

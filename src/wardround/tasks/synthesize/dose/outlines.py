@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from wardround.core.errors import InputError, some_of
 from wardround.imaging.volumes.contours import mask_of
-from wardround.imaging.volumes.files import read_volume
-from wardround.imaging.volumes.geometry import Mask, same_grid, upright, voxels_of
+from wardround.imaging.volumes.files import read_labels
+from wardround.imaging.volumes.geometry import Mask, is_crop_of, upright, voxels_of
 from wardround.imaging.volumes.structures import read_structure_set
 from wardround.tasks.synthesize.dose.grid import SPACING_MM, DoseGrid
 from wardround.tasks.synthesize.layout import CaseFiles, PlanningFiles
@@ -107,10 +107,16 @@ def _is_on_scan(file: StructureFile, scan: ConeBeamScan, ct: Reference) -> bool:
 def _from_label_map(
     path: Path, word: str, grid: DoseGrid, scan: ConeBeamScan, ct: Reference
 ) -> dict[str, Mask]:
-    image = upright(read_volume(path).image)
-    on_scan = same_grid(image, scan.image) and not same_grid(image, upright(ct.stored.image))
-    voxels = voxels_of(image)
-    labels = np.unique(voxels[voxels != 0])
-    if len(labels) > _MAX_LABELS or (labels < 0).any():
-        raise InputError(f"{path} must hold 0, and at most {_MAX_LABELS} labels above it.")
-    return {f"{word} {n:g}": grid.covered(voxels == n, image, on_scan=on_scan) for n in labels}
+    masks: dict[str, Mask] = {}
+    for number, image in enumerate(map(upright, read_labels(path)), 1):
+        on_scan = is_crop_of(image, scan.image) and not is_crop_of(image, upright(ct.stored.image))
+        voxels = voxels_of(image)
+        labels = np.unique(voxels[voxels != 0])
+        if len(masks) + len(labels) > _MAX_LABELS or (labels < 0).any():
+            raise InputError(f"{path} must hold 0, and at most {_MAX_LABELS} labels above it.")
+        layer = f" of layer {number}" * (number > 1)
+        for label in labels:
+            masks[f"{word} {label:g}{layer}"] = grid.covered(
+                voxels == label, image, on_scan=on_scan
+            )
+    return masks
