@@ -16,8 +16,8 @@ from wardround.imaging.frames import open_recording
 REAL = Path(pydicom.__file__).parent / "data" / "test_files"
 
 
-def frames_of(path):
-    return np.stack(list(open_recording(path).frames())).astype(int)
+def frames_of(path, *reader_version):
+    return np.stack(list(open_recording(path, *reader_version).frames())).astype(int)
 
 
 def noise(seed, shape=(32, 40)):
@@ -80,7 +80,7 @@ def _jpeg(rgb):
     return content.getvalue()
 
 
-def write_video(path, frames, codec="mpeg4", rotation=0):
+def write_video(path, frames, codec="mpeg4", rotation=0, aspect=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     options = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", options=options) as container:
@@ -88,6 +88,8 @@ def write_video(path, frames, codec="mpeg4", rotation=0):
         stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
         stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         stream.cctx.bit_rate = 10**7
+        if aspect:
+            stream.cctx.sample_aspect_ratio = aspect
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:

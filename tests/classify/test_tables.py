@@ -139,7 +139,7 @@ def test_long_ids_and_reports_in_any_language_stay_text(read):
 def test_faults_in_the_table_and_in_the_images_come_together(read, tmp_path):
     (tmp_path / "b.png").write_bytes(b"")
     for table, message in ((CLEAN.replace(",1,0", ",2,0"), "Edema is '2'"), ("x", "no header")):
-        with pytest.raises(InputError, match=f"(?s){message}.*b.png is cut short"):
+        with pytest.raises(InputError, match=f"(?s){message}.*b.png cannot be decoded"):
             read(table, labels=["Edema"])
 
 

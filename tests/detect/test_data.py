@@ -194,7 +194,7 @@ def test_classes_are_matched_by_name():
         ({"labels/a.txt": "1 0.5 0.5 nan 0.1"}, "expected fractions"),
         ({"labels/a.txt": "1 0.5 0.5 0.1"}, "expected 4 values"),
         ({"labels/a.txt": "palate 0.5 0.5 0.1 0.1"}, "expected numbers"),
-        ({"images/b.png": "no picture"}, r"b\.png is cut short"),
+        ({"images/b.png": "no picture"}, r"b\.png cannot be decoded"),
         ({"images/c.dcm": "x"}, r"c\.dcm is cut short"),
         ({"images/a.jpg": 5}, "share the labels"),
         ({"data.yaml": "nc: 2"}, "needs a list of class names"),

@@ -34,7 +34,7 @@ def test_a_video_is_turned_as_a_player_turns_it(tmp_path):
 def test_a_video_that_is_cut_short_is_named(tmp_path, name, share):
     path = write_video(tmp_path / name, [noise(seed, (64, 64)) for seed in range(12)])
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="cannot be decoded"):
         frames_of(path)
 
 
@@ -62,7 +62,7 @@ def test_the_pages_of_a_tiff_are_frames(tmp_path):
 
 def test_frames_asked_for_in_order_are_decoded_once(tmp_path, monkeypatch):
     path, reader = write_dicom(tmp_path / "a.dcm", np.stack(CLIP)), FrameReader()
-    monkeypatch.setattr(dicom, "to_grey", decoded := Mock(wraps=dicom.to_grey))
+    monkeypatch.setattr(dicom, "GreyFrames", decoded := Mock(wraps=dicom.GreyFrames))
     assert [reader.read(path, frame).getpixel((0, 0)) for frame in (0, 1, 4)] == [0, 40, 220]
-    assert decoded.call_count == 5
+    assert decoded.call_count == 1
     assert reader.read(path, 2).getpixel((0, 0)) == 90

@@ -126,6 +126,11 @@ def test_a_colour_jpeg_is_read_by_its_own_markers(tmp_path, declared, keep_rgb):
     np.testing.assert_allclose(stored(path), red, atol=2)
 
 
+def test_coloured_text_on_mid_grey_is_not_taken_for_ybr():
+    path = REAL / "GDCMJ2K_TextGBR.dcm"
+    np.testing.assert_array_equal(stored(path), pydicom.dcmread(path).pixel_array)
+
+
 def test_an_unknown_compression_is_named_and_not_called_damage(tmp_path):
     path = with_frame(write_dicom(tmp_path / "a", DEEP), b"\xff\x0a" * 8, uid.JPEG2000)
     with pytest.raises(

@@ -128,7 +128,7 @@ def test_the_search_for_lookalikes_equals_comparing_all_pairs(monkeypatch, limit
 def test_an_image_that_is_cut_short_is_named(tmp_path, name):
     Image.fromarray(np.tile(GREY, (9, 1))).save(path := tmp_path / name)
     path.write_bytes(path.read_bytes()[:-40])
-    with pytest.raises(InputError, match=f"{name} is cut short"):
+    with pytest.raises(InputError, match=f"{name} cannot be decoded .*truncated"):
         read_image(path)
 
 

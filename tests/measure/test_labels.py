@@ -225,7 +225,7 @@ def test_a_blurred_edge_is_cut_at_half_height(tmp_path, name, mask):
         (SITE | {"masks/a.png": coloured(0, 255, 7)}, "the values 7, 255, where only 'head'"),
         (SITE | {"masks/b.png": EYE * np.uint8(7)}, r"b\.png: the value 7 is unknown"),
         (SITE | {"masks/a.png": 3}, "where only 'head'"),
-        (SITE | {"masks/a.png": "no picture"}, "cut short"),
+        (SITE | {"masks/a.png": "no picture"}, "cannot be decoded"),
         (SITE | {"masks/a_mask.png": HEAD}, "is a mask of images/a.png too"),
         (SITE | {"images/a.jpg": 4}, "could belong to images/a.jpg, images/a.png"),
         (SITE | {"masks/b.png": None, "masks/c.png": EYE}, "masks without an image"),

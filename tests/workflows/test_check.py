@@ -52,7 +52,7 @@ def test_it_lists_all_problems_of_all_kinds_and_train_refuses_the_same(study, tm
     result = check(study)
     assert result.exit_code == 2
     for expected in (
-        "phantom-000.png is cut short",
+        "phantom-000.png cannot be decoded",
         "line 1: there is no class 7",
         "line 31: expected fractions",
         "no row for images/unlisted.dcm",

@@ -60,7 +60,7 @@ def test_one_bad_file_is_named_and_the_others_are_done(detect_run, phantom_study
     for _ in range(2):  # the second time, the first's overlays lie among the scans
         result = run("predict", detect_run.model, scans, "--out", scans / "results")
         assert result.exit_code == 2
-        assert "cut.png is cut short" in result.stderr
+        assert "cut.png cannot be decoded" in result.stderr
         assert len(list((scans / "results/overlays").iterdir())) == 12
 
 

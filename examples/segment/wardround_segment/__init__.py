@@ -66,7 +66,7 @@ class SegmentTask(Task):
         for case in read_images(site, "images", remarks, progress):
             with remarks.problems.gathered():
                 mask = masks.read(site.data / "masks" / case.scan.name, case.frame)
-                image = to_tensor(images.read(case.scan.path, case.frame))
+                image = to_tensor(case.picture(images))
                 pair = image, to_tensor(mask.point(lambda grey: 255 * (grey > 0))).round()
                 cases.append(Example(case.caption, case.patient, case.split, pair))
         raise_problems(remarks.problems)

@@ -130,6 +130,9 @@ def evaluate(
     patient_pattern: Annotated[
         str | None, typer.Option(help="The site's patient_pattern, which decides its splits.")
     ] = None,
+    skip_damaged: Annotated[
+        bool, typer.Option("--skip-damaged", help="Name and leave out a few damaged images.")
+    ] = False,
     labels: Annotated[
         Literal["yolo", "coco", "labelme", "masks", "outlines", "dicom-seg"] | None,
         typer.Option(help="Which labels to read, if DATA has several kinds."),
@@ -153,6 +156,7 @@ def evaluate(
         out,
         split=split,
         patient_pattern=patient_pattern,
+        skip_damaged=skip_damaged,
         labels=labels,
         centre=centre,
         deformable=deformable or None,

@@ -10,7 +10,7 @@ from PIL import Image
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
 from wardround.imaging.formats.bitmaps import decode_picture
-from wardround.imaging.formats.recording import Recording
+from wardround.imaging.formats.recording import FIRST_READER, LATEST_READER, Recording
 from wardround.imaging.images import UNREAD_SUFFIXES, VIDEO_SUFFIXES, is_dicom
 
 STALE_REGION = (
@@ -19,7 +19,7 @@ STALE_REGION = (
 )
 
 
-def open_recording(path: Path) -> Recording:
+def open_recording(path: Path, reader_version: int = LATEST_READER) -> Recording:
     """Open a file with its format's reader. DICOM and video libraries load only if needed."""
     require_not_pipe(path)
     suffix = path.suffix.lower()
@@ -28,26 +28,27 @@ def open_recording(path: Path) -> Recording:
     if is_dicom(path):
         from wardround.imaging.dicom.reading import open_dicom
 
-        return open_dicom(path)
+        return open_dicom(path, reader_version)
     if suffix in VIDEO_SUFFIXES:
-        from wardround.imaging.formats.video import decode_video
+        from wardround.imaging.formats.video import decode_video, stretch_of_video
 
-        return Recording(path, partial(decode_video, path))
-    return Recording(path, partial(decode_picture, path))
+        stretch = stretch_of_video(path) if reader_version > FIRST_READER else None
+        return Recording(path, partial(decode_video, path), stretch=stretch)
+    return Recording(path, partial(decode_picture, path, reader_version))
 
 
 class FrameReader:
     """Reads frames as a model sees them. A clip that is read in order is decoded only once."""
 
     def __init__(self) -> None:
-        self._path: Path | None = None
+        self._source: tuple[Path, int] | None = None
         self._frames: Iterator[Image.Image] = iter(())
         self._next = 0
 
-    def read(self, path: Path, frame: int = 0) -> Image.Image:
-        if path != self._path or frame < self._next:
-            recording = open_recording(path)
-            self._path, self._next = path, 0
+    def read(self, path: Path, frame: int = 0, reader_version: int = LATEST_READER) -> Image.Image:
+        if (path, reader_version) != self._source or frame < self._next:
+            recording = open_recording(path, reader_version)
+            self._source, self._next = (path, reader_version), 0
             self._frames = map(recording.seen, recording.frames())
         skipped, self._next = frame - self._next, frame + 1
         for image in islice(self._frames, skipped, None):

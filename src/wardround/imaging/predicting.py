@@ -19,7 +19,7 @@ from wardround.core.progress import Advance, Progress
 from wardround.core.results_folder import predicting_model
 from wardround.core.task import Box, Json, Predictions
 from wardround.imaging.drawing import LegendLine, colour_of, with_boxes, with_legend, write_png
-from wardround.imaging.formats.recording import Recording
+from wardround.imaging.formats.recording import LATEST_READER, Recording
 from wardround.imaging.frames import STALE_REGION, open_recording
 from wardround.imaging.images import OVERLAY_SUFFIX, REPORT_SUFFIX
 from wardround.imaging.prediction_inputs import Inputs
@@ -89,11 +89,17 @@ class PredictionRun:
     """Runs a model over files in batches. If one file fails, the others still get results."""
 
     def __init__(
-        self, labels: Sequence[str], out: Path, remarks: Remarks, *, reports_all: bool = True
+        self,
+        labels: Sequence[str],
+        out: Path,
+        remarks: Remarks,
+        *,
+        reports_all: bool = True,
+        reader_version: int = LATEST_READER,
     ) -> None:
         """Unless it `reports_all` results of a DICOM file, the task calls `write_report`."""
         self._best_frames: list[Json] = []
-        self._files_done = 0
+        self._files_done, self._reader_version = 0, reader_version
         self._frame_distances: dict[str, list[float]] = defaultdict(list)
         self._distances: dict[str, float] = {}
         self._labels, self._out, self._remarks = labels, make_folder(out, private=True), remarks
@@ -176,11 +182,12 @@ class PredictionRun:
     def write_report(self, frame: Frame, results: Sequence[Json], *, unfamiliar: bool) -> None:
         """Write a structured report, if the frame is from a DICOM file."""
         if (header := frame.recording.header) is not None:
-            from wardround.imaging.dicom.structured_report import write_report
+            from wardround.imaging.dicom.structured_report import in_stored_pixels, write_report
 
             path = self._out / _REPORTS / name_with_ending(frame.name, REPORT_SUFFIX)
             with self.writing_dicom(frame.name, "structured report"):
-                write_report(path, header, results, self.model_hash, unfamiliar=unfamiliar)
+                stored = [in_stored_pixels(r, frame.recording.stretch) for r in results]
+                write_report(path, header, stored, self.model_hash, unfamiliar=unfamiliar)
 
     @contextmanager
     def writing_dicom(self, name: str, kind: str) -> Iterator[None]:
@@ -205,7 +212,7 @@ class PredictionRun:
     def _frames(self, files: Mapping[str, Path], advance: Advance) -> Iterator[Frame]:
         for name, path in files.items():
             try:
-                recording = open_recording(path)
+                recording = open_recording(path, self._reader_version)
                 if isinstance(files, Inputs):
                     recording = files.calibrated(name, recording)
                 for number, image in enumerate(recording.frames()):

@@ -23,7 +23,9 @@ class Inputs(Files):
     def calibrated(self, name: str, recording: Recording) -> Recording:
         """Give a recording the table's pixel size. Raise InputError if it has another one."""
         if size := self._sizes.get(name):
-            return replace(recording, spacing=size.reconciled(recording.spacing, name))
+            return replace(
+                recording, spacing=size.reconciled(recording.spacing, name, recording.stretch)
+            )
         return recording
 
     def reads(self) -> dict[str, list[Path | str]]:

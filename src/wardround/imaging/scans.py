@@ -10,14 +10,15 @@ from itertools import batched, groupby
 from pathlib import Path
 
 import torch
+from PIL import Image
 
 from wardround.core.cache import Cache
 from wardround.core.cases.copies import use_once
 from wardround.core.errors import InputError, Remarks
 from wardround.core.progress import Progress
 from wardround.core.task import Split
-from wardround.imaging.formats.recording import Region
-from wardround.imaging.frames import STALE_REGION, open_recording
+from wardround.imaging.formats.recording import LATEST_READER, Region, Stretch, UndecodableError
+from wardround.imaging.frames import STALE_REGION, FrameReader, open_recording
 from wardround.imaging.images import Files
 from wardround.imaging.lookalikes import thumbnail
 from wardround.imaging.split_folders import case_key
@@ -25,6 +26,9 @@ from wardround.imaging.tables import Row
 from wardround.imaging.tables.pixel_sizes import stated_sizes
 
 _CHECKED_AT_ONCE = 64
+_STRETCHED = "Files whose pixels are not square, and which are stretched as a viewer shows them"
+# More files than both of these are not stray damage, but a faulty download or an unknown format.
+_FEW_FILES, _FEW_SHARE = 20, 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +39,7 @@ class Shape:
     region: Region | None
     spacing: tuple[float, float] | None
     region_is_stale: bool
+    stretch: Stretch | None = None
 
     @property
     def seen_size(self) -> tuple[int, int]:
@@ -57,6 +62,7 @@ class Scan:
     #: The Patient ID in the DICOM header. See `Recording` for this and the clues.
     patient: str
     patient_clues: tuple[str, ...] = ()
+    reader_version: int = LATEST_READER
 
     @property
     def path(self) -> Path:
@@ -94,9 +100,19 @@ class Case:
         frame = f", frame {self.frame}" if self.scan.is_clip else ""
         return f"{self.scan.name}{frame} ({self.split})"
 
+    def picture(self, reader: FrameReader | None = None) -> Image.Image:
+        """Read the frame as a model sees it. Keep one `reader` to go through a clip in order."""
+        return (reader or FrameReader()).read(self.scan.path, self.frame, self.scan.reader_version)
+
 
 def check_scans(
-    files: Files, thumbnails: Cache, remarks: Remarks, progress: Progress
+    files: Files,
+    thumbnails: Cache,
+    remarks: Remarks,
+    progress: Progress,
+    *,
+    reader_version: int = LATEST_READER,
+    skip_damaged: bool = False,
 ) -> list[Scan]:
     """Return the readable scans, and store their thumbnails by hash.
 
@@ -104,28 +120,53 @@ def check_scans(
     """
     names = sorted(files, key=case_key)
     scans = []
+    damaged: dict[str, str] = {}
     with (
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
         progress.bar("Reading images", len(names)) as advance,
     ):
         for batch in batched(names, _CHECKED_AT_ONCE, strict=False):
             by_hash = {}
-            for result in pool.map(partial(_check_scan, files.folder), batch):
-                if isinstance(result, str):
-                    remarks.problems.append(result)
+            results = pool.map(partial(_check_scan, files.folder, reader_version), batch)
+            for name, result in zip(batch, results, strict=True):
+                if isinstance(result, UndecodableError):
+                    damaged[name] = str(result)
+                elif isinstance(result, InputError):
+                    remarks.problems.append(str(result))
                 else:
                     scan, by_hash[scan.sha256] = result
                     scans.append(scan)
                 advance(1)
             thumbnails.store(by_hash)
+    _report_damaged(damaged, len(names), remarks, skip=skip_damaged)
+    remarks.count([scan.name for scan in scans if scan.shape.stretch], _STRETCHED)
     remarks.count([scan.name for scan in scans if scan.shape.region_is_stale], STALE_REGION)
     return scans
 
 
-def _check_scan(folder: Path, name: str) -> tuple[Scan, bytes] | str:
+def _report_damaged(errors: Mapping[str, str], total: int, remarks: Remarks, *, skip: bool) -> None:
+    are_few = len(errors) < total and len(errors) <= max(_FEW_FILES, _FEW_SHARE * total)
+    if errors and skip and are_few:
+        remarks.notes.append(
+            f"Damaged files, which are left out ({len(errors)}): {', '.join(errors)}."
+        )
+        return
+    advice = ""
+    if are_few:
+        advice = (
+            " To leave out all such files, set skip_damaged = true in the site's table, or give "
+            "evaluate --skip-damaged."
+        )
+    elif skip:
+        advice = f" {len(errors)} of {total} files are so, which is too many for skip_damaged."
+    # The advice goes with the first, since a long list of problems is cut off.
+    remarks.problems += (error + advice * (not n) for n, error in enumerate(errors.values()))
+
+
+def _check_scan(folder: Path, reader_version: int, name: str) -> tuple[Scan, bytes] | InputError:
     content, count = hashlib.sha256(), 0
     try:
-        recording = open_recording(folder / name)
+        recording = open_recording(folder / name, reader_version)
         for frame in recording.frames():
             seen = recording.seen(frame)
             if not count:
@@ -134,11 +175,13 @@ def _check_scan(folder: Path, name: str) -> tuple[Scan, bytes] | str:
             content.update(seen.tobytes())
             count += 1
     except InputError as error:
-        return str(error)
+        return error
     region, spacing = recording.region, recording.spacing
-    shape = _shared_shape(*frame.size, count, region, spacing, recording.region_is_stale)
-    sha256 = content.hexdigest()
-    return Scan(folder, name, shape, sha256, recording.patient, recording.patient_clues), small
+    shape = _shared_shape(
+        *frame.size, count, region, spacing, recording.region_is_stale, recording.stretch
+    )
+    patient, clues = recording.patient, recording.patient_clues
+    return Scan(folder, name, shape, content.hexdigest(), patient, clues, reader_version), small
 
 
 def with_sizes(scans: Sequence[Scan], rows: Mapping[str, Row], remarks: Remarks) -> list[Scan]:
@@ -147,7 +190,7 @@ def with_sizes(scans: Sequence[Scan], rows: Mapping[str, Row], remarks: Remarks)
     for scan in scans:
         if size := sizes.get(scan.name):
             with remarks.problems.gathered():
-                spacing = size.reconciled(scan.shape.spacing, scan.name)
+                spacing = size.reconciled(scan.shape.spacing, scan.name, scan.shape.stretch)
                 scan = replace(scan, shape=replace(scan.shape, spacing=spacing))
         sized.append(scan)
     return sized

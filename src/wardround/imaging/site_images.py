@@ -17,7 +17,7 @@ def read_images(site: Site, folder: str, remarks: Remarks, progress: Progress) -
     if rows:
         remarks.count([n for n in images if n not in rows], "Images that the table does not list")
     with Cache() as thumbnails:
-        scans = check_scans(images, thumbnails, remarks, progress)
+        scans = check_scans(images, thumbnails, remarks, progress, skip_damaged=site.skip_damaged)
         patients, splits = place_scans(scans, thumbnails, site, rows, {}, remarks)
     cases = [
         Case(scan, frame, patient, split)

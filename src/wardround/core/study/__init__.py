@@ -146,6 +146,7 @@ class Site(Section):
     data: StudyPath
     role: Literal["train", "external"] = "train"
     patient_pattern: Annotated[str, AfterValidator(_regular_expression)] | None = None
+    skip_damaged: bool = False
 
     def shares_cases_with(self, other: Self) -> bool:
         return self.data == other.data

@@ -1,6 +1,7 @@
-"""Convert a DICOM frame's stored values to the grey that a viewer shows (PS3.3, C.11)."""
+"""Convert a DICOM image's stored values to the grey that a viewer shows (PS3.3, C.11)."""
 
-import copy
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,57 +15,114 @@ from pydicom.pixels.processing import (
     apply_windowing,
 )
 
-from wardround.imaging.formats.recording import to_eight_bits
+from wardround.imaging.dicom.display_tags import TABLE_WHITE, display_tags, numbers
+from wardround.imaging.dicom.frame_headers import frame_header
+from wardround.imaging.dicom.pixel_data import DicomImage
+from wardround.imaging.formats.recording import FIRST_READER, to_eight_bits
+
+# The Hounsfield units that 12 bits hold.
+_CT_RANGE = (-1024, 3071)
 
 
-def to_grey(stored: NDArray[Any], header: Dataset) -> Image.Image:
-    if stored.ndim == 3:  # the decoder has already turned YBR into RGB
-        return _grey_of_rgb(stored if stored.dtype == np.uint8 else to_eight_bits(stored))
-    if header.PhotometricInterpretation == "PALETTE COLOR":
-        palette = apply_color_lut(np.arange(2**header.BitsAllocated), header)[:, :3]
+class GreyFrames:
+    """The frames of a DICOM image in 8-bit grey."""
+
+    def __init__(self, image: DicomImage, reader_version: int) -> None:
+        self._image, self._header, self._version = image, image.header, reader_version
+        self._repair = reader_version > FIRST_READER
+
+    def __iter__(self) -> Iterator[Image.Image]:
+        for index, stored in enumerate(self._image.stored_frames(self._version)):
+            if stored.ndim == 3:
+                deep = stored.dtype != np.uint8
+                yield _grey_of_rgb(to_eight_bits(stored, self._extremes()) if deep else stored)
+            elif self._header.get("PhotometricInterpretation") == "PALETTE COLOR":
+                yield Image.fromarray(self._palette[stored])
+            else:
+                grey = self._grey(stored, self._tags_of(index))
+                if (padding := self._padding_in(stored)) is not None:
+                    grey[padding] = 0
+                yield Image.fromarray(grey)
+
+    @cached_property
+    def _palette(self) -> NDArray[np.uint8]:
+        palette = apply_color_lut(np.arange(2**self._header.BitsAllocated), self._header)[:, :3]
         # Entries of 8 bits are often stored in 16.
         colours = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)
-        return Image.fromarray(np.asarray(_grey_of_rgb(colours[None]))[0][stored])
-    if stored.dtype.itemsize > 2:
-        return Image.fromarray(_displayed(stored, header))
-    # Use a lookup table, since a radiograph has far more pixels than distinct values.
-    low, high = int(stored.min()), int(stored.max())
-    table = _displayed(np.arange(low, high + 1), header)
-    return Image.fromarray(table[stored.astype(np.int32) - low])
+        greys: NDArray[np.uint8] = np.asarray(_grey_of_rgb(colours[None]))[0]
+        return greys
+
+    @cached_property
+    def _common_tags(self) -> Dataset:
+        return display_tags(self._header, repair=self._repair)
+
+    def _tags_of(self, index: int) -> Dataset:
+        header = frame_header(self._header, index) if self._repair else self._header
+        return self._common_tags if header is self._header else display_tags(header, repair=True)
+
+    def _padding_in(self, stored: NDArray[Any]) -> NDArray[np.bool_] | None:
+        """Return the pixels that only fill up the rectangle, if the header marks any."""
+        if not self._repair or not (ends := numbers(self._header, "PixelPaddingValue")):
+            return None
+        ends += numbers(self._header, "PixelPaddingRangeLimit")
+        # Writers disagree on whether these are signed, so take them as the pixels are.
+        word = np.array(ends, np.int64).astype(np.int16 if stored.dtype.kind == "i" else np.uint16)
+        padding: NDArray[np.bool_] = (stored >= word.min()) & (stored <= word.max())
+        return padding
+
+    def _grey(self, stored: NDArray[Any], tags: Dataset) -> NDArray[np.uint8]:
+        if stored.dtype.itemsize > 2:
+            return self._displayed(stored, tags)
+        # Use a lookup table, since a radiograph has far more pixels than distinct values.
+        low, high = int(stored.min()), int(stored.max())
+        return self._displayed(np.arange(low, high + 1), tags)[stored.astype(np.int32) - low]
+
+    def _displayed(self, stored: NDArray[Any], tags: Dataset) -> NDArray[np.uint8]:
+        inverted = tags.PhotometricInterpretation == "MONOCHROME1"
+        values = apply_modality_lut(stored, tags)
+        if "VOILUTSequence" in tags:
+            levels = apply_voi(values.round().astype(np.int64), tags) / TABLE_WHITE
+        elif "WindowWidth" in tags:
+            # pydicom chooses the output range itself. Windowing -inf and inf reveals its ends.
+            black, white = apply_windowing(np.array([-np.inf, np.inf]), tags)
+            with np.errstate(over="ignore"):
+                levels = (apply_windowing(values, tags) - black) / (white - black)
+        elif possible := self._possible_range(tags):
+            levels = np.interp(values, possible, (0, 1))
+        else:
+            return to_eight_bits(values, self._extremes(), inverted=inverted)
+        shown = 255 * (1 - levels if inverted else levels)
+        return np.asarray(shown.round(), np.uint8)
+
+    def _possible_range(self, tags: Dataset) -> tuple[float, float] | None:
+        """Return the values that are black and white without a window, if the header tells."""
+        if not self._repair:
+            return None
+        if self._header.get("Modality") == "CT" and self._header.BitsAllocated > 8:
+            return _CT_RANGE
+        # Many files state 16 bits and use fewer, and signed values seldom fill their range.
+        if tags.BitsStored >= 16 or tags.PixelRepresentation:
+            return None
+        possible = apply_modality_lut(np.arange(2**tags.BitsStored), tags)
+        return float(possible.min()), float(possible.max())
+
+    def _extremes(self) -> tuple[float, float] | None:
+        """The lowest and highest value of all frames, or None to scale each by itself."""
+        has_padding = "PixelPaddingValue" in self._header
+        is_needed = self._repair and (has_padding or self._image.frame_count > 1)
+        return self._measured_extremes if is_needed else None
+
+    @cached_property
+    def _measured_extremes(self) -> tuple[float, float]:
+        ends: list[float] = []
+        for index, stored in enumerate(self._image.stored_frames(self._version)):
+            padding = self._padding_in(stored)
+            values = stored if padding is None else stored[~padding]
+            if values.size:
+                values = apply_modality_lut(values, self._tags_of(index))
+                ends += float(values.min()), float(values.max())
+        return min(ends, default=0), max(ends, default=0)
 
 
 def _grey_of_rgb(rgb: NDArray[np.uint8]) -> Image.Image:
     return Image.fromarray(rgb).convert("L")
-
-
-def _displayed(stored: NDArray[Any], header: Dataset) -> NDArray[np.uint8]:
-    inverted = (
-        header.PhotometricInterpretation == "MONOCHROME1"
-        or header.get("PresentationLUTShape") == "INVERSE"
-    )
-    has_rescale = None not in (header.get("RescaleSlope"), header.get("RescaleIntercept"))
-    has_modality = has_rescale or header.get("ModalityLUTSequence")
-    values = apply_modality_lut(stored, header) if has_modality else stored
-    if header.get("VOILUTSequence"):
-        levels = _apply_voi_lut(values, header)
-    elif header.get("WindowWidth") and header.get("WindowCenter") is not None:
-        # pydicom chooses the output range itself. Windowing -inf and inf reveals its ends.
-        black, white = apply_windowing(np.array([-np.inf, np.inf]), header)
-        with np.errstate(over="ignore"):
-            levels = (apply_windowing(values, header) - black) / (white - black)
-    else:
-        return to_eight_bits(values, inverted=inverted)
-    grey: NDArray[np.uint8] = (255 * (1 - levels if inverted else levels)).round().astype(np.uint8)
-    return grey
-
-
-def _apply_voi_lut(values: NDArray[Any], header: Dataset) -> NDArray[np.float64]:
-    table = copy.deepcopy(header.VOILUTSequence[0])
-    entries, first, bits = table.LUTDescriptor
-    # pydicom indexes the table with the entries' own type, which overflows if that has 8 bits.
-    table.LUTDescriptor = [entries, first, 16]
-    holder = Dataset()
-    holder.VOILUTSequence = [table]
-    holder.set_original_encoding(*header.original_encoding)
-    levels: NDArray[np.float64] = apply_voi(values.round().astype(np.int64), holder) / (2**bits - 1)
-    return levels.clip(0, 1)

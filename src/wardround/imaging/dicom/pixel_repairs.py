@@ -21,8 +21,11 @@ def is_ybr(samples: NDArray[Any], *, declared: bool) -> bool:
     grey_as_rgb = np.ptp(some, axis=-1) <= _NEARLY_GREY
     grey_as_ybr = np.abs(some[..., 1:] - 128).max(axis=-1) <= _NEARLY_GREY
     its_way, other_way = (grey_as_ybr, grey_as_rgb) if declared else (grey_as_rgb, grey_as_ybr)
-    overruled = other_way.mean() > 0.5 and (its_way & ~other_way).mean() < 0.01
-    return declared != overruled
+    telling = ~(its_way & other_way)  # mid-grey fits both
+    if telling.mean() < 0.1:
+        return declared
+    overruled = other_way[telling].mean() > 0.5 and its_way[telling].mean() < 0.01
+    return declared != bool(overruled)
 
 
 def within_bits_stored(values: NDArray[Any], bits_stored: int, high_bit: int) -> NDArray[Any]:

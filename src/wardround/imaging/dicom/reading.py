@@ -14,9 +14,18 @@ from wardround.core.cases.patient_ids import real_id
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
 from wardround.core.seeds import digest
-from wardround.imaging.dicom.grey_values import to_grey
+from wardround.imaging.dicom.display_tags import numbers
+from wardround.imaging.dicom.frame_headers import frame_header
+from wardround.imaging.dicom.grey_values import GreyFrames
 from wardround.imaging.dicom.pixel_data import DicomImage
-from wardround.imaging.formats.recording import BY_NAME, FIRST_READER, Recording, Region, decoding
+from wardround.imaging.formats.recording import (
+    BY_NAME,
+    FIRST_READER,
+    Recording,
+    Region,
+    Stretch,
+    decoding,
+)
 
 # Values of the US Region Calibration module (PS3.3, C.8.5.5).
 _TWO_DIMENSIONS, _TISSUE_OR_FLOW, _CENTIMETRES = 1, (1, 2), 3
@@ -48,7 +57,7 @@ def sop_class_of(path: Path) -> uid.UID:
         return uid.UID("")
 
 
-def open_dicom(path: Path) -> Recording:
+def open_dicom(path: Path, reader_version: int) -> Recording:
     image = DicomImage(path)
     header = image.header
     with decoding(path):
@@ -64,9 +73,13 @@ def open_dicom(path: Path) -> Recording:
         ]
         region = _region(areas, header.Columns, header.Rows)
         stale = bool(areas) and region is None
-        spacing = None if stale else _spacing(areas, header)
-    decode = partial(_decode, image)
-    return Recording(path, decode, patient, region, spacing, stale, header, clues)
+        is_first = reader_version == FIRST_READER
+        spacing = None if stale else _spacing(areas, [header] if is_first else _by_frame(image))
+        stretch = None if is_first else _stretch(image, spacing)
+    if stretch:
+        region, spacing = region and stretch.region(region), spacing and stretch.spacing(spacing)
+    decode = partial(_decode, image, reader_version)
+    return Recording(path, decode, patient, region, spacing, stale, header, clues, stretch)
 
 
 def patient_clues(header: Dataset) -> tuple[str, ...]:
@@ -82,10 +95,36 @@ def patient_clues(header: Dataset) -> tuple[str, ...]:
     return tuple(filter(None, (examination, person)))
 
 
-def _decode(image: DicomImage) -> Iterator[Image.Image]:
+def _decode(image: DicomImage, reader_version: int) -> Iterator[Image.Image]:
     with decoding(image.path):
-        for stored in image.stored_frames(FIRST_READER):
-            yield to_grey(stored, image.header)
+        if image.is_video:
+            from wardround.imaging.formats.video import decode_video
+
+            yield from decode_video(image.path, image.video_stream())
+        else:
+            yield from GreyFrames(image, reader_version)
+
+
+def _by_frame(image: DicomImage) -> list[Dataset]:
+    described = len(image.header.get("PerFrameFunctionalGroupsSequence") or ())
+    return [frame_header(image.header, index) for index in range(described or 1)]
+
+
+def _stretch(image: DicomImage, spacing: tuple[float, float] | None) -> Stretch | None:
+    """Say how Pixel Aspect Ratio stretches the picture, unless its calibration contradicts that."""
+    ratio = numbers(image.header, "PixelAspectRatio")
+    if len(ratio) == 2 and min(ratio) > 0:
+        down, across = (side / min(ratio) for side in ratio)
+        stretch = Stretch.by((image.header.Columns, image.header.Rows), across, down)
+    elif image.is_video:
+        from wardround.imaging.formats.video import stretch_of_video
+
+        stretch = stretch_of_video(image.path, image.video_stream())
+    else:
+        return None
+    if stretch and spacing and not math.isclose(*stretch.spacing(spacing), rel_tol=0.02):
+        return None
+    return stretch
 
 
 def _region(areas: list[Dataset], width: int, height: int) -> Region | None:
@@ -104,16 +143,16 @@ def _region(areas: list[Dataset], width: int, height: int) -> Region | None:
     return region if has_area and (fits or was_cut) else None
 
 
-def _spacing(areas: list[Dataset], header: Dataset) -> tuple[float, float] | None:
-    """Return a pixel's width and height in mm, or None if it is unknown or the areas disagree."""
+def _spacing(areas: list[Dataset], frames: list[Dataset]) -> tuple[float, float] | None:
+    """Return a pixel's width and height in mm, or None if it is unknown or not one size."""
     spacings: set[tuple[float, ...]] = {
         tuple(10 * abs(area.get(f"PhysicalDelta{axis}") or 0) for axis in "XY")
         for area in areas
         if all(area.get(f"PhysicalUnits{axis}Direction") == _CENTIMETRES for axis in "XY")
     }
-    if not spacings and "PixelSpacing" in header and header["PixelSpacing"].VM == 2:
-        spacings = {tuple(float(step or 0) for step in reversed(header.PixelSpacing))}
-    if len(spacings) != 1:
+    # Pixel Spacing gives the distance between rows first.
+    spacings = spacings or {tuple(numbers(frame, "PixelSpacing")[::-1]) for frame in frames}
+    if [len(spacing) for spacing in spacings] != [2]:
         return None
     across, down = spacings.pop()
     return (across, down) if 0 < across < math.inf and 0 < down < math.inf else None

@@ -23,6 +23,7 @@ from wardround.imaging.dicom.writing import (
     source_image,
     write_dicom,
 )
+from wardround.imaging.labels.drawings import resized
 
 type Masks = Mapping[str, NDArray[np.bool_]]
 
@@ -47,7 +48,7 @@ def write_segmentation(
 ) -> None:
     """Write a binary segmentation with a segment for each of `classes`, numbered from 1.
 
-    `masks` are by frame, from 0, and by class. They have the image's size, and may overlap. A class
+    `masks` are by frame, from 0, and by class. They cover the whole image, and may overlap. A class
     that a given frame lacks is written as empty there. `model` is the hash of the model.
     Raises `UnfitHeaderError` if no segmentation can refer to this image.
     """
@@ -55,7 +56,10 @@ def write_segmentation(
     with source_image(header) as image:
         empty = np.zeros((image.Rows, image.Columns), bool)
         planes = np.array(
-            [[found.get(name, empty) for name in classes] for found in masks.values()]
+            [
+                [resized(found.get(name, empty), image.Columns, image.Rows) for name in classes]
+                for found in masks.values()
+            ]
         )
         content = _of_one_frame(_as_still(image), planes[0], classes, model)
         for element in content.iterall():

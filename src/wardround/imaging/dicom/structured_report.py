@@ -25,6 +25,7 @@ from wardround.imaging.dicom.writing import (
     source_image,
     write_dicom,
 )
+from wardround.imaging.formats.recording import Stretch
 
 type _Group = (
     hd.sr.MeasurementsAndQualitativeEvaluations
@@ -56,6 +57,19 @@ def write_report(
         report.SeriesDescription = series_description("results", unfamiliar=unfamiliar)
         declare_private_scheme(report)
         write_dicom(path, report)
+
+
+def in_stored_pixels(result: Json, stretch: Stretch | None) -> Json:
+    """Move a result from the displayed picture to the stored pixels, which a report refers to."""
+    if stretch is None:
+        return result
+
+    def moved(points: Any) -> Any:
+        return (np.reshape(points, (-1, 2)) / stretch.factors).reshape(np.shape(points)).tolist()
+
+    lines = {stem: moved(ends) for stem, ends in result.get("callipers", {}).items()}
+    shapes = {key: moved(result[key]) for key in ("box", "outline") if key in result}
+    return result | shapes | {"callipers": lines}
 
 
 def _report(image: Dataset, results: Sequence[Json], model: str) -> Dataset:

@@ -1,10 +1,11 @@
 """The common form in which every reader returns an image or a clip, and the limits on its size."""
 
+import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ MAX_PIXELS = 64_000_000
 MAX_FRAMES = 100_000
 #: The prefix of a patient clue that is derived from the patient's name.
 BY_NAME = "name "
+# A pixel aspect beyond this is a fault in the header.
+_MAX_STRETCH = 8
 #: A model reads images with the version of the reader that it was trained with. The first, of
 #: release 0.2.0, misreads some files, but reading them otherwise would change its models' answers.
 FIRST_READER, LATEST_READER = 1, 2
@@ -33,10 +36,13 @@ def decoding(path: Path) -> Iterator[None]:
     """Pass on the reason for which a library rejects the file, which may yet be sound."""
     try:
         yield
-    except InputError:
+    except InputError, MemoryError:
         raise
     except Exception as error:  # the decoders have no common exception class
-        reason = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+        text = getattr(error, "strerror", None) or str(error)
+        reason = " ".join(text.split()).rstrip(".")[:300] or type(error).__name__
         raise UndecodableError(
             f"{path} cannot be decoded ({reason}). Export it again, or remove it."
         ) from error
@@ -51,12 +57,36 @@ class Region(NamedTuple):
     bottom: int
 
 
+class Stretch(NamedTuple):
+    """The width and height of a frame whose pixels are not square, as stored and as displayed."""
+
+    stored: tuple[int, int]
+    shown: tuple[int, int]
+
+    @classmethod
+    def by(cls, stored: tuple[int, int], across: float = 1, down: float = 1) -> Self | None:
+        shown = max(round(stored[0] * across), 1), max(round(stored[1] * down), 1)
+        is_plausible = 1 / _MAX_STRETCH <= across / down <= _MAX_STRETCH
+        return cls(stored, shown) if is_plausible and shown != stored else None
+
+    @property
+    def factors(self) -> tuple[float, float]:
+        return self.shown[0] / self.stored[0], self.shown[1] / self.stored[1]
+
+    def region(self, stored: Region) -> Region:
+        edges = zip(stored, self.factors * 2, strict=True)
+        return Region(*(round(edge * factor) for edge, factor in edges))
+
+    def spacing(self, stored: tuple[float, float]) -> tuple[float, float]:
+        return stored[0] / self.factors[0], stored[1] / self.factors[1]
+
+
 @dataclass(frozen=True)
 class Recording:
     """A file whose header has been read. An image is a recording of one frame."""
 
     path: Path
-    #: Decodes one frame at a time, each in 8-bit grey as a viewer would display it.
+    #: Decodes one frame at a time, each in 8-bit grey, and not yet stretched.
     decode: Callable[[], Iterator[Image.Image]]
     #: The header's Patient ID. Empty if there is none, or only a placeholder.
     patient: str = ""
@@ -69,6 +99,8 @@ class Recording:
     header: Dataset | None = None
     #: Other identifiers, if there is no Patient ID. Files that share one belong to one patient.
     patient_clues: tuple[str, ...] = ()
+    #: Set if the frames are stretched to square pixels. Region and spacing are as displayed.
+    stretch: Stretch | None = None
 
     def frames(self) -> Iterator[Image.Image]:
         """Yield the uncropped frames. Sizes and boxes refer to these."""
@@ -79,6 +111,9 @@ class Recording:
                 raise InputError(
                     f"{self.path} has frames of different sizes. Save each as a file of its own."
                 )
+            if self.stretch:
+                refuse_past_limits(self.path, *self.stretch.shown, count)
+                frame = frame.resize(self.stretch.shown, Image.Resampling.BICUBIC)
             yield frame
         if size is None:
             raise InputError(f"{self.path} holds no frame. Export it again.")
@@ -97,8 +132,16 @@ def refuse_past_limits(path: Path, width: int, height: int, frames: int) -> None
         raise InputError(f"{path} is past the limit of {MAX_FRAMES:,} frames. Cut it into clips.")
 
 
-def to_eight_bits(values: NDArray[Any], *, inverted: bool = False) -> NDArray[np.uint8]:
-    """Scale values that have no display window by the bit depth that they use, often 10 to 16."""
+def to_eight_bits(
+    values: NDArray[Any], extremes: tuple[float, float] | None = None, *, inverted: bool = False
+) -> NDArray[np.uint8]:
+    """Scale values that have no display window by the bit depth that they use, often 10 to 16.
+
+    `extremes` are the lowest and highest value of all frames, so that these share one scale.
+    """
+    if extremes:
+        with_both = np.append(np.clip(values, *extremes), extremes).astype(values.dtype)
+        return to_eight_bits(with_both, inverted=inverted)[:-2].reshape(values.shape)
     low, high = float(values.min()), float(values.max())
     if low < 0 or high >= 2**16 or (values.dtype.kind == "f" and high <= 1):
         values = (values.astype(np.float64) - low) * (255 / (high - low or 1))

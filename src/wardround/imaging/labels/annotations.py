@@ -16,6 +16,9 @@ from wardround.imaging.labels.drawings import Drawing
 from wardround.imaging.labels.mask_files import MaskFile
 from wardround.imaging.scans import Scan, Shape
 
+#: A width and a height in pixels.
+type Size = tuple[int, int]
+
 MAX_DRAWINGS_IN_IMAGE = 1000
 #: If this many images all lack a structure, it was not annotated. With fewer, it may be chance.
 ENOUGH_TO_EXPECT_A_BOX = 20
@@ -95,13 +98,21 @@ def check_frame(frame: int, shape: Shape) -> None:
         raise ValueError(f"there is no frame {frame}; the frames are 0 to {shape.frames - 1}")
 
 
-def check_size(width: float | None, height: float | None, shape: Shape) -> None:
-    """Compare the size that a label file states, if it does, with that of its image."""
+def check_size(width: float | None, height: float | None, shape: Shape) -> Size:
+    """Return the size that a label file's pixels refer to, given the one that it states, if any.
+
+    Where pixels are not square, some tools show the image as it is displayed, and some as stored.
+    """
+    if shape.stretch and not (width and height):
+        raise ValueError("its image's pixels are not square; state the size it was labelled at")
+    if shape.stretch and (width, height) == shape.stretch.stored:
+        return shape.stretch.stored
     if (width or shape.width, height or shape.height) != (shape.width, shape.height):
         raise ValueError(
             f"it was labelled at {width or 0:g} x {height or 0:g} pixels, but the image is "
             f"displayed at {shape.width} x {shape.height}; use the image that was labelled"
         )
+    return shape.width, shape.height
 
 
 def faults_of(error: ValidationError) -> list[str]:

@@ -18,6 +18,7 @@ from wardround.imaging.images import Files, NameIndex
 from wardround.imaging.labels.annotations import (
     Annotations,
     SiteFiles,
+    Size,
     TooManyError,
     check_class_names,
     check_frame,
@@ -105,12 +106,13 @@ def read_coco(given: SiteFiles, documents: Sequence[str], found: Annotations[Any
             classes = list(dict.fromkeys([*found.classes, *document.class_names()]))
             check_class_names(classes, files[name])
             found.classes = classes
-            frames: dict[str, tuple[Scan, int] | None] = {}
+            frames: dict[str, tuple[Scan, int, Size] | None] = {}
             for image in document.images:
                 frames[image.id] = None
                 try:
                     if scan := scans.get(_file_of(image, name, images, index)):
-                        frames[image.id] = scan, _add_frame(image, scan, name, found)
+                        size = check_size(image.width, image.height, scan.shape)
+                        frames[image.id] = scan, _add_frame(image, scan, name, found), size
                 except ValueError as error:
                     remarks.problems.append(f"{files[name]}, image '{image.file_name}': {error}.")
             labels = {category.id: category.name for category in document.categories}
@@ -161,7 +163,6 @@ def _file_of(image: _Image, document: str, images: Files, index: NameIndex) -> s
 
 
 def _add_frame(image: _Image, scan: Scan, document: str, found: Annotations[Any]) -> int:
-    check_size(image.width, image.height, scan.shape)
     frame = image.frame or 0
     if scan.is_clip and image.frame is None:
         raise ValueError('it is a clip; give each entry a "frame", counting from 0')
@@ -180,7 +181,7 @@ def _add_frame(image: _Image, scan: Scan, document: str, found: Annotations[Any]
 def _add_drawing(
     annotation: _Annotation,
     labels: Mapping[str, str],
-    frames: Mapping[str, tuple[Scan, int] | None],
+    frames: Mapping[str, tuple[Scan, int, Size] | None],
     found: Annotations[Any],
 ) -> None:
     if annotation.image_id not in frames:
@@ -188,32 +189,32 @@ def _add_drawing(
     if annotation.category_id not in labels:
         raise ValueError(f"no category has the id {annotation.category_id}; add it to categories")
     if owner := frames[annotation.image_id]:  # None if the image's own fault was already reported
-        (scan, frame), label = owner, labels[annotation.category_id]
+        (scan, frame, size), label = owner, labels[annotation.category_id]
         if annotation.segmentation and (found.needs_masks or not annotation.bbox):
-            drawing = _outline(annotation.segmentation, label, scan.shape)
+            drawing = _outline(annotation.segmentation, label, scan.shape, size)
         else:
-            drawing = _box(annotation.bbox, label, scan.shape)
+            drawing = _box(annotation.bbox, label, size)
         found.add(scan.name, frame, scan.shape, drawing)
 
 
-def _box(bbox: list[float] | None, label: str, shape: Shape) -> Box:
+def _box(bbox: list[float] | None, label: str, size: Size) -> Box:
     if bbox is None:
         raise ValueError("it has neither bbox nor segmentation; draw it again, or remove it")
     x, y, width, height = bbox
     if width > 0 and height > 0 and max(bbox) <= 1:
         raise ValueError("bbox holds fractions, where COCO has pixels: x, y, width, height")
-    edges = zip((x, y, x + width, y + height), (shape.width, shape.height) * 2, strict=True)
+    edges = zip((x, y, x + width, y + height), size * 2, strict=True)
     return Box(label, *(edge / side for edge, side in edges))
 
 
-def _outline(raw: Any, label: str, shape: Shape) -> Drawing:
+def _outline(raw: Any, label: str, shape: Shape, size: Size) -> Drawing:
     if isinstance(raw, dict):
         runs = _RunLengths.model_validate(raw)
-        check_size(runs.size[1], runs.size[0], shape)
-        encoded: Any = {"size": [shape.height, shape.width], "counts": runs.counts}
+        width, height = check_size(runs.size[1], runs.size[0], shape)
+        encoded: Any = {"size": [height, width], "counts": runs.counts}
         try:
             if isinstance(runs.counts, list):
-                encoded = run_lengths.frPyObjects(encoded, shape.height, shape.width)
+                encoded = run_lengths.frPyObjects(encoded, height, width)
             return Bitmap(label, run_lengths.decode(encoded).astype(np.bool_))
         except (ValueError, RuntimeError) as error:
             raise ValueError(
@@ -226,5 +227,4 @@ def _outline(raw: Any, label: str, shape: Shape) -> Drawing:
         raise ValueError("a polygon needs x and y for each of 3 or more corners")
     if all(0 <= value <= 1 for part in parts for value in part):
         raise ValueError("segmentation holds fractions, where COCO has pixels")
-    size = shape.width, shape.height
     return Polygons(label, [np.reshape(part, (-1, 2)) / size for part in parts if part])

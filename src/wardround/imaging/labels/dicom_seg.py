@@ -9,6 +9,7 @@ import numpy as np
 import pydicom
 from pydicom import Dataset
 
+from wardround.imaging.dicom.frame_headers import functional_groups
 from wardround.imaging.formats.recording import decoding, refuse_past_limits
 from wardround.imaging.images import is_dicom
 from wardround.imaging.labels.annotations import SiteFiles, check_frame, check_size
@@ -64,7 +65,9 @@ class _SegmentationReader:
                 number: content.get_segment_description(number).segment_label
                 for number in content.segment_numbers
             }
-            groups = [_groups_of(content, index) for index in range(content.number_of_frames)]
+            groups = [
+                functional_groups(content, index) for index in range(content.number_of_frames)
+            ]
         labels = {n: self._names.spelling_of(w) for n, w in written.items() if not is_background(w)}
         classes, used = list(dict.fromkeys(labels.values())), False
         for index, group in enumerate(groups):
@@ -94,15 +97,6 @@ def _header(scan: Scan) -> Dataset:
     with decoding(scan.path):
         tags = ["SOPInstanceUID", *_GEOMETRY]
         return pydicom.dcmread(scan.path, stop_before_pixels=True, force=True, specific_tags=tags)
-
-
-def _groups_of(content: Dataset, index: int) -> Dataset:
-    """Return what describes one frame: the shared functional groups, and its own."""
-    groups = Dataset()
-    for shared in content.get("SharedFunctionalGroupsSequence") or ():
-        groups.update(shared)
-    groups.update(content.PerFrameFunctionalGroupsSequence[index])
-    return groups
 
 
 def _source_of(content: Dataset, group: Dataset) -> Dataset:

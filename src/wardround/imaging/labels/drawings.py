@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from wardround.core.task import Box
 
@@ -22,7 +23,7 @@ class Polygons(NamedTuple):
 
 class Bitmap(NamedTuple):
     label: str
-    #: It has the size of the displayed image.
+    #: It covers the whole image, as displayed or as stored.
     mask: Mask
 
 
@@ -49,6 +50,13 @@ def extent_of(mask: Mask, margin: int = 0) -> tuple[slice, slice]:
         for used in (np.flatnonzero(mask.any(axis)) for axis in (1, 0))
     )
     return rows, columns
+
+
+def resized(mask: Mask, width: int, height: int) -> Mask:
+    """Move a mask between an image's stored and displayed pixels, where these differ."""
+    if mask.shape == (height, width):
+        return mask
+    return np.asarray(Image.fromarray(mask).resize((width, height), Image.Resampling.NEAREST))
 
 
 def rasterise(parts: Sequence[Points], width: int, height: int) -> Mask:

@@ -59,7 +59,7 @@ class LabelledData[CaseT: Case](SplitCases[CaseT], ABC):
     def _tiles(self) -> Iterator[Tile]:
         reader = FrameReader()
         for case in spread(self.cases):
-            yield self._tile(case, reader.read(case.scan.path, case.frame))
+            yield self._tile(case, case.picture(reader))
 
     @abstractmethod
     def _classes_in(self, case: CaseT) -> Iterable[str]: ...
@@ -85,12 +85,20 @@ def read_labelled[PackedT](
     found: Annotations[PackedT],
     remarks: Remarks,
     progress: Progress,
+    reader_version: int,
 ) -> LabelledFrames[PackedT]:
     """Read the site's labels into `found`, in the `chosen` format or in the one that it has."""
     files, classes = list_files(site.data), []
     images, masks, segmentations = find_scans_and_masks(files, remarks)
     with Cache() as thumbnails:
-        scans = check_scans(images, thumbnails, remarks, progress)
+        scans = check_scans(
+            images,
+            thumbnails,
+            remarks,
+            progress,
+            reader_version=reader_version,
+            skip_damaged=site.skip_damaged,
+        )
         with remarks.problems.gathered():
             by_name = {scan.name: scan for scan in scans}
             given = SiteFiles(files, images, by_name, masks, segmentations, remarks)

@@ -17,13 +17,14 @@ from wardround.imaging.images import Files, NameIndex
 from wardround.imaging.labels.annotations import (
     Annotations,
     SiteFiles,
+    Size,
     TooManyError,
     check_size,
     faults_of,
 )
 from wardround.imaging.labels.class_lists import DrawnNames, is_background
 from wardround.imaging.labels.drawings import Bitmap, Drawing, Mask, Polygons
-from wardround.imaging.scans import Scan, Shape
+from wardround.imaging.scans import Scan
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _CIRCLE = np.exp(np.linspace(0, 2j * math.pi, 720, endpoint=False))
@@ -112,7 +113,7 @@ def _add_shapes(
     """Add the shapes in order, and return the labels that have only lines or points."""
     if scan.is_clip:
         raise ValueError(f"{scan.name} is a clip; save the labelled frame as an image of its own")
-    check_size(document.imageWidth, document.imageHeight, scan.shape)
+    size = check_size(document.imageWidth, document.imageHeight, scan.shape)
     found.begin(scan.name, 0)
     marked, outlined = set[str](), set[str]()
     for number, shape in enumerate(document.shapes, 1):
@@ -120,9 +121,9 @@ def _add_shapes(
             if shape.shape_type in _WITHOUT_AREA:
                 marked.add(shape.label)
             elif is_background(shape.label):  # labelme's way to cut a hole
-                found.erase(scan.name, 0, scan.shape, _drawing(shape, "", scan.shape))
+                found.erase(scan.name, 0, scan.shape, _drawing(shape, "", size))
             elif shape.label != "__ignore__":
-                drawing = _drawing(shape, names.spelling_of(shape.label), scan.shape)
+                drawing = _drawing(shape, names.spelling_of(shape.label), size)
                 found.add(scan.name, 0, scan.shape, drawing)
                 outlined.add(shape.label)
         except TooManyError:
@@ -132,11 +133,11 @@ def _add_shapes(
     return marked - outlined
 
 
-def _drawing(shape: _Shape, label: str, image: Shape) -> Drawing:
+def _drawing(shape: _Shape, label: str, size: Size) -> Drawing:
     kind, points = shape.shape_type or "polygon", np.array(shape.points)
     if kind == "mask" and shape.mask and len(points) == 2:
         left, top = shape.points[0]
-        return Bitmap(label, _placed(shape.mask, round(left), round(top), image))
+        return Bitmap(label, _placed(shape.mask, round(left), round(top), size))
     if kind == "rectangle" and len(points) == 2:
         (x0, y0), (x1, y1) = points
         points = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
@@ -148,15 +149,15 @@ def _drawing(shape: _Shape, label: str, image: Shape) -> Drawing:
             f"a '{kind}' of {len(points)} points is not read; draw a polygon, a rectangle, a "
             "circle or a mask"
         )
-    return Polygons(label, [points / (image.width, image.height)])
+    return Polygons(label, [points / size])
 
 
-def _placed(encoded: str, left: int, top: int, image: Shape) -> Mask:
+def _placed(encoded: str, left: int, top: int, size: Size) -> Mask:
     """A mask shape holds a PNG of its bounds only."""
-    whole = Image.new("L", (image.width, image.height))
+    whole = Image.new("L", size)
     try:
         patch = Image.open(io.BytesIO(base64.b64decode(encoded)), formats=["PNG"])
-        if patch.width * patch.height > 4 * image.width * image.height:
+        if patch.width * patch.height > 4 * whole.width * whole.height:
             raise ValueError("larger than the image")
         whole.paste(patch.convert("L"), (left, top))
     except Exception as error:  # Pillow's decoders have no common exception class

@@ -11,7 +11,15 @@ from wardround.core.errors import Remarks, some_of
 from wardround.core.task import Box
 from wardround.imaging.labels.annotations import MAX_DRAWINGS_IN_IMAGE, Annotations, TooManyError
 from wardround.imaging.labels.class_lists import is_background
-from wardround.imaging.labels.drawings import Bitmap, Drawing, Mask, Polygons, bounds_of, rasterise
+from wardround.imaging.labels.drawings import (
+    Bitmap,
+    Drawing,
+    Mask,
+    Polygons,
+    bounds_of,
+    rasterise,
+    resized,
+)
 from wardround.imaging.scans import Shape
 
 #: For each class that is present, its name and COCO's compressed run lengths. Sorted by name.
@@ -96,7 +104,7 @@ class Outlines(Annotations[PackedMasks]):
 
 def _seen_mask(drawing: Polygons | Bitmap, shape: Shape) -> Mask:
     if isinstance(drawing, Bitmap):
-        mask = drawing.mask
+        mask = resized(drawing.mask, shape.width, shape.height)
     else:
         mask = rasterise(drawing.parts, shape.width, shape.height)
         _, x0, y0, x1, y1 = bounds_of(drawing)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from wardround.core.errors import InputError, Remarks
+from wardround.imaging.formats.recording import Stretch
 from wardround.imaging.tables import Row
 
 #: The width and height of a pixel in millimetres.
@@ -28,16 +29,21 @@ class StatedSize:
     spacing: Spacing
     row: Row
 
-    def reconciled(self, calibration: Spacing | None, name: str) -> Spacing:
+    def reconciled(
+        self, calibration: Spacing | None, name: str, stretch: Stretch | None
+    ) -> Spacing:
         """Return the file's own calibration if it has one. Raise if the table contradicts it."""
+        spacing = self.spacing
+        if stretch and spacing[0] != spacing[1]:  # then it is the size of a stored pixel
+            spacing = stretch.spacing(spacing)
         if calibration is None:
-            return self.spacing
+            return spacing
         if not all(
             math.isclose(stated, own, rel_tol=_ROUNDING_SHARE, abs_tol=_ROUNDING_MM)
-            for stated, own in zip(self.spacing, calibration, strict=True)
+            for stated, own in zip(spacing, calibration, strict=True)
         ):
             raise InputError(
-                f"{self.row.where}: a pixel is {_as_text(self.spacing)} here, but "
+                f"{self.row.where}: a pixel is {_as_text(spacing)} here, but "
                 f"{_as_text(calibration)} in the DICOM header of {name}. Leave the cell blank to "
                 "use the header's, or mend the one that is wrong."
             )

@@ -93,7 +93,7 @@ class ClassifyData(SplitCases[ReportedCase]):
         for index in spread(range(len(self.cases))):
             case, present = self.cases[index], compress(self.labels, self.values[index] == 1)
             caption = f"{case.caption}\n{', '.join(present) or 'no positive label'}"
-            yield Tile(reader.read(case.scan.path, case.frame), caption)
+            yield Tile(case.picture(reader), caption)
 
 
 def pool(sites: Sequence[ClassifyData]) -> ClassifyData:
@@ -112,7 +112,14 @@ def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) 
     # Check the images even if the table cannot be read, so that all faults show at once.
     rows, listed = (listing.rows, Files(site.data, listing.rows)) if listing else ({}, images)
     with Cache() as thumbnails:
-        scans = check_scans(listed, thumbnails, remarks, progress)
+        scans = check_scans(
+            listed,
+            thumbnails,
+            remarks,
+            progress,
+            reader_version=options.reader_version,
+            skip_damaged=site.skip_damaged,
+        )
         patients, splits = place_scans(scans, thumbnails, site, rows, {}, remarks)
     if listing is None or not listing.labels:
         raise InputError(*remarks.problems)

@@ -112,7 +112,7 @@ class Encoders:
         frozen = not self._options.trains_image_encoder
 
         def compute(cases: list[ReportedCase]) -> list[bytes]:
-            images = (self._reader.read(case.scan.path, case.frame) for case in cases)
+            images = (case.picture(self._reader) for case in cases)
             pixels = [to_pixels(image, self._options.image_size) for image in images]
             return _pack(self.image(pixels)) if frozen else [p.numpy().tobytes() for p in pixels]
 

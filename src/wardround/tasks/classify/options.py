@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
 from wardround.imaging.label_names import DistinctNames
+from wardround.imaging.reader_version import ImageOptions
 
 #: A model is calibrated for each of these, so that `predict` can choose.
 ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -21,7 +22,7 @@ def _calibrated(rate: float) -> float:
 ErrorRate = Annotated[float, AfterValidator(_calibrated)]
 
 
-class ClassifyOptions(Section):
+class ClassifyOptions(ImageOptions):
     labels: DistinctNames | None = None
     uncertain: Literal["unknown", "positive", "negative"] = "unknown"
     #: What a blank cell means. None is "negative" in CheXpert's table, and else "unknown".

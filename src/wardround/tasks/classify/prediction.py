@@ -84,7 +84,7 @@ def predict_files(
             for k in learner.labels
         ]
 
-    run = PredictionRun(learner.labels, out, remarks)
+    run = PredictionRun(learner.labels, out, remarks, reader_version=learner.options.reader_version)
     pictures = evidence.EvidencePictures(learner, out)
     results: list[Json] = []
     for outcome in run.outcomes(files, classify, IMAGES_AT_ONCE, progress):

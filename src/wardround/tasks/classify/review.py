@@ -9,7 +9,6 @@ from wardround.core.figures import Plot
 from wardround.core.privacy.min_patients import reportable
 from wardround.core.statistics.intervals import mean_of_defined
 from wardround.core.task import Metrics, Tile
-from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
 from wardround.tasks.classify.labels.columns import UNKNOWN
 from wardround.tasks.classify.metrics import Array, auc_of_draws, counts_by_score, rarer_patients
@@ -61,7 +60,7 @@ class ClassifyReview:
             columns = [n for n in np.argsort(-probs) if self.values[index, n] == answer]
             named = [f"{self.labels[n]} {probs[n]:.2f}" for n in columns if probs[n] >= floor]
             lines += [f"{title}: {', '.join(named)}"] if named else []
-        return Tile(FrameReader().read(case.scan.path, case.frame), "\n".join(lines))
+        return Tile(case.picture(), "\n".join(lines))
 
     def _columns(self, suffix: str) -> Iterator[tuple[Array, Array, Array]]:
         """For each label with both answers, yield the mask of known cases, truth and prediction."""

@@ -9,6 +9,7 @@ from wardround.core.task import Description, Json, Task
 from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit_weights import is_plain_vit
 from wardround.imaging.label_names import agree_on_names, plain_name
+from wardround.imaging.reader_version import with_latest_reader
 from wardround.tasks.classify import data, phantom
 from wardround.tasks.classify.conformal import IMAGE_ONLY, MODES, Limits, choose_limits
 from wardround.tasks.classify.export import portable
@@ -36,7 +37,7 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     options = ClassifyOptions
     site_options = ClassifySite
     predict_options = PredictOptions
-    recipes = RECIPES
+    recipes = with_latest_reader("classify", RECIPES)
     metrics = MEASURES
     ablations = ABLATIONS
     private_defaults = PRIVATE_DEFAULTS

@@ -67,7 +67,9 @@ def pool(sites: Sequence[DetectData]) -> DetectData:
 
 def read_site(options: DetectOptions, site: DetectSite, progress: Progress) -> DetectData:
     remarks, boxes = Remarks(), Boxes()
-    found = read_labelled(site, options.classes, site.labels, boxes, remarks, progress)
+    found = read_labelled(
+        site, options.classes, site.labels, boxes, remarks, progress, options.reader_version
+    )
     cases = [BoxedCase(*frame, boxes.classes, found.labelled) for frame in found.frames]
     cases = without_copies(cases, remarks, _best_labelled)
     missing = lacking(options.classes or (), found.classes)

@@ -7,9 +7,10 @@ from pydantic import Field
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
 from wardround.imaging.label_names import DistinctNames
+from wardround.imaging.reader_version import ImageOptions
 
 
-class DetectOptions(Section):
+class DetectOptions(ImageOptions):
     classes: DistinctNames | None = None
     image_size: int = Field(448, ge=32, le=2048)
     head: Literal["pyramid", "fine", "yolo"] = "fine"

@@ -69,7 +69,7 @@ def predict_files(
     remarks = Remarks()
     files = find_inputs(source, remarks)
     detector.absorb_adapters()
-    run = PredictionRun(classes, out, remarks)
+    run = PredictionRun(classes, out, remarks, reader_version=detector.options.reader_version)
     results: list[Json] = []
     inputs: list[Json] = []
     for outcome in run.outcomes(files, detect, IMAGES_AT_ONCE, progress):

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from wardround.core.figures import Plot
 from wardround.core.statistics.intervals import Array, mean_of_defined
 from wardround.core.task import Box, Metrics, Tile
-from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
 from wardround.tasks.detect.boxes import Detections
 from wardround.tasks.detect.metrics import TrueBoxes, hits_of
@@ -100,7 +99,7 @@ class DetectReview:
         missed = [n for c, n in self.classes.items() if (truth.label == c).sum() > (hit == c).sum()]
         caption = f"{case.caption}\n{correct} of {true} found, {predicted - correct} wrong."
         caption += f" Missed: {', '.join(missed)}." if missed else ""
-        return Tile(FrameReader().read(case.scan.path, case.frame), caption, boxes)
+        return Tile(case.picture(), caption, boxes)
 
     def _counts(self, index: int) -> tuple[int, int, int]:
         """Count a case's correct, predicted and true boxes."""

@@ -7,6 +7,7 @@ from wardround.core.markdown import as_text
 from wardround.core.task import Description, Json, Task
 from wardround.encoders.pretrained import find_pretrained
 from wardround.imaging.label_names import agree_on_names
+from wardround.imaging.reader_version import with_latest_reader
 from wardround.tasks.detect import data, phantom
 from wardround.tasks.detect.export import portable
 from wardround.tasks.detect.learning import DetectLearner
@@ -30,7 +31,7 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
     options = DetectOptions
     site_options = DetectSite
     predict_options = PredictOptions
-    recipes = RECIPES
+    recipes = with_latest_reader("detect", RECIPES)
     metrics = MEASURES
     ablations = ABLATIONS
     private_defaults = PRIVATE_DEFAULTS

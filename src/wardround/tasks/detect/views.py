@@ -30,7 +30,7 @@ class SiteViews:
         return [View(**load(stored)) for stored in self.cached.read(cases)]
 
     def frame(self, case: Case) -> Image.Image:
-        return self._reader.read(case.scan.path, case.frame)
+        return case.picture(self._reader)
 
     @torch.no_grad()
     def _computed(self, cases: Sequence[Case]) -> list[bytes]:

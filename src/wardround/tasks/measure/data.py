@@ -89,7 +89,9 @@ def pool(sites: Sequence[MeasureData]) -> MeasureData:
 
 def read_site(options: MeasureOptions, site: MeasureSite, progress: Progress) -> MeasureData:
     remarks, outlines = Remarks(), Outlines()
-    found = read_labelled(site, options.classes, site.labels, outlines, remarks, progress)
+    found = read_labelled(
+        site, options.classes, site.labels, outlines, remarks, progress, options.reader_version
+    )
 
     @cache
     def labelled_among(stated: tuple[str, ...] | None) -> list[str]:

@@ -6,10 +6,11 @@ from wardround.core.study import Section, Site
 from wardround.core.task import Json
 from wardround.imaging.label_names import DistinctNames
 from wardround.imaging.labels.formats import LabelFormat
+from wardround.imaging.reader_version import ImageOptions
 from wardround.tasks.measure.geometry.outlining import MIN_SCORE
 
 
-class MeasureOptions(Section):
+class MeasureOptions(ImageOptions):
     classes: DistinctNames | None = None
     image_size: int = Field(256, ge=64, le=1024, multiple_of=64)
     width: int = Field(16, ge=8, le=64, multiple_of=8)

@@ -96,7 +96,13 @@ def predict_files(
 
     remarks = Remarks()
     files = find_inputs(source, remarks)
-    run = PredictionRun(classes, out, remarks, reports_all=False)
+    run = PredictionRun(
+        classes,
+        out,
+        remarks,
+        reports_all=False,
+        reader_version=learner.model.options.reader_version,
+    )
     writer = _Writer(run, out, classes, factors_of(calibration))
     rows, inputs, distances = [], [], {}
     for outcome in run.outcomes(files, outline, IMAGES_AT_ONCE, progress):

@@ -7,6 +7,7 @@ from wardround.core.markdown import as_text
 from wardround.core.task import Description, Json, Task
 from wardround.imaging.fetal_phantom import SCANNERS
 from wardround.imaging.label_names import agree_on_names
+from wardround.imaging.reader_version import with_latest_reader
 from wardround.tasks.measure import data, phantom
 from wardround.tasks.measure.export import portable
 from wardround.tasks.measure.intervals import factors_of, fit_intervals
@@ -29,7 +30,7 @@ class MeasureTask(Task[MeasureOptions, MeasureSite, data.MeasureData]):
     options = MeasureOptions
     site_options = MeasureSite
     predict_options = PredictOptions
-    recipes = RECIPES
+    recipes = with_latest_reader("measure", RECIPES)
     metrics = MEASURES
     private_defaults = PRIVATE_DEFAULTS
     outputs_key = "classes"

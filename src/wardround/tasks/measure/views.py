@@ -46,7 +46,7 @@ class SiteViews:
         )
 
     def frame(self, case: OutlinedCase) -> Image.Image:
-        return self._reader.read(case.scan.path, case.frame)
+        return case.picture(self._reader)
 
     def masks(self, case: OutlinedCase) -> dict[int, Mask]:
         """Return the masks of the model's classes, by class number."""

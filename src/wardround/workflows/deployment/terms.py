@@ -8,16 +8,17 @@ from wardround.core.task import Json
 from wardround.encoders.pretrained import find_pretrained
 from wardround.engines.errors import DeclinedError
 
+# These concern only a site's own files, so it may set them as it needs.
+_OWN_KEYS = ("patient_pattern", "skip_damaged")
+
 
 def terms_of(study: Study, site: str) -> Json:
     """Return the version, settings and encoder hashes. Raises if this machine lacks an encoder.
 
-    Other sites' settings are left out except for their roles, and so is `patient_pattern`.
+    Other sites' settings are left out except for their roles, and so are the site's own keys.
     """
     settings = study.settings()
-    table = {
-        key: value for key, value in settings["sites"][site].items() if key != "patient_pattern"
-    }
+    table = {key: value for key, value in settings["sites"][site].items() if key not in _OWN_KEYS}
     roles = {name: {"role": other.role} for name, other in study.sites.items()}
     return {
         "wardround": version("wardround"),
