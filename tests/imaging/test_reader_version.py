@@ -43,14 +43,21 @@ def test_a_stored_model_sees_a_padded_image_as_before(tmp_path, monkeypatch, tas
     write_dicom(tmp_path / "in/padded.dcm", stored, PixelPaddingValue=65535)
     Image.fromarray((stored / 257).round().astype(np.uint8)).save(tmp_path / "in/as_before.png")
 
-    def scores(out):
+    def answers(out):
         keys = {"min_score": 0} if task == "detect" else {}
         found = wardround.predict(tmp_path / "model", tmp_path / "in", tmp_path / out, **keys)
-        return [[r["score"] for r in found.results if name in str(r)] for name in ("pad", "as_")]
+        return [
+            [
+                [v for v in row.values() if v != name]
+                for row in found.results
+                if name in row.values()
+            ]
+            for name in ("padded.dcm", "as_before.png")
+        ]
 
-    padded, as_before = scores("old")
+    padded, as_before = answers("old")
     assert padded == as_before != []
     content = json.loads((tmp_path / "model/model.json").read_text())
     content["options"]["reader_version"] = 2
     (tmp_path / "model/model.json").write_text(json.dumps(content))
-    assert scores("new")[0] != padded
+    assert answers("new")[0] != padded
