@@ -17,6 +17,7 @@ from wardround.core.study.outputs import unlisted_key
 from wardround.core.study.sizing import Sizing, plan_sizing, sized
 from wardround.core.task import Json, Task
 from wardround.federation import requests
+from wardround.federation.admission import admit
 from wardround.federation.aggregation.masked import MaskedAggregation
 from wardround.federation.aggregation.plain import PlainAggregation
 from wardround.federation.aggregation.updates import UpdateFormat
@@ -197,13 +198,19 @@ class Coordinator:
         """Plan to start again without the faulty sites, or raise FaultyStudyError."""
         set_aside = self.plan.set_aside | found.reasons
         self._leave_out(set_aside, self.plan.sizing)
-        self.plan = replace(self.plan, set_aside=set_aside, restarts=self.plan.restarts + 1)
+        restarts, late = self.plan.restarts + 1, dict.fromkeys(self.plan.late, 1)
+        self.plan = replace(self.plan, set_aside=set_aside, restarts=restarts, late=late)
         self.plan, self._rejected = (
             replace(self.plan, unhidden=self._aggregation.unhidden(self.plan)),
             {},
         )
         news = requests.Prepare(**self.plan.for_requests())
         self._link.tell(found.reasons, Question("the restart", news, Ready))
+
+    def admit(self, sites: Iterable[str], state: State | None, *, was_masked: bool) -> None:
+        """Take in sites that were added to the study. An external one is only needed to test."""
+        if late := [site for site in sites if site in self._study.training_sites]:
+            self.plan = admit(late, self.plan, state, self._aggregation, was_masked=was_masked)
 
     def _leave_out(self, set_aside: Mapping[str, str], sizing: Sizing | None = None) -> None:
         """From now on, train without these sites. If too few are left, tell all and stop."""
@@ -259,7 +266,7 @@ class Coordinator:
 
     def totals(self) -> Tensors:
         """Add up what the training sites have summed over their cases, such as features."""
-        request = requests.Sums(**self.plan.for_requests(), unhidden=self.plan.unhidden)
+        request = requests.Sums(**self.plan.for_requests())
         return self._aggregation.add_sums(Question("preparation", request, Offering))
 
     def rehearse(self) -> list[float]:

@@ -54,6 +54,19 @@ class OwnNames:
         return [self._secret.exchange(point).hex() for point in points]
 
 
+def on_late_names(own: Sequence[str], planned: Sequence[str], key: str) -> str | None:
+    """Return a note on a late site's names that the model lacks. Raise if they may be misspelt."""
+    here, there = ({plain_name(name): name for name in names} for names in (own, planned))
+    if not (extra := ", ".join(here[name] for name in here if name not in there)):
+        return None
+    if lacking := ", ".join(there[name] for name in there if name not in here):
+        raise InputError(
+            f"The study's model has the {key} {lacking}, which this site lacks, and this site has "
+            f"{extra}, which the model lacks. Spell them as the model does, or remove them."
+        )
+    return f"The study's model was begun without these {key}, so they are not learnt: {extra}."
+
+
 def require_agreement(link: Link, study: Study, key: str) -> None:
     """The coordinator's side. If most sites lack a name, tell the sites and raise InputError."""
     sites = study.training_sites

@@ -66,14 +66,22 @@ class Shares(Reply):
     shares: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{32}$")]]
 
 
-class SiteSummary(Reply):
+class _AboutData(Reply):
     cases: int = Field(ge=0, le=MAX_CASES)
-    summary: dict[str, Any]
-    on_gpu: bool = False
     #: One hash of all the site's data, with which the site can later tell whether its data changed.
     seal: str | None = Field(None, pattern="^[0-9a-f]{16}$")
     #: The reason of a `core.faults.Fault` that the site has found in its own data.
     fault: str | None = Field(None, max_length=200)
+
+
+class SiteSummary(_AboutData):
+    summary: dict[str, Any]
+    on_gpu: bool = False
+
+
+class Admission(_AboutData):
+    #: The last round that the site has trained, whether or not the coordinator finished it.
+    trained_round: int = Field(ge=0)
 
 
 class AuditReport(Reply):

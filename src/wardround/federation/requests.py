@@ -27,6 +27,10 @@ class RequestWithPlan(Request):
     #: Why each faulty site no longer trains, and how often training has started again for that.
     set_aside: dict[str, str] = {}
     restarts: int = 0
+    #: As in `Plan`. It is known only once the sites have prepared their data.
+    unhidden: dict[str, list[str]] = {}
+    #: The sites that joined after the run began, and so had no part in the plan.
+    late: list[str] = []
 
 
 class RequestWithModel(RequestWithPlan):
@@ -66,7 +70,13 @@ class Prepare(RequestWithPlan):
 
 class Sums(RequestWithPlan):
     ask: Literal["sums"] = "sums"
-    unhidden: dict[str, list[str]]
+
+
+class Admit(RequestWithPlan):
+    """Late sites join a running study. It takes the place of their `Describe` and `Sums`."""
+
+    ask: Literal["admit"] = "admit"
+    sites: list[str]
 
 
 class Rehearse(RequestWithPlan):
@@ -140,7 +150,7 @@ class Finish(RequestWithModel):
     for_external_sites = True
 
 
-type AnyRequest = (BlindNames | CompareNames | StrayNames | Describe | Prepare | Sums) | (
+type AnyRequest = (BlindNames | CompareNames | StrayNames | Describe | Prepare | Sums | Admit) | (
     Rehearse | Train | Share | Mask | Unmask | Validate | Audit | Stop | Test | Finish
 )
 _ANY_REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(

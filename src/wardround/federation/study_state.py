@@ -27,6 +27,10 @@ class Plan:
     trained: dict[str, Json] = field(default_factory=dict)
     #: The values that follow from the study's size. None if the recipe's hold.
     sizing: Sizing | None = None
+    #: The first round of each site that joined after the run began.
+    late: dict[str, int] = field(default_factory=dict)
+    #: What was not hidden before those sites joined, in the shape of `unhidden`.
+    unhidden_earlier: dict[str, list[str]] = field(default_factory=dict)
 
     def trainers_of(self, kind: str) -> dict[str, list[str]]:
         """For each of the "trained_parts" or "trained_outputs", the sites that still train it."""
@@ -37,8 +41,14 @@ class Plan:
         return trainers
 
     def for_requests(self) -> Json:
-        fixed = {"plan": self.content, "sizing": self.sizing}
-        return fixed | {"set_aside": self.set_aside, "restarts": self.restarts}
+        return {
+            "plan": self.content,
+            "sizing": self.sizing,
+            "set_aside": self.set_aside,
+            "restarts": self.restarts,
+            "unhidden": self.unhidden,
+            "late": list(self.late),
+        }
 
 
 @dataclass(frozen=True)

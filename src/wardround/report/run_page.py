@@ -76,6 +76,8 @@ def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answe
         text = f"It was set aside as faulty, and neither trained nor tested the model: {reason}."
     elif site in took_part and not took_part[site]["rounds"]:
         text += " It did not train the model, as none of its updates was used."
+    elif (first := run.begun.get("late", {}).get(site, 1)) > 1:
+        text += f" It joined in round {first}."
     if site in trained_earlier(run.study, run.model.get("earlier_trainers", ()), run.details):
         text += " It trained an earlier model, whose patients are left out here."
     return Answer(site, sites_in_order(run.study)[site], text)
@@ -185,7 +187,13 @@ def privacy_section(run: RunRecord) -> PageSection:
     return PageSection(
         "Privacy",
         " ".join(
-            privacy_statement(run.study, run.begun["unhidden"], spent, run.begun.get("restarts", 0))
+            privacy_statement(
+                run.study,
+                run.begun["unhidden"],
+                spent,
+                run.begun.get("restarts", 0),
+                run.begun.get("unhidden_earlier"),
+            )
         ),
         [PageTable(["Site", "Epsilon spent", "Delta"], rows)] if rows else [],
         stands_alone=True,

@@ -50,9 +50,10 @@ def read_rounds(folder: Path) -> list[Json]:
 
 
 def participation(sites: Iterable[str], rounds: Sequence[Json], kept: int) -> Json:
-    """Count each site's "rounds" up to the `kept` one, and note its last "rejection"."""
-    by_site: Json = {site: {"rounds": 0, "rejection": None} for site in sites}
-    for line in (line for line in rounds if line["round"] <= kept):
+    """Count each site's "rounds", "of" all up to the `kept` one, and note its last "rejection"."""
+    lines = [line for line in rounds if line["round"] <= kept]
+    by_site: Json = {site: {"rounds": 0, "of": len(lines), "rejection": None} for site in sites}
+    for line in lines:
         for site, entry in by_site.items():
             if site in line["sites"]:
                 entry["rounds"] += 1

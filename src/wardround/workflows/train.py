@@ -90,7 +90,8 @@ def train_sites(
     for name in data:
         folder = make_folder(writer.run.site(name), private=True)
         kind = partial(HostWithPage, task=task) if site_pages else SiteHost
-        host = kind(folder, writer.saver, name in lineage.recognised)
+        earlier_ledger = partial(lineage.ledger_of, name, data[name])
+        host = kind(folder, writer.saver, name in lineage.recognised, earlier_ledger)
         relayed = RelayedProgress(progress.about(name), partial(writer.activity.advanced, name))
         sites[name] = SiteHandler(name, data[name], cache_of(name), learners, host, relayed)
         handlers[name] = relayed.anew_for(sites[name].handle)

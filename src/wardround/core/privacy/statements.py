@@ -12,11 +12,14 @@ AFTER_A_RESTART = (
 
 
 def unhidden_parts(trainers: Mapping[str, Sequence[str]]) -> str:
-    parts = "; ".join(f"{part} ({', '.join(sites)})" for part, sites in trainers.items())
     return (
         f"Secure aggregation cannot hide a part that fewer than {FEWEST_TO_HIDE} sites train in "
-        f"a round, nor the sums from the same data: {parts}."
+        f"a round, nor the sums from the same data: {_with_sites(trainers)}."
     )
+
+
+def _with_sites(trainers: Mapping[str, Sequence[str]]) -> str:
+    return "; ".join(f"{part} ({', '.join(sites)})" for part, sites in trainers.items())
 
 
 def budgets_spent(rounds: Iterable[Json]) -> dict[str, Json]:
@@ -34,6 +37,7 @@ def privacy_statement(
     unhidden: Mapping[str, Sequence[str]],
     spent: Mapping[str, Json],
     restarts: int = 0,
+    unhidden_earlier: Mapping[str, Sequence[str]] | None = None,
 ) -> list[str]:
     """Return two paragraphs: what the coordinator saw, and what the model may reveal."""
     masking = "There was no secure aggregation, so the coordinator saw each site's update."
@@ -43,6 +47,11 @@ def privacy_statement(
             masking = (
                 "Secure aggregation hid only some of each site's update from the coordinator. "
                 f"{unhidden_parts(unhidden)}"
+            )
+        if unhidden_earlier:
+            masking += (
+                " That holds only since a late site joined. Before, it could not hide: "
+                f"{_with_sites(unhidden_earlier)}."
             )
         if restarts:
             masking = f"{masking.replace('saw only', 'saw')} {AFTER_A_RESTART}"

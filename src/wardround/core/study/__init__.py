@@ -147,6 +147,9 @@ class Site(Section):
     role: Literal["train", "external"] = "train"
     patient_pattern: Annotated[str, AfterValidator(_regular_expression)] | None = None
     skip_damaged: bool = False
+    #: The parts and outputs that the site sends although secure aggregation cannot hide them. It is
+    #: each site's own to give or withdraw, so it is no part of the study's settings.
+    consent: list[str] = Field(default_factory=list, exclude=True)
 
     def shares_cases_with(self, other: Self) -> bool:
         return self.data == other.data

@@ -73,7 +73,13 @@ def require_same(folder: Path, then: Json, now: Json, what: str) -> None:
 
 
 def changes(then: Json, now: Json) -> list[str]:
-    return [f"{key} was {old!r} and is now {new!r}" for key, old, new in differences(then, now)]
+    return [_change(*difference) for difference in differences(then, now)]
+
+
+def _change(key: str, old: object, new: object) -> str:
+    if isinstance(old, dict) or isinstance(new, dict):
+        return f"[{key}] has been {'removed' if old else 'added'}"
+    return f"{key} was {old!r} and is now {new!r}"
 
 
 def _stored_tables(study: Study, settings: Json) -> dict[str, Json]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import torch
 
 from wardround.core.parts import Tensors, all_finite, find_mismatch, part_of
+from wardround.core.privacy.consent import OUTPUT
 from wardround.core.study import FEWEST_TO_HIDE
 from wardround.federation.aggregation.masking.fixed_point import Layout
 from wardround.federation.aggregation.masking.masked_sum import MaskedSum
@@ -31,7 +32,7 @@ class MaskedAggregation(PlainAggregation):
 
     def unhidden(self, plan: Plan) -> dict[str, list[str]]:
         parts = plan.trainers_of("trained_parts")
-        outputs = {f"the output {n}": s for n, s in plan.trainers_of("trained_outputs").items()}
+        outputs = {OUTPUT + n: s for n, s in plan.trainers_of("trained_outputs").items()}
         # A part that too few sites train in a round is left unchanged. An output is only some rows
         # of a part and cannot be, so it needs enough sites even if a quorum lets some be absent.
         may_be_absent = len(self.study.training_sites) - self.study.sites_needed

@@ -1,6 +1,6 @@
 """The steps of a site's training that differential privacy changes, without it and with it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from functools import partial
 from itertools import count
@@ -31,6 +31,9 @@ class NoiselessSite:
     def require_named_model(self, model: Tensors, sha256: str) -> None:
         """Skip checking the model's hash, which takes time and matters only with noise."""
 
+    def join_late(self) -> None:
+        """Get ready to train in a study that is past its sums."""
+
     def sums(self, site: PreparedSite) -> Tensors:
         if isinstance(site.learner, SummingLearner):
             return site.learner.sums(site.data, site.min_patients)
@@ -55,16 +58,28 @@ class NoiselessSite:
 class PrivateSite(NoiselessSite):
     adds_noise = True
 
-    def __init__(self, epsilon: float, data: SiteData, folder: Path, saver: Saver) -> None:
+    def __init__(
+        self,
+        epsilon: float,
+        data: SiteData,
+        folder: Path,
+        saver: Saver,
+        earlier_ledger: Callable[[], Path | None],
+    ) -> None:
         self._saver = saver
         self._patients = by_patient(data.patients("train"))
         self.ledger = Ledger(epsilon, len(self._patients), folder, saver)
+        if not self.ledger.is_open and (earlier := earlier_ledger()):
+            self.ledger.carry_over(earlier)
         self._sums_file = folder / "sums.safetensors"
 
     def require_named_model(self, model: Tensors, sha256: str) -> None:
         # Otherwise two models could be trained with one draw of noise, and be paid for once.
         if sha256_of(model) != sha256:
             raise refusal("its model is not the one it names")
+
+    def join_late(self) -> None:
+        self.ledger.open()
 
     def sums(self, site: PreparedSite) -> Tensors:
         """Compute the noisy sums once. A repeated request gets the stored ones."""
@@ -99,7 +114,8 @@ class PrivateSite(NoiselessSite):
         """Pay for the round from the site's budget, and return work that adds the noise."""
         rate, steps = sampling_of(site.learners.study, len(self._patients))
         inputs = (plain.round, _all_planned(site), site.fingerprint, sha256_of(start))
-        noise, multiplier = self.ledger.pay_for_round(inputs, steps, rate, plain.federation.rounds)
+        rounds_left = plain.federation.rounds - plain.round + 1
+        noise, multiplier = self.ledger.pay_for_round(inputs, steps, rate, rounds_left)
         return self._noisy(plain, site, noise, multiplier)
 
     def rehearsal(self, plain: LocalWork, site: PreparedSite) -> PrivateWork:

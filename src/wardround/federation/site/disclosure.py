@@ -12,6 +12,7 @@ from wardround.core.study import Privacy
 from wardround.core.task import SPLITS, Json, Scores, SiteData, Split
 from wardround.core.work import LocalWork
 from wardround.federation.replies import (
+    Admission,
     AuditReport,
     ScoreReport,
     SiteSummary,
@@ -42,6 +43,12 @@ class Disclosure:
             on_gpu=on_gpu,
             seal=self.seal,
             fault=self._reason_of(fault),
+        )
+
+    def admission(self, fault: Fault | None, trained_round: int) -> Admission:
+        reason = self._reason_of(fault)
+        return Admission(
+            cases=self.cases, seal=self.seal, fault=reason, trained_round=trained_round
         )
 
     def training_report(

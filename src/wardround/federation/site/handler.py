@@ -2,7 +2,7 @@
 
 import datetime
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -25,13 +25,13 @@ from wardround.federation.differential_privacy.private_site import NoiselessSite
 from wardround.federation.faults.setting_aside import WAY_BACK, why_not_without
 from wardround.federation.learners import Learners
 from wardround.federation.messages import Message
-from wardround.federation.output_names import OwnNames
+from wardround.federation.output_names import OwnNames, on_late_names
 from wardround.federation.replies import Timing
 from wardround.federation.requests import AnyRequest, parse_request, refusal
 from wardround.federation.saver import Saver
 from wardround.federation.site.auditing import agreement_at, without_own_update
 from wardround.federation.site.disclosure import Disclosure
-from wardround.federation.site.planned_values import require_own_values
+from wardround.federation.site.planned_values import require_own_count, require_own_values
 from wardround.federation.site.prepared import PreparedSite
 from wardround.federation.site.rehearsal import rehearse
 from wardround.federation.site.state import STATE_FILE, SiteState
@@ -54,6 +54,8 @@ class SiteHost:
     saver: Saver
     #: Whether an ancestor of the model learnt from this site's data.
     trained_earlier: bool = False
+    #: Finds the ledger of what the site spent on the model's ancestors, if it spent anything.
+    earlier_ledger: Callable[[], Path | None] = lambda: None
     #: Whether `show_test` writes pages. Without them, no commissioning report is worked out.
     writes_pages: ClassVar[bool] = False
 
@@ -92,7 +94,9 @@ class SiteHandler:
         self._upload = self._new_upload()
         self._privacy = NoiselessSite()
         if self._trains and study.privacy.epsilon:
-            self._privacy = PrivateSite(study.privacy.epsilon, data, folder, saver)
+            self._privacy = PrivateSite(
+                study.privacy.epsilon, data, folder, saver, host.earlier_ledger
+            )
         self._disclosure = Disclosure(data, study.privacy)
         self._state = SiteState(folder / STATE_FILE, saver)
         self._trainer = SiteTrainer(
@@ -159,11 +163,12 @@ class SiteHandler:
                 if request.restarts:
                     self._learners.forget_training(request.plan)
                 return self._upload.sums(self._privacy.sums(self._prepare(request.plan)))
+            case requests.Admit():
+                return self._admit(request)
             case requests.Rehearse():
                 return self._rehearse(self._prepare(request.plan))
             case requests.Train():
-                if request.sizing and request.sizing.cases.get(self.name) != self._disclosure.cases:
-                    raise refusal("it has planned for another number of cases than this site has")
+                require_own_count(self.name, self._disclosure.cases, request)
                 return self._trainer.train(
                     self._prepare(request.plan), self._model, request, self._upload
                 )
@@ -236,6 +241,17 @@ class SiteHandler:
             data = built.learner.prepare(self._data, self._cache, self._progress)
             self._prepared = PreparedSite(plan, built, data, self._learners, self._data.fingerprint)
         return self._prepared
+
+    def _admit(self, request: requests.Admit) -> Message:
+        if self.name in request.sites:
+            if key := self._learners.task.outputs_key:
+                own = self._data.summary(self._learners.study.privacy.min_patients)[key]
+                if note := on_late_names(own, request.plan[key], key):
+                    self.tell(note)
+            self._privacy.join_late()
+        state = self._state.read().body
+        trained = state.get("round", 0) if state.get("restarts", 0) == request.restarts else 0
+        return Message(self._disclosure.admission(self._fault, trained).model_dump())
 
     def _rehearse(self, prepared: PreparedSite) -> Message:
         """It is done once, and a failure only leaves the run without an expected time."""

@@ -12,7 +12,7 @@ def require_own_values(learners: Learners, request: RequestWithPlan) -> None:
     if asked is None:  # the study file and its recipe then give every value
         return
     trainers = set(study.training_sites)
-    if not trainers - request.set_aside.keys() <= asked.cases.keys() <= trainers:
+    if not trainers - {*request.set_aside, *request.late} <= asked.cases.keys() <= trainers:
         raise refusal("it has planned for other sites than this study's")
     earlier_options = asked.inherited if study.earlier_model else {}
     own = plan_sizing(study, learners.task, asked.cases, asked.on_gpu, earlier_options)
@@ -22,3 +22,8 @@ def require_own_values(learners: Learners, request: RequestWithPlan) -> None:
             f"it plans {key} = {there!r}, and this site's study plans {here!r}. Give `serve` and "
             "`join` the same study file and the same --set"
         )
+
+
+def require_own_count(site: str, cases: int, request: RequestWithPlan) -> None:
+    if request.sizing and site not in request.late and request.sizing.cases.get(site) != cases:
+        raise refusal("it has planned for another number of cases than this site has")

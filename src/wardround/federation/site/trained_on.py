@@ -9,7 +9,7 @@ from wardround.core.cases.patient_ids import is_guessed
 from wardround.core.errors import InputError
 from wardround.core.files import read_json, write_json
 from wardround.core.task import SiteData
-from wardround.federation.requests import Request, Sums, Test, Train, Validate
+from wardround.federation.requests import Admit, Request, Sums, Test, Train, Validate
 from wardround.federation.site.state import SiteState
 
 RECORD_FILE = "trained-on.json"
@@ -63,7 +63,9 @@ class DataGuard:
     def require_same_data(self, request: Request) -> None:
         if self._is_recorded:
             return
-        if isinstance(request, Sums) or (isinstance(request, Train) and request.round == 1):
+        is_admitted = isinstance(request, Admit) and self._site in request.sites
+        is_first_round = isinstance(request, Train) and request.round == 1
+        if isinstance(request, Sums) or is_first_round or is_admitted:
             self.record()
         elif isinstance(request, Train | Validate | Test):
             if self._file.exists():

@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 import json
+from functools import partial
 from pathlib import Path
 
 from wardround.core.cache import Cache
@@ -18,6 +19,8 @@ from wardround.federation.site.handler import SiteHandler
 from wardround.federation.site.state import STATE_FILE
 from wardround.federation.study_state import GlobalModel, Plan
 from wardround.report.plan_text import about, on_plan
+from wardround.workflows.deployment.terms import require_consent
+from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.models.model_folder import save_model
 from wardround.workflows.runs.outcome import StudyOutcome
 from wardround.workflows.runs.run_folder import RunWriter
@@ -32,9 +35,16 @@ class JoinedSite(HostWithPage):
         cache: Cache,
         learners: Learners,
         writer: RunWriter,
+        lineage: Lineage,
         progress: Progress,
     ) -> None:
-        super().__init__(writer.run.site(name), writer.saver, task=learners.task)
+        super().__init__(
+            writer.run.site(name),
+            writer.saver,
+            name in lineage.recognised,
+            partial(lineage.ledger_of, name, data),
+            task=learners.task,
+        )
         self.name, self._learners, self._writer, self._progress = name, learners, writer, progress
         self._handler = SiteHandler(name, data, cache, learners, self, progress)
         self._begun = False
@@ -65,6 +75,8 @@ class JoinedSite(HostWithPage):
                 )
             if request.sizing != agreed.sizing:
                 raise requests.refusal("it changes the planned values in the middle of the run")
+        if isinstance(request, requests.Sums | requests.Admit | requests.Train):
+            require_consent(self._learners.study, self.name, request.unhidden)
         if isinstance(request, requests.RequestWithModel):
             # A model is sent only once the run has begun, so the folder now belongs to that run.
             if not self._begun:
@@ -79,7 +91,7 @@ class JoinedSite(HostWithPage):
             self.final_error = InputError(request.reason + (advice and f"\nAt this site: {advice}"))
         if isinstance(request, requests.Train):
             self._announce(request)
-        if isinstance(request, requests.Sums):
+        if isinstance(request, requests.Sums | requests.Admit):
             unhidden = {p: sites for p, sites in request.unhidden.items() if self.name in sites}
             if unhidden:
                 self._progress.warn(unhidden_parts(unhidden))
@@ -95,7 +107,7 @@ class JoinedSite(HostWithPage):
         number, end = request.round, request.cool_down
         last = f"{end.last}, as validation has stopped gaining" if end else None
         self._progress.say(f"Round {number} of {last or self._learners.study.federation.rounds}")
-        if number > 1 and not (self.folder / STATE_FILE).exists():
+        if number > 1 and not (self.name in request.late or (self.folder / STATE_FILE).exists()):
             self._progress.warn(
                 f"{self._writer.run.folder} holds no earlier round, so this site's optimiser and "
                 "local parts start afresh. Its data is the same as when the run began."

@@ -79,7 +79,7 @@ def _read_and_answer(
     if writer.plan:
         learners.follow(writer.plan.sizing)
     lineage = Lineage.before(study)
-    if study.earlier_model and name not in study.training_sites:
+    if study.earlier_model and (name not in study.training_sites or study.privacy.epsilon):
         # Only the coordinator can say whether this site trained the earlier model.
         lineage = replace(lineage, trainers=connection.welcome()["earlier_trainers"])
     writer.activity.stage = "reading data"
@@ -92,8 +92,7 @@ def _read_and_answer(
 
     with Cache(features) as cache:
         relayed = RelayedProgress(progress, relay)
-        site = JoinedSite(name, data, cache, learners, writer, relayed)
-        site.trained_earlier = name in lineage.recognised
+        site = JoinedSite(name, data, cache, learners, writer, lineage, relayed)
         handle = relayed.anew_for(site.handle)
         _answer_requests(name, connection, handle, writer, lambda: bool(site.final_error))
     if writer.run.finished:

@@ -1,8 +1,11 @@
 """What a site and the coordinator must agree on, before the site takes any request."""
 
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from wardround.core.privacy.consent import consent_line, lacking_consent
+from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.study import Study, differences
 from wardround.core.task import Json
 from wardround.encoders.pretrained import find_pretrained
@@ -38,7 +41,7 @@ def require_same_terms(expected: Json, offered: Json) -> None:
             [f"the version of wardround ({expected['wardround']} at the site)"],
         )
     if found := list(differences(expected["study"], offered["study"])):
-        lines = "".join(f"\n  {key}: {here!r} here, {there!r} there" for key, here, there in found)
+        lines = "".join(f"\n  {key}: {_sides(here, there)}" for key, here, there in found)
         raise DeclinedError(
             f"The coordinator asks for another study than this site's, and is refused:{lines}\n"
             "Give `serve` and `join` the same study file and the same --set.",
@@ -49,4 +52,23 @@ def require_same_terms(expected: Json, offered: Json) -> None:
             f"The encoder {name} has other weights here ({here}) than at the coordinator "
             f"({there}). Carry in the copy that `wardround fetch` makes there.",
             [f"the weights of the encoder {name}"],
+        )
+
+
+def _sides(here: object, there: object) -> str:
+    if isinstance(here, dict) or isinstance(there, dict):
+        return "only this site's study has it" if here else "only the coordinator's study has it"
+    return f"{here!r} here, {there!r} there"
+
+
+def require_consent(study: Study, site: str, unhidden: Mapping[str, Sequence[str]]) -> None:
+    """Refuse to send what masking cannot hide, unless the site's own study file allows it."""
+    given = study.sites[site].consent
+    if lacking := lacking_consent(site, given, unhidden):
+        raise DeclinedError(
+            f"{unhidden_parts({key: unhidden[key] for key in lacking})}\nThe coordinator would see "
+            "this site's share of that, alone or added to one other, so it has not been sent. If "
+            f"your hospital agrees, add this line under [sites.{site}] in your own study file, and "
+            f"start again:\n  {consent_line([*given, *lacking])}",
+            [f"its consent to what masking cannot hide ({', '.join(lacking)})"],
         )

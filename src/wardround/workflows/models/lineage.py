@@ -5,16 +5,18 @@ private folder of the run, and so is known only on that site's machine.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from wardround.core.cases import SplitCases
-from wardround.core.files import make_folder, read_text
+from wardround.core.errors import InputError
+from wardround.core.files import make_folder, read_text, write_bytes
 from wardround.core.seeds import digest
 from wardround.core.study import Study
 from wardround.core.task import Json, SiteData
+from wardround.federation.differential_privacy.ledger import LEDGER_FILE
 from wardround.federation.site.state import fingerprint_in
 from wardround.federation.site.trained_on import RECORD_FILE, TrainedOn
 from wardround.workflows.models.model_folder import read_record
@@ -31,6 +33,8 @@ class Lineage:
     trainers: Sequence[Json] = ()
     #: The sites' records of their cases, as far as they can be read on this machine.
     records: Sequence[TrainedOn] = ()
+    #: By site, its latest ledger of differential privacy, as far as they are on this machine.
+    ledgers: Mapping[str, Path] = field(default_factory=dict)
     #: The current study's sites whose data trained an ancestor. `read_sites` fills this in.
     recognised: set[str] = field(default_factory=set)
 
@@ -50,7 +54,11 @@ class Lineage:
             if not state.with_name(RECORD_FILE).exists() and (whole := fingerprint_in(state)):
                 site = state.parent.name
                 records.append(TrainedOn(site=site, fingerprint=whole, scans=[], patients=[]))
-        return cls(trainers, records)
+        carried = run.glob(f"sites/{_EARLIER_MODELS}/*/{LEDGER_FILE}")
+        ledgers = {
+            file.parent.name: file for file in (*carried, *run.glob(f"sites/*/{LEDGER_FILE}"))
+        }
+        return cls(trainers, records, ledgers)
 
     @classmethod
     def before(cls, study: Study) -> Self:
@@ -63,6 +71,23 @@ class Lineage:
         for record in self.records:
             name = RECORD_FILE.replace(".", f"-{digest(record.site, record.fingerprint)[:16]}.")
             record.write(make_folder(run / "sites" / _EARLIER_MODELS, private=True) / name)
+        for site, file in self.ledgers.items():
+            copy = make_folder(run / "sites" / _EARLIER_MODELS / site, private=True) / LEDGER_FILE
+            write_bytes(copy, file.read_bytes())
+
+    def ledger_of(self, site: str, data: SiteData) -> Path | None:
+        """The site's ledger from the model's ancestors. Raises if it had one that is not here."""
+        same_data = [r.site for r in self.records if r.fingerprint == data.fingerprint]
+        names = {name.casefold() for name in (site, *same_data)}
+        if found := [file for name, file in self.ledgers.items() if name.casefold() in names]:
+            return found[0]
+        if any(t.get("epsilon") and str(t["site"]).casefold() in names for t in self.trainers):
+            raise InputError(
+                f"The site '{site}' spent some of its privacy budget on the model in start_from, "
+                "and needs its ledger from then. Point start_from at the `model` folder within "
+                "the --out that this site had."
+            )
+        return None
 
     def without_record(self) -> list[Json]:
         """The trainers whose cases are not known here."""

@@ -65,12 +65,15 @@ def _external_role(site: str, study: Study, outcome: StudyOutcome) -> str:
 
 
 def _training_role(site: str, outcome: StudyOutcome) -> str:
-    rounds, of = outcome.participation[site]["rounds"], outcome.chosen.round
+    rounds, of = outcome.participation[site]["rounds"], outcome.participation[site]["of"]
     if site in outcome.plan.set_aside:
         return "set aside as faulty"
     if not rounds:
         return "none of its updates was used"
-    return "trained" if rounds == of else f"trained in {rounds} of {of} rounds"
+    if rounds == of:
+        return "trained"
+    joined = f"joined in round {first}; " if (first := outcome.plan.late.get(site)) else ""
+    return f"{joined}trained in {rounds} of {of} rounds"
 
 
 def _scores(study: Study, task: Task, outcome: StudyOutcome) -> list[str]:
@@ -132,8 +135,9 @@ def _limits(study: Study, outcome: StudyOutcome) -> list[str]:
 
 
 def _privacy(study: Study, outcome: StudyOutcome) -> list[str]:
+    plan = outcome.plan
     statement = privacy_statement(
-        study.settings(), outcome.plan.unhidden, outcome.spent, outcome.plan.restarts
+        study.settings(), plan.unhidden, outcome.spent, plan.restarts, plan.unhidden_earlier
     )
     return [*map(as_text, statement), "This card holds nothing of a single patient."]
 

@@ -30,6 +30,8 @@ class Trainer(BaseModel):
     cases: int
     #: For an ancestor's site, the start of that ancestor's hash.
     model: str | None = None
+    #: What the site had spent of its privacy budget by the end, if it had one.
+    epsilon: float | None = None
 
 
 class ModelRecord(BaseModel):
@@ -71,7 +73,7 @@ def save_model(folder: Path, study: Study, task: Task, outcome: StudyOutcome) ->
         plan=outcome.plan.content,
         calibration=chosen.calibration,
         trained_by=[
-            Trainer(site=site, cases=cases)
+            Trainer(site=site, cases=cases, epsilon=outcome.spent.get(site, {}).get("epsilon"))
             for site, cases in outcome.plan.cases.items()
             if outcome.participation[site]["rounds"]
         ],

@@ -10,6 +10,7 @@ from wardround.federation.messages import Engine, header_of
 _PREPARING = ("blind names", "compare names", "stray names", "describe", "prepare", "sums")
 #: The plain word for each request. One that is not listed is shown by its own name.
 _STAGES = dict.fromkeys((*_PREPARING, "rehearse"), "preparing") | {
+    "admit": "taking in a late site",
     "train": "training",
     "validate": "validating",
     "audit": "auditing",

@@ -52,7 +52,8 @@ class StudyOutcome:
     def for_sites(self) -> Json:
         return {
             "cases": self.plan.cases,
-            "unhidden": self.plan.unhidden,
+            "late": self.plan.late,
+            "unhidden_earlier": self.plan.unhidden_earlier,
             "round": self.chosen.round,
             "merits": self.chosen.merits,
             "calibration": self.chosen.calibration,
@@ -72,10 +73,12 @@ class StudyOutcome:
             Plan(
                 request.plan,
                 body["cases"],
-                body["unhidden"],
+                request.unhidden,
                 set_aside=request.set_aside,
                 restarts=request.restarts,
                 sizing=request.sizing,
+                late=body["late"],
+                unhidden_earlier=body["unhidden_earlier"],
             ),
             Candidate(body["round"], model, body["merits"], body["calibration"]),
             body["metrics"],

@@ -22,6 +22,7 @@ from wardround.core.files import (
 from wardround.core.progress import Progress
 from wardround.core.runtime import Runtime
 from wardround.core.study import Study
+from wardround.core.study.late_sites import added_sites, with_added_sites
 from wardround.core.study.sizing import SCHEDULE_KEYS, sized
 from wardround.core.study.stored import (
     as_begun,
@@ -41,6 +42,17 @@ from wardround.workflows.runs.activity import Activity
 
 RUN_FORMAT = 1
 _KEYS_OF_A_RUN = {"format", "id", "study", "plan", "cases", "unhidden", "runtime"}
+# The fields of `Plan` that run.json holds under their own names.
+_OF_THE_PLAN = (
+    "cases",
+    "unhidden",
+    "seals",
+    "set_aside",
+    "restarts",
+    "trained",
+    "late",
+    "unhidden_earlier",
+)
 
 
 @dataclass(frozen=True)
@@ -82,13 +94,25 @@ class RunWriter:
         self.unsized = study
         self._file = run.folder / "run.json"
         self._begun: Json | None = None
+        #: The study's sites that the run has not taken in yet, and whether it masked without them.
+        self.added_sites: list[str] = []
+        self.was_masked = False
         if self._file.exists():
             self._begun = read_versioned(self._file, RUN_FORMAT)
         if self._begun:
             if not set(self._begun) >= _KEYS_OF_A_RUN:
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
+            self.was_masked = self._begun["study"]["privacy"]["secure_aggregation"]
+            if added := added_sites(study, self._begun):
+                self.added_sites, self._begun = added, with_added_sites(study, self._begun)
             self.unsized = as_begun(study, self._begun, progress)
             require_same_study(self.run.folder, self._begun["study"], self.study)
+            if added and run.finished:
+                raise InputError(
+                    f"{run.folder} is finished, without {', '.join(added)}. To train on with the "
+                    f"new site, put start_from = '{run.model}' at the top of the study file, and "
+                    "choose a new --out. To only test the model there, set `evaluate`."
+                )
         #: Tells this run from another of the same study. A site's folder takes the coordinator's.
         self.id: str = self._begun["id"] if self._begun else secrets.token_hex(8)
 
@@ -101,11 +125,9 @@ class RunWriter:
     def plan(self) -> Plan | None:
         if not (begun := self._begun):
             return None
-        added = {
-            key: begun[key] for key in ("seals", "set_aside", "restarts", "trained") if key in begun
-        }
+        held = {key: begun[key] for key in _OF_THE_PLAN if key in begun}
         sizing = sizing_of(self.unsized, begun)
-        return Plan(begun["plan"], begun["cases"], begun["unhidden"], sizing=sizing, **added)
+        return Plan(begun["plan"], sizing=sizing, **held)
 
     def begin(self, plan: Plan, runtime: Runtime, progress: Progress) -> None:
         """Bind the folder to this study and plan. Before this, a corrected study may reuse it."""
@@ -118,11 +140,7 @@ class RunWriter:
                 "defaults": defaults_of(self.unsized),
                 "sizing": plan.sizing and plan.sizing.model_dump(),
                 "plan": plan.content,
-                "cases": plan.cases,
-                "unhidden": plan.unhidden,
-                "seals": plan.seals,
-                "set_aside": plan.set_aside,
-                "trained": plan.trained,
+                **{key: getattr(plan, key) for key in _OF_THE_PLAN},
                 "runtime": runtime.describe(),
             }
             write_json(self._file, record)
@@ -130,6 +148,9 @@ class RunWriter:
             self.write_plan()
             return
         require_same(self.run.folder, self._begun["plan"], plan.content, "another plan")
+        if self.added_sites:
+            self.record(plan)
+            self.added_sites = []
         if changed := changes(self._begun["runtime"], runtime.describe()):
             progress.warn(f"The model will not equal an unbroken run's: {'; '.join(changed)}.")
 
@@ -145,15 +166,11 @@ class RunWriter:
         }
         write_json(self.run.folder / "plan.json", content)
 
-    def restart(self, plan: Plan) -> None:
-        """Record that training starts again, with fewer sites."""
+    def record(self, plan: Plan) -> None:
+        """Record that sites have joined, or been set aside."""
         assert self._begun is not None
         self.saver.wait()
-        self._begun |= {
-            "set_aside": plan.set_aside,
-            "restarts": plan.restarts,
-            "unhidden": plan.unhidden,
-        }
+        self._begun |= {key: getattr(plan, key) for key in _OF_THE_PLAN}
         write_json(self._file, self._begun)
 
     def finish(self, metrics: Json) -> None:

@@ -12,6 +12,7 @@ from wardround.core.registry import find_task
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
 from wardround.core.task_abilities import LearnerUsingTotals
+from wardround.federation.admission import with_late_sites
 from wardround.federation.aggregation.updates import UpdateFormat
 from wardround.federation.coordinator import Coordinator
 from wardround.federation.faults.setting_aside import FaultFound
@@ -61,6 +62,8 @@ def run_study(
             carry_over(learners.study, coordinator.plan.content, learner, Silent())
         coordinator.prepare()
         learners.follow(coordinator.plan.sizing)  # a site may have changed its data meanwhile
+    elif added := writer.added_sites:
+        _admit(added, coordinator, writer, progress)
     writer.begin(coordinator.plan, learners.runtime, progress)
     progress.say(on_plan(learners.study.federation.model_dump(), coordinator.plan.sizing))
     while True:
@@ -69,6 +72,7 @@ def run_study(
         writer.checkpoints.discard_if_before(coordinator.plan.restarts)
         if state := writer.checkpoints.load() or start:
             progress.say(f"Continuing after round {state.round}.")
+            state = with_late_sites(state, coordinator.plan)
         else:
             state = _first_state(coordinator, learners, progress)
             is_long = learners.study.federation.rounds >= _FEWEST_ROUNDS_TO_TIME
@@ -81,7 +85,7 @@ def run_study(
         except FaultFound as found:
             # Masked updates cannot be taken out of the model again, so training starts anew.
             coordinator.set_aside(found)
-            writer.restart(coordinator.plan)
+            writer.record(coordinator.plan)
     writer.saver.wait()
     assert state.best is not None, "the last round is always validated"
     metrics, details = coordinator.test(state.best)
@@ -97,15 +101,26 @@ def run_study(
     writer.finish(metrics)
 
 
+def _admit(
+    sites: list[str], coordinator: Coordinator, writer: RunWriter, progress: Progress
+) -> None:
+    progress.say(f"Taking in {', '.join(sites)}, which the run began without.")
+    writer.checkpoints.discard_if_before(coordinator.plan.restarts)
+    coordinator.admit(sites, writer.checkpoints.load(), was_masked=writer.was_masked)
+    for site in sorted(coordinator.plan.late.keys() & sites):
+        progress.say(f"{site} trains from round {coordinator.plan.late[site]}.")
+
+
 def _first_state(coordinator: Coordinator, learners: Learners, progress: Progress) -> State:
-    plan, totals = coordinator.plan, coordinator.totals()
+    plan = coordinator.plan
+    if plan.unhidden:
+        progress.warn(unhidden_parts(plan.unhidden))
+    totals = coordinator.totals()
     if plan.restarts:
         learners.forget_training(plan.content)
     learner = learners.for_plan(plan.content).learner
     if learners.study.earlier_model:
         carry_over(learners.study, plan.content, learner, progress)
-    if plan.unhidden:
-        progress.warn(unhidden_parts(plan.unhidden))
     if isinstance(learner, LearnerUsingTotals):
         learner.start_from(totals)
     return State(0, GlobalModel(snapshot(tensors_of(learner, "shared"))))
