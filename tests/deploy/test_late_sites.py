@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from prv_accountant import Accountant
+from prv_accountant import GaussianMechanism, PRVAccountant
 from safetensors.numpy import load_file
 
 import wardround
@@ -158,11 +158,11 @@ def test_a_budget_carries_over_from_a_finished_run(toy_study, tmp_path):
     second = wardround.train(toy_study, tmp_path / "second", overrides=keys)
     account = ledger(second, "a")
     assert account["spent"][:1] == ledger(first, "a")["spent"] and len(account["spent"]) == 2
-    # Unsampled Gaussian sums add up to one, which another accountant can check.
+    # Another accountant agrees that both runs together cost the total.
     assert all(rate == 1 for _, rate, _ in account["spent"])
-    multiplier = sum(steps / noise**2 for steps, _, noise in account["spent"]) ** -0.5
-    other = Accountant(multiplier, 1, account["delta"], max_compositions=1, eps_error=0.05)
-    assert other.compute_epsilon(1)[1] == pytest.approx(4, abs=0.06)
+    steps, _, noises = zip(*account["spent"], strict=True)
+    other = PRVAccountant([*map(GaussianMechanism, noises)], 0.05, 1e-6, list(steps))
+    assert other.compute_epsilon(account["delta"], steps)[1] == pytest.approx(4, abs=0.06)
     late = ledger(second, "d")
     assert epsilon_of([Spending(*one) for one in late["spent"]], late["delta"]) > 3.98
 

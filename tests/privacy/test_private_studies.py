@@ -167,7 +167,8 @@ def test_a_task_is_private_only_if_it_says_so(toy_study, monkeypatch):
 def test_in_a_comparison_only_the_federated_arm_has_noise_and_masks(toy_study, tmp_path):
     folder = wardround.compare(toy_study, tmp_path / "out", overrides=PRIVATE).folder
     for name in ("ledger.json", "unmasked.json"):
-        assert [file.parts[-4] for file in folder.rglob(name)] == ["federated-seed-0"] * 3
+        own = [file for file in folder.rglob(name) if "(earlier models)" not in file.parts]
+        assert [file.parts[-4] for file in own] == ["federated-seed-0"] * 3
     page = (folder / "report.html").read_text()
     assert "epsilon at most 4" in page and "other arms trained without noise" in page
     with pytest.raises(wardround.InputError, match="anew"):
