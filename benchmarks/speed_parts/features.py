@@ -4,15 +4,14 @@ The large study has ten times the cases of a usual site in the public studies. T
 a few rounds, since a round's time does not depend on their number.
 """
 
-import ast
-import json
 import sys
 from pathlib import Path
 
-from benchmarks.support.timing import cost_of, cost_of_call, heading, row
+from benchmarks.support.timing import cost_of, cost_of_call, cost_of_python, heading, row
 
 #: The cases of the small and of the large study. Each has three sites.
 CASES = {"detect": (120, 2160), "classify": (120, 1410), "synthesize": (15, 90)}
+ONNX = Path(__file__).parents[1] / "peers" / "with_onnx.py"
 SHORT = {"federation.rounds": 2, "federation.local_steps": 4}
 PAPER_SIZE = {"detect": 224, "classify": 224, "synthesize": 128}
 
@@ -31,20 +30,6 @@ def ours(task, title, verb, *paths, out=None, settings=None):
     row(title, f"{command.seconds:.1f}", f"{float(call.said):.1f}", f"{command.gigabytes:.2f}")
 
 
-def peer(title, function, *arguments):
-    cost = cost_of_call("peers.runners", function, *arguments)
-    after_imports, rest = ast.literal_eval(cost.said)
-    times = (
-        f"{'≈ ' * bool(rest)}{seconds + rest:.1f}" for seconds in (cost.seconds, after_imports)
-    )
-    row(f"*{title}*", *times, f"{cost.gigabytes:.2f}")
-
-
-def stock(function, *arguments):
-    peer("Stock", function, *arguments, False)
-    peer("Stock with autocast", function, *arguments, True)
-
-
 def at_size(task, folder, cases, *, small):
     heading(f"`{task}`, {cases:,} cases", "Command line, s", "Python, s", "GB")
     study, new, model = folder / "study.toml", folder / "new", folder / "run/model"
@@ -60,19 +45,18 @@ def at_size(task, folder, cases, *, small):
         one = next(new.glob("*/cbct.mha" if task == "synthesize" else "images/*"))
         ours(task, "`predict`, one input", "predict", model, one, out=folder / "one")
         the_paper_recipe(task, folder)
-    predicting(task, folder, cases, small=small)
+    predicting(task, folder, small=small)
 
 
-def predicting(task, folder, cases, *, small):
-    """Stock has the paper recipe's networks, and ONNX Runtime the default's."""
+def predicting(task, folder, *, small):
     new, found = folder / "new", folder / "found"
     ours(task, "`predict`", "predict", folder / "run/model", new, out=found)
-    peer("ONNX Runtime", "onnx_prediction", task, new, folder.parent / "onnx", cases)
+    onnx = cost_of_python(ONNX, task, folder.parent / "onnx", new, f"{found}-onnx")
+    row("*ONNX Runtime*", f"{onnx.seconds:.1f}", "", f"{onnx.gigabytes:.2f}")
     if small:
         ours(
             task, "`predict`, `paper`", "predict", folder / "paper/model", new, out=f"{found}-paper"
         )
-    stock("stock_prediction", task, new, f"{found}-stock", cases)
 
 
 def the_paper_recipe(task, folder):
@@ -80,8 +64,6 @@ def the_paper_recipe(task, folder):
     settings = {"recipe": "paper", f"{task}.image_size": size, "federation.rounds": 1}
     settings |= {"federation.local_steps": 4}
     ours(task, "`train`, `paper`", "train", folder / "study.toml", out=run, settings=settings)
-    sites = json.loads((run / "rounds.jsonl").read_text())["sites"].values()
-    stock("stock_training", task, folder / "new", sum(site["examples"] for site in sites), size)
 
 
 if __name__ == "__main__":

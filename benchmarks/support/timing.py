@@ -1,6 +1,5 @@
 """What the speed benchmarks share."""
 
-import statistics
 import subprocess
 import sys
 import time
@@ -11,7 +10,8 @@ from typing import NamedTuple
 _LAUNCHER = """
 import resource, subprocess, sys
 status = subprocess.call(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_maxrss, usage.ru_utime + usage.ru_stime)
 sys.exit(status)
 """
 
@@ -21,14 +21,16 @@ class Cost(NamedTuple):
     gigabytes: float
     #: The process's last line of output.
     said: str
+    #: Of the process and all that it started.
+    cpu_seconds: float
 
     def __str__(self):
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
 
 
-def cost_of_python(*words):
+def cost_of_python(*words, python=sys.executable):
     """The time and peak memory of a new process, which can import `benchmarks`."""
-    command = [sys.executable, *map(str, words)]
+    command = list(map(str, [python, *words]))
     started = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _LAUNCHER, *command],
@@ -38,8 +40,9 @@ def cost_of_python(*words):
     )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
-    *_, said, kibibytes = ["", *done.stdout.splitlines()]
-    return Cost(time.perf_counter() - started, int(kibibytes) * 1024 / 1e9, said)
+    *_, said, usage = ["", *done.stdout.splitlines()]
+    kibibytes, cpu_seconds = map(float, usage.split())
+    return Cost(time.perf_counter() - started, kibibytes * 1024 / 1e9, said, cpu_seconds)
 
 
 def cost_of(*words):
@@ -54,18 +57,6 @@ def cost_of_call(module, function, *arguments, **keywords):
     return cost_of_python(
         "-c", f"import {module}; print({module}.{function}(*{arguments!r}, **{keywords!r}))"
     )
-
-
-def race(contenders, turns):
-    """Each returns how much it did. They take turns, and each one's median speed is returned."""
-    speeds = {name: [] for name in contenders}
-    for run in contenders.values():  # until its memory and kernels are there
-        run(), run()
-    for _ in range(turns):
-        for name, run in contenders.items():
-            started = time.perf_counter()
-            speeds[name].append(run() / (time.perf_counter() - started))
-    return {name: statistics.median(own) for name, own in speeds.items()}
 
 
 def heading(*cells):
