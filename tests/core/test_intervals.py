@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wardround.core.statistics.intervals import Estimate, bootstrap, mean_by_patient
+from wardround.core.statistics.intervals import Estimate, bootstrap, means_by_patient
 
 
 def estimate(values, patients=None, site="a"):
     patients = patients or [f"p{n}" for n in range(len(values))]
-    draws = bootstrap(lambda counts: {"m": mean_by_patient(values, patients, counts)}, patients)
+    draws = bootstrap(means_by_patient({"m": values}, patients), patients)
     return Estimate.of(site, float(np.mean(values)), draws["m"].tolist())
 
 

@@ -48,7 +48,7 @@ def test_a_site_with_too_few_patients_reports_nothing_but_is_told(small_phantom_
     keys = {"privacy.min_patients": 5}
     run = wardround.train(small_phantom_study, tmp_path, overrides=keys)
     assert json.loads((tmp_path / "details.json").read_text()) == {}
-    assert run.report.read_text().count("No score") == 3
+    assert run.report.read_text().count("No score") == 4
     assert "<img" in (run.site("north") / "review.html").read_text()
 
 
@@ -103,4 +103,4 @@ def test_pages_draw_in_a_browser(page, width, detect_run, toy_study, tmp_path):
     seen = seen_in_browser(file, width, tmp_path)
     assert seen["overflow"] == 0 and seen["requests"] == []
     assert len(seen["widths"]) >= 3 and min(seen["widths"]) > 200
-    assert len(seen["answers"]) == {"comparison": 4, "run": 3, "review": 0}[page]
+    assert len(seen["answers"]) == {"comparison": 4, "run": 4, "review": 1}[page]

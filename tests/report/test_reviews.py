@@ -18,8 +18,9 @@ def cases(count):
     return [SimpleNamespace(patient=f"p{n}") for n in range(count)]
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("seed", range(4))
-def test_resampled_map50(seed):
+def test_resampled_detection_scores(seed):
     rng, truths, found = np.random.default_rng(seed), [], []
     for number in range(25):
         corners = rng.uniform(0, 0.6, (rng.integers(4), 2))
@@ -35,12 +36,15 @@ def test_resampled_map50(seed):
     ours = DetectReview(cases(25), found, truths, classes, np.full(9, 0.3), {}).resample(
         counts.astype(float)
     )
-    for row, value in zip(counts, ours["map50"], strict=True):
+    for number, row in enumerate(counts):
         drawn = np.arange(25).repeat(row)
         coco = score_detections(
-            [found[n] for n in drawn], [truths[n] for n in drawn], classes, np.zeros(9), 1
+            [found[n] for n in drawn], [truths[n] for n in drawn], classes, np.full(9, 0.3), 1
         )
-        assert value == pytest.approx(coco.metrics["map50"], abs=1e-3)
+        for name, draws in ours.items():
+            if coco.metrics.get(name) is not None:
+                assert draws[number] == pytest.approx(coco.metrics[name], abs=1e-3)
+    assert {"map50", "f1", "ap50/a", "precision/b", "recall/c"} <= ours.keys()
 
 
 def test_resampled_auc_with_ties_and_unknown_labels():

@@ -128,6 +128,7 @@ def test_evaluate_moves_the_scores_of_other_data_aside(detect_run, phantom_study
     out = tmp_path / "out"
     for site in ("unseen", "unseen", "north"):
         wardround.evaluate(detect_run.model, phantom_study.parent / site, out)
-    assert sorted(path.name for path in out.glob("earlier-*/*")) == ["metrics.json", "review.html"]
+    moved = sorted(path.name for path in out.glob("earlier-*/**/*.*"))
+    assert moved == ["classes.csv", "details.json", "metrics.json", "review.html", "scores.csv"]
     assert "unseen" in json.loads((out / "earlier-1/metrics.json").read_text())["sites"]
     assert "north" in json.loads((out / "metrics.json").read_text())["sites"]

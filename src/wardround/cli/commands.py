@@ -23,9 +23,11 @@ from wardround.cli.compare import compare, report
 from wardround.cli.deployment import fetch, join, provision, serve
 from wardround.cli.display import (
     console,
+    results_of,
     show_best_frames,
+    show_cautions,
     show_doses,
-    show_metrics,
+    show_results,
     show_run,
 )
 from wardround.cli.status import status
@@ -61,9 +63,10 @@ def demo(
     """Train and predict on generated phantoms."""
     demos = wardround.demo(task, out, overrides=settings or (), progress=TerminalProgress())
     for done in demos.values():
-        show_metrics(done.run.metrics)
+        show_results(results := results_of(done.run))
         console().print(f"Study: {done.study}\nModel: {done.run.model}")
         console().print(f"Predictions and pictures: {done.study.parent / 'predictions'}")
+        show_cautions(results)
     console().print(f"\nThe report is {out / 'report.html'}")
 
 
@@ -165,11 +168,15 @@ def evaluate(
         precision=precision,
         progress=TerminalProgress(),
     )
-    show_metrics(metrics)
+    from wardround.report.run_record import read_evaluation
+
+    show_results(results := read_evaluation(out, model))
     if dose:
         show_doses(metrics["mean"])
         console().print(f"The commissioning report is {out / 'commissioning.html'}")
+    console().print(f"The scores with intervals are in {out / 'review.html'} and {out / 'tables'}")
     console().print(f"All figures are in {out / 'metrics.json'}")
+    show_cautions(results)
 
 
 def export(model: Model, out: Results) -> None:

@@ -7,7 +7,7 @@ import typer
 
 import wardround
 from wardround.cli.arguments import Features, Results, Settings, Study
-from wardround.cli.display import console, show_arms
+from wardround.cli.display import console, show_comparison
 from wardround.cli.terminal_progress import TerminalProgress
 
 
@@ -40,11 +40,7 @@ def compare(
         cache=cache,
         progress=TerminalProgress(),
     )
-    show_arms(done.arms, list(done.details["metrics"]), done.details["study"]["sites"])
-    for site, answer in done.answers.items():
-        for sentence in answer.splitlines():
-            console().print(f"{site}: {sentence}")
-    console().print(f"\nThe report is {done.report}")
+    show_comparison(done.folder)
 
 
 def report(

@@ -1,6 +1,8 @@
 """What the terminal shows. Users' text is always printed as it is, never read as markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -10,35 +12,83 @@ from wardround.cli.console import console as console
 from wardround.cli.terminal_progress import TerminalProgress as TerminalProgress
 
 if TYPE_CHECKING:
+    from wardround.report.results import Results
     from wardround.workflows.runs.run_folder import Run
 
 _SHOWN_CLIPS = 10
-_MEAN = "mean of training sites"
 
 
 def show_run(run: Run) -> None:
-    show_metrics(run.metrics)
+    results = results_of(run)
+    show_results(results)
     console().print(f"These are scores on test data. The model is in {run.model}")
     if run.report.exists():  # a site that joined has none
         console().print(f"The report is {run.report}")
+    show_cautions(results)
 
 
-def show_metrics(metrics: Mapping[str, Any]) -> None:
-    """Print a row for each site. Omit subgroups, and columns that are empty or do not fit."""
-    first, *others = (name for name in metrics["mean"] if "/" not in name)
-    sites = metrics["sites"].values()
-    names = [first, *(name for name in others if any(site[name] is not None for site in sites))]
-    free_width = console().width - max(map(len, [_MEAN, *metrics["sites"]])) - 4
-    while len(names) > 1 and sum(max(len(name), 5) + 3 for name in names) > free_width:
-        names.pop()
-    table = Table("site", *names, box=box.SIMPLE_HEAD)
-    for site, figures in metrics["sites"].items():
-        table.add_row(site, *_cells(figures, names))
-    if len(metrics["sites"]) > 1:
-        table.add_row(_MEAN, *_cells(metrics["mean"], names), style="bold")
-    console().print(table)
-    if any(figures[name] is None for figures in metrics["sites"].values() for name in names):
+def results_of(run: Run) -> Results:
+    # The report's modules are imported late, as they load torch.
+    from wardround.report.run_record import read_results
+
+    return read_results(run.folder)
+
+
+def show_results(results: Results) -> None:
+    """Print the overall answer, and then tables of the sites and of the classes."""
+    from wardround.report.score_tables import answer
+
+    first = next(iter(results.groups))
+    console().print(f"\n{first.strip()}: {answer(results, first).text}", style="bold")
+    rows = {_label(row, results.external): results.mean(s) for row, s in results.groups.items()}
+    shown = results.shown(results.task.metrics)
+    further = (name for scores in results.scores.values() for name in scores if "/" not in name)
+    main, *others = dict.fromkeys([*(name for name in shown if "/" not in name), *further])
+    names = [main, *(name for name in others if results.scored(results.external, name))]
+    has_dashes = _show_table("site", rows, names)
+    if results.classes:
+        means, sites = results.mean(results.groups[first]), results.groups[first]
+        names = list(results.shown(results.task.class_metrics, [f"/{c}" for c in results.classes]))
+        by_class = {c: {n: means.get(f"{n}/{c}") for n in names} for c in results.classes}
+        patients = [results.class_patients(sites, name).values for name in by_class]
+        has_dashes |= _show_table(results.task.class_noun, by_class, names, patients)
+    if has_dashes:
         console().print("A dash: undefined, or too few patients have what the figure is about.")
+
+
+def show_cautions(results: Results) -> None:
+    """Print last of all why the model is not fit for use, if it is not."""
+    from wardround.report.score_tables import cautions
+
+    for text in cautions(results):
+        console().print(f"Not ready for use. {text}", style="bold yellow")
+
+
+def _label(row: str, sites: Collection[str]) -> str:
+    return row if row in sites else row.lower()
+
+
+def _show_table(
+    heading: str,
+    rows: Mapping[str, Mapping[str, float | None]],
+    names: Sequence[str],
+    patients: Sequence[Mapping[str, Any]] = (),
+) -> bool:
+    """Print the columns that fit, each with its baselines. Return whether a cell is empty."""
+    counts = [f"{n['at least']}+" if "at least" in n else str(n[""] or "-") for n in patients]
+    room = console().width - max(map(len, [heading, *rows])) - 4 - len("patients   ") * bool(counts)
+    shown: list[str] = []
+    for _, group in groupby(names, lambda name: name.partition("_")[0]):
+        family = list(group)
+        if (room := room - sum(max(len(name), 7) + 3 for name in family)) < 0 and shown:
+            break
+        shown += family
+    table = Table(heading, *["patients"] * bool(counts), *shown, box=box.SIMPLE_HEAD)
+    for place, (row, figures) in enumerate(rows.items()):
+        cells = [*counts[place : place + 1], *_cells(figures, shown)]
+        table.add_row(row.strip(), *cells, style="bold" if row.startswith(" ") else "")
+    console().print(table)
+    return any(figures.get(name) is None for figures in rows.values() for name in shown)
 
 
 def show_doses(means: Mapping[str, float | None]) -> None:
@@ -49,14 +99,31 @@ def show_doses(means: Mapping[str, float | None]) -> None:
     console().print(table)
 
 
-def show_arms(arms: Mapping[str, Any], metrics: Sequence[str], sites: Mapping[str, Any]) -> None:
-    external = [name for name, site in sites.items() if site["role"] == "external"]
-    for metric in metrics:
-        table = Table(metric, _MEAN, *external, box=box.SIMPLE_HEAD)
-        for arm, scores in arms.items():
-            columns = [scores["mean"], *(scores["sites"][site] for site in external)]
-            table.add_row(arm, *(_cells(column, [metric])[0] for column in columns))
+def show_comparison(folder: Path) -> None:
+    """Print the overall answer, a table of the arms for each metric, and each site's answer."""
+    from wardround.report.compared import Compared
+    from wardround.report.comparison_page import read_details
+    from wardround.report.run_record import read_results
+
+    compared = Compared(read_details(folder))
+    (overall, *answers), (first, *others) = compared.answers(), compared.groups
+    console().print()
+    for sentence in overall.text.splitlines():
+        console().print(f"{overall.site}: {sentence}", style="bold")
+    rows = [first, *(row for row in others if compared.external[row])]
+    for metric in compared.measures:
+        headings = (_label(row, compared.external).strip() for row in rows)
+        table = Table(metric, *headings, box=box.SIMPLE_HEAD)
+        for arm in compared.results[metric]["figures"]:
+            figures = (compared.figure(metric, "figures", arm, row) or {} for row in rows)
+            table.add_row(arm, *(_cells(figure, ["value"])[0] for figure in figures))
         console().print(table)
+    for answer in answers:
+        for sentence in answer.text.splitlines():
+            console().print(f"{answer.site}: {sentence}")
+    console().print(f"\nThe report is {folder / 'report.html'}")
+    if run := compared.details["run"]:
+        show_cautions(read_results(folder / run))
 
 
 def show_best_frames(best_frames: Sequence[Mapping[str, Any]], planes: Mapping[str, int]) -> None:
@@ -74,4 +141,4 @@ def show_best_frames(best_frames: Sequence[Mapping[str, Any]], planes: Mapping[s
 
 
 def _cells(figures: Mapping[str, float | None], names: Sequence[str]) -> list[str]:
-    return ["-" if figures[name] is None else f"{figures[name]:.3f}" for name in names]
+    return ["-" if figures.get(name) is None else f"{figures[name]:.3f}" for name in names]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 
 from wardround.core.figures import Measure, Plot
 from wardround.core.privacy.min_patients import SubgroupFigure
-from wardround.core.statistics.intervals import Array, mean_by_patient
+from wardround.core.statistics.intervals import Array, Resample, means_by_patient
 from wardround.core.task import Json, Metrics, Scores, Tile
 
 
@@ -46,12 +47,21 @@ class CaseReview:
     picture_of: Callable[[int], Image.Image]
 
     def resample(self, counts: Array) -> dict[str, Array]:
-        patients, draws = np.array([row["patient"] for row in self.rows]), {}
-        for name in (name for name, measure in self.measures.items() if measure.judged):
-            values = np.array([row[name] for row in self.rows], float)
-            known = np.isfinite(values)
-            draws[name] = mean_by_patient([*values[known]], [*patients[known]], counts[:, known])
-        return draws
+        return dict(self._means(counts))
+
+    @cached_property
+    def _means(self) -> Resample:
+        names = (name for name in self.rows[0] if name.partition("/")[0] in self.measures)
+        figures = {name: np.array([row[name] for row in self.rows], float) for name in names}
+        return means_by_patient(figures, [row["patient"] for row in self.rows])
+
+    def patients_with(self, metric: str) -> dict[str, set[str]]:
+        """For each subgroup of the metric, return the patients who have a value."""
+        return {
+            name.partition("/")[2]: {row["patient"] for row in self.rows if row[name] is not None}
+            for name in self.rows[0]
+            if name.startswith(f"{metric}/")
+        }
 
     def decisive_patients(self) -> None:
         return None

@@ -15,6 +15,8 @@ class Entry(NamedTuple):
     below: str = ""
     #: None if it is not held against a tolerance.
     passed: bool | None = None
+    #: The numbers in it, for a spreadsheet, by the ending of each column's heading.
+    values: Mapping[str, float | None] | None = None
 
 
 class Grid(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt
 
@@ -21,6 +22,15 @@ class Measure:
     chance: float = 0
     #: Whether a table leaves its column out when no site has a value.
     optional: bool = False
+    #: Whether it is a share of cases, such as a sensitivity. Its interval is then Wilson's.
+    is_share: bool = False
+    #: Whether that share is of the patients who have the class. A perfect one then has an interval.
+    among_class: bool = False
+
+
+def share(title: str, **keys: Any) -> Measure:
+    """Return the measure of a share of cases. `keys` are further fields of `Measure`."""
+    return Measure(title, at_most=1, is_share=True, **keys)
 
 
 class Differences(BaseModel):

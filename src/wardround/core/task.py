@@ -36,7 +36,7 @@ class Review(Protocol):
     """Intervals, plots and pictures for test scores. Cases are in `SiteData.patients` order."""
 
     def resample(self, counts: Array) -> Mapping[str, Array]:
-        """Compute each judged metric in each bootstrap draw. `counts[draw, case]` is a weight."""
+        """Compute each metric that gets an interval in each draw. `counts[draw, case]` weighs."""
 
     def decisive_patients(self) -> int | None:
         """How many patients decide the judged metrics, as with a rare finding. None means all."""
@@ -68,6 +68,8 @@ class Scores:
     review: Review | None = None
     #: What `CommissioningLearner.commission` adds.
     commissioning: Commissioning | None = None
+    #: The bootstrap's draws, kept so that the site's page and its reply need only one bootstrap.
+    draws: dict[str, Array] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def with_familiarity(
         self,
@@ -128,8 +130,6 @@ class Description:
     #: What was chosen on validation data.
     calibration: Sequence[str] = ()
     limits: Sequence[str] = ()
-    #: The test metrics that the card also gives for each label or class, from "METRIC/LABEL".
-    by_label: Mapping[str, Measure] = field(default_factory=dict)
 
 
 class Box(NamedTuple):
@@ -262,6 +262,12 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
 
     #: The headline metrics, the main one first.
     metrics: Mapping[str, Measure]
+    #: The metrics that reports also give for each class, from "METRIC/CLASS", the main one first.
+    class_metrics: Mapping[str, Measure] = {}
+    #: What reports call a class.
+    class_noun = "class"
+    #: If only some sites have an input, such as reports: the suffix of the metrics without it.
+    common_suffix = ""
     #: The schemas of the task's table in a study file, each site's table, and `predict`'s options.
     options: type[Section] = Section
     site_options: type[Site] = Site
@@ -312,6 +318,10 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
     def describe(self, options: OptionsT, plan: Json, calibration: Json) -> Description:
         """The task's part of the model card."""
         return Description(inspect.cleandoc(type(self).__doc__ or "Its task does not say."))
+
+    def caution(self, calibration: Json, metrics: Metrics) -> str:
+        """Return a sentence if a model with these test scores is not fit for use, else ""."""
+        return ""
 
     def lacks(self, ability: str, member: str) -> InputError:
         return InputError(f"The task '{self.name}' cannot {ability}: it has no `{member}`.")

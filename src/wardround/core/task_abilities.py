@@ -1,6 +1,6 @@
 """What only some tasks can do. To have an ability, define its method: no subclassing is needed."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -133,3 +133,9 @@ class AuditingLearner[PreparedT = Any](Protocol):
 
         `outputs` are those of the sites' `trained_outputs` that most sites have.
         """
+
+
+@runtime_checkable
+class ReviewByClass(Protocol):
+    def class_patients(self) -> Mapping[str, Set[str]]:
+        """Return the patients who have each class. The site decides which counts may leave it."""

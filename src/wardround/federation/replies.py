@@ -118,8 +118,11 @@ class TestDetails(Reply):
     cases_as_patients: bool
     #: Whether an ancestor of the model learnt from other cases of this site.
     trained_earlier: bool = False
-    #: The variance of each judged metric, from resampling the patients.
+    #: The variance of each metric that gets an interval, from resampling the patients.
     variances: dict[str, NonNegativeFloat | None]
+    #: How many patients have each class, and the classes for which that is only a lower bound.
+    class_patients: dict[str, Annotated[int, Field(ge=1, le=MAX_CASES)]] = {}
+    at_least: list[str] = []
     plots: list[Plot]
 
 

@@ -197,7 +197,7 @@ def forest(
     with _chart(title, x_label, "", 1 + 0.42 * len(rows)) as chart:
         axes, handles = chart.axes, {}
         for number, (arm, points) in enumerate(arms.items()):
-            colour, marker = _ARM_STYLES[arm]
+            colour, marker = _ARM_STYLES.get(arm, (SITE_COLOURS[number], "o"))
             offset = 0.18 * (number - (len(arms) - 1) / 2)
             places = {row: rows.index(row) + offset for row in points}
             values = [value for value, _ in points.values()]

@@ -7,19 +7,11 @@ from wardround.core.commissioning import Chapter, Commissioning, Entry
 from wardround.core.task import Tile
 from wardround.imaging.tables import write_table
 from wardround.report.charts import versions_of
-from wardround.report.pages import (
-    Answer,
-    Article,
-    Cell,
-    PageRow,
-    PageSection,
-    PageTable,
-    Tone,
-    embedded,
-    write_page,
-)
+from wardround.report.pages import Answer, Article, PageSection, embedded, write_page
+from wardround.report.tables import Cell, PageRow, PageTable, Tone
 
-COMMISSIONING_WRITES = _PAGE, _TABLE = "commissioning.html", "commissioning.csv"
+COMMISSIONING_WRITES = "commissioning.html", "commissioning.csv", "commissioning-tables"
+_PAGE, _TABLE, _TABLES = COMMISSIONING_WRITES
 _TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "plain"}
 
 
@@ -31,6 +23,7 @@ def write_commissioning(folder: Path, site: str, content: Commissioning) -> None
         f"Made on {datetime.now().astimezone():%Y-%m-%d at %H:%M %Z}.",
         [Answer(name, False, e.text, _TONES[e.passed]) for name, e in content.verdicts.items()],
         [_section(chapter) for chapter in content.chapters],
+        _TABLES,
     )
     notice = f"This page shows patients' images and file names. It stays at {site}."
     write_page(
@@ -55,4 +48,6 @@ def _section(chapter: Chapter) -> PageSection:
 def _cell(entry: Entry) -> Cell:
     # A word as well as a colour, since the report may be printed in black.
     mark = " fails" if entry.passed is False else ""
-    return Cell(entry.text + mark, entry.below, _TONES[entry.passed])
+    verdict = {} if entry.passed is None else {"verdict": "passes" if entry.passed else "fails"}
+    values = {"": entry.text, **(entry.values or {}), **verdict}
+    return Cell(entry.text + mark, entry.below, _TONES[entry.passed], values=values)

@@ -1,44 +1,35 @@
-"""Write a comparison's report.html, which opens with whether joining helped each site."""
+"""Write a comparison's report.html, which opens with the overall answer, and then each site's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from wardround.core.figures import Measure
-from wardround.core.files import read_versioned
-from wardround.core.registry import find_task
+from wardround.core.files import read_json, read_versioned
+from wardround.core.statistics.like_with_like import in_common_order, main_metric
 from wardround.core.task import Json
 from wardround.report.charts import Point, forest
-from wardround.report.pages import (
-    MEAN,
-    NO_SCORE,
-    Answer,
-    Article,
-    Cell,
-    PageRow,
-    PageSection,
-    PageTable,
-    Tone,
-    capitalised,
-    ends,
-    interval,
-    number,
-    site_marks,
-    write_page,
+from wardround.report.compared import ARMS, KINDS, Compared, Kind, ends_of
+from wardround.report.pages import TABLES, Answer, Article, PageSection, capitalised, write_page
+from wardround.report.results import class_count_cell
+from wardround.report.run_page import method_section, on_study, privacy_section, training_sections
+from wardround.report.run_record import RunRecord
+from wardround.report.score_tables import (
+    ON_FURTHER_INPUT,
+    by_class_and_site,
+    cautions,
+    marks,
+    on_class_patients,
+    score_sections,
+    worst_sites,
 )
-from wardround.report.run_page import (
-    method_section,
-    privacy_section,
-    scores_section,
-    training_sections,
-)
-from wardround.report.run_record import RunRecord, sites_in_order
+from wardround.report.tables import Cell, PageRow, PageTable, count_cell, number
 
 COMPARISON_FORMAT = 1
-_ARMS = ("local", "federated", "personalised", "pooled")
-_VERDICTS: dict[Tone, tuple[str, str]] = {
-    "good": ("Joining helped", "The federated model is better"),
-    "bad": ("Better alone", "One site's model is better"),
-    "plain": ("No clear difference", "No clear difference"),
+_ON_ARMS = {
+    "local": "Local is a site alone.",
+    "personalised": "Personalised is the federated run with its last fifth at one site alone.",
+    "pooled": "Pooled is all training data in one place, which hospitals may not do.",
 }
 
 
@@ -47,193 +38,161 @@ def read_details(folder: Path) -> Json:
     return details
 
 
+def answers_of(details: Json) -> list[Answer]:
+    """Return each site's answer. `Compared.answers` has the overall one too."""
+    compared = Compared(details)
+    return compared.answers()[-len(compared.external) :]
+
+
 def write_comparison_page(folder: Path) -> None:
-    details = read_details(folder)
-    study, seeds = details["study"], len(details["seeds"])
-    measures, external = find_task(study["task"]).metrics, sites_in_order(study)
-    judged = [
-        (results, measures[name])
-        for name, results in details["metrics"].items()
-        if not measures[name].optional
-        or any(any(arm["sites"].values()) for arm in results["figures"].values())
-    ]
-    sections = [_arms_section(*pair, external) for pair in judged]
+    compared = Compared(details := read_details(folder))
+    study, seeds, judged = details["study"], len(details["seeds"]), compared.measures.items()
+    by_arm, answers, about = read_json(folder / "comparison.json"), compared.answers(), ""
+    sections = [_arms_section(compared, *pair, by_arm) for pair in judged]
+    sections += _class_sections(compared)
+    sections += [_ablations_section(compared, *pair) for pair in judged]
     if details["run"]:
         run = RunRecord.read(folder / details["run"])
-        sections += [_ablations_section(*pair, external) for pair in judged]
-        sections += [_matrix_section(*pair, external) for pair in judged]
-        sections += [scores_section(run, measures), *training_sections(run, measures)]
-        sections += [privacy_section(run), method_section(run)]
-    if epsilon := study["privacy"]["epsilon"]:
+        sections += [_matrix_section(compared, *pair) for pair in judged]
+        for section in score_sections(run.results, study["privacy"]["min_patients"]):
+            sections.append(replace(section, title=f"The federated model: {section.title.lower()}"))
+        sections += [*training_sections(run), privacy_section(run), method_section(run)]
+        answers[0] = replace(answers[0], text="\n".join([answers[0].text, *cautions(run.results)]))
+        about = on_study(run)
+    title, subject = _question(compared)
+    if "local" in compared.arms and (epsilon := study["privacy"]["epsilon"]):
         sections.append(_outside_epsilon_section(epsilon, seeds))
-    sections.append(_reading_section(details["seeds"]))
-    subtitle = (
-        f"{study['task'].capitalize()}, with the {study['recipe']} recipe: each site's own model "
-        f"against the federated one, on test patients. {seeds} seed{'s' * (seeds > 1)}."
-    )
-    answers, trainers = answers_of(details), [*external.values()].count(False)
-    if trainers > 1:
-        answers.insert(trainers, _answer(details, measures, None, external=False))
-    article = Article("Was it worth joining?", subtitle, answers, sections)
+    sections.append(_reading_section(compared))
+    subtitle = f"{about}{study['task'].capitalize()}, with the {study['recipe']} recipe: {subject}"
+    article = Article(title, subtitle, answers, sections, TABLES)
     write_page(folder / "report.html", "report.html", articles=[article], notice="")
 
 
-def answers_of(details: Json) -> list[Answer]:
-    measures = find_task(details["study"]["task"]).metrics
-    return [_answer(details, measures, *site) for site in sites_in_order(details["study"]).items()]
-
-
-def _answer(
-    details: Json, measures: Mapping[str, Measure], site: str | None, external: bool
-) -> Answer:
-    """Say whether joining helped `site`, or the training sites on average if it is None."""
-
-    # Keyed by the gain, so that a metric that only repeats another is left out.
-    sentences: dict[float, tuple[str, Tone]] = {}
-    for name, results in details["metrics"].items():
-        figures = results["figures"]
-        tables = results["lead"]["local"], figures.get("federated"), figures.get("local")
-        lead, federated, alone = (t["sites"].get(site) if site else t["mean"] for t in tables)
-        if lead and federated and alone:
-            text = _sentence(federated, alone, lead, measures[name], external)
-            sentences.setdefault(round(lead["value"], 9), (text, _tone(lead)))
-    texts, tones = zip(*sentences.values() or [(NO_SCORE, "plain")], strict=True)
-    return Answer(site or MEAN, external, "\n".join(texts), tones[0])
-
-
-def _sentence(federated: Json, alone: Json, lead: Json, measure: Measure, external: bool) -> str:
-    figures = (
-        f"{measure.title} is {number(federated['value'], measure)} federated and "
-        f"{number(alone['value'], measure)} {'on average for one site' if external else 'alone'}"
-    )
-    if lead["half_width"] is None:
-        return f"Too few patients to judge by: {figures}."
-    gain = f"gain {number(lead['value'], measure, '+')}"
-    gain += f", 95% interval {_gain_ends(lead, measure)}" if lead["half_width"] else ""
-    return f"{_VERDICTS[_tone(lead)][external]}: {figures} ({gain})."
-
-
-def _tone(lead: Json) -> Tone:
-    if lead["half_width"] is None or abs(lead["value"]) <= lead["half_width"]:
-        return "plain"
-    return "good" if lead["value"] > 0 else "bad"
-
-
-def _gain_ends(lead: Json, measure: Measure) -> str:
-    if not lead["half_width"]:
-        return ""
-    low, high = (lead["value"] + sign * lead["half_width"] for sign in (-1, 1))
-    return f"{number(low, measure, '+')} to {number(high, measure, '+')}"
-
-
-def _by_row(table: Json, external: Mapping[str, bool]) -> dict[str, Json | None]:
-    """Order a table's rows: the training sites, their mean if several, the external sites."""
-    trainers, others = ([s for s in external if external[s] == flag] for flag in (False, True))
-    rows = {site: table["sites"].get(site) for site in trainers}
-    # The leading space keeps this key apart from any site's name.
-    rows |= {f" {MEAN}": table["mean"]} if len(trainers) > 1 else {}
-    return rows | {site: table["sites"].get(site) for site in others}
-
-
-def _figure_cell(figure: Json | None, measure: Measure) -> Cell:
-    if figure is None:
-        return Cell(number(None, measure))
-    spread = "" if figure["spread"] is None else f" ± {number(figure['spread'], measure)}"
-    below = interval(figure["value"], figure["half_width"], measure)
-    return Cell(number(figure["value"], measure) + spread, below)
-
-
-def _lead_cell(lead: Json | None, measure: Measure) -> Cell:
-    if lead is None:
-        return Cell(number(None, measure))
-    return Cell(number(lead["value"], measure, "+"), _gain_ends(lead, measure), _tone(lead))
-
-
-def _arms_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> PageSection:
-    figures, leads = (
-        {arm: _by_row(results[kind][arm], external) for arm in _ARMS if arm in results[kind]}
-        for kind in ("figures", "lead")
-    )
-    federated = {row: figure and figure["value"] for row, figure in figures["federated"].items()}
-    marks = site_marks({site: federated[site] for site in external}, external, measure)  # type: ignore[misc]
-    rows = [
-        PageRow(
-            row.strip(),
-            [_figure_cell(by_row[row], measure) for by_row in figures.values()]
-            + [_lead_cell(by_row[row], measure) for by_row in leads.values()],
-            marks.get(row, ()),
+def _question(compared: Compared) -> tuple[str, str]:
+    """Return the page's title, and what it sets side by side."""
+    if not compared.arms or "local" in compared.rivals:
+        seeds = len(compared.details["seeds"])
+        return "Was it worth joining?", (
+            "each site's own model against the federated one, on test patients. "
+            f"{seeds} seed{'s' * (seeds > 1)}."
         )
-        for row in federated
-    ]
-    columns = ["Site", *map(capitalised, figures), *(f"Gain over {arm}" for arm in leads)]
+    if not compared.rivals:
+        return "How well does the model do?", f"{compared.leading}, on test patients."
+    rivals = " and ".join(compared.rivals)
+    return "Which model is better?", f"{compared.leading} against {rivals}, on test patients."
+
+
+def _columns(compared: Compared, rivals: Sequence[str]) -> dict[str, tuple[Kind, str]]:
+    columns: dict[str, tuple[Kind, str]] = {capitalised(a): ("figures", a) for a in compared.arms}
+    return columns | {f"Gain over {arm}": ("lead", arm) for arm in rivals}
+
+
+def _arms_section(compared: Compared, metric: str, measure: Measure, by_arm: Json) -> PageSection:
+    task, columns, rows = compared.task, _columns(compared, compared.rivals), []
+    worst: list[str] = []
+    remark = ON_FURTHER_INPUT * bool(task.common_suffix)
+    if metric == main_metric(task):
+        worst, remark = worst_sites(task, by_arm[compared.leading]["sites"], metric)
+    for row in compared.groups:
+        scored = compared.sites_in(metric, row)
+        if scored or not measure.optional:
+            count = sum(compared.details["patients"].get(site, 0) for site in scored)
+            cells = [compared.cell(metric, measure, *column, row) for column in columns.values()]
+            row_marks = marks(row, compared.external, worst)
+            rows.append(PageRow(row.strip(), [count_cell(count or None), *cells], row_marks))
     title, better = capitalised(measure.title), "Lower" if measure.lower_is_better else "Higher"
-    points = {arm: _points(by_row, measure) for arm, by_row in figures.items()}
-    gains = {arm: _points(by_row, None) for arm, by_row in leads.items()}
-    names, x_label = list(federated), f"Gain in {measure.title}"
-    charts = []
-    if points["federated"]:
-        charts.append(forest("Each arm", title, names, points))
-        charts.append(forest("The federated model's gain over", x_label, names, gains, zero=True))
+    gains = f"A gain is that of the arm {compared.leading}, and is coloured if it is clear. "
     return PageSection(
         f"{title} by site",
-        f"{better} is better. A gain is the federated model's, and is coloured if it is clear. "
-        "Small print and lines are 95% intervals.",
-        [PageTable(columns, rows)],
-        charts,
+        f"{better} is better. {gains * bool(compared.rivals)}Small print and lines are 95% "
+        f"intervals. {remark}",
+        [PageTable(["Site", "Patients", *columns], rows, f"arms-{metric}")],
+        [*_forests(compared, metric, measure)],
     )
 
 
-def _points(by_row: Mapping[str, Json | None], bounded: Measure | None) -> dict[str, Point]:
-    points: dict[str, Point] = {}
-    for row, figure in by_row.items():
-        if figure:
-            value, width = figure["value"], figure["half_width"]
-            span = None
-            if width:
-                span = ends(value, width, bounded) if bounded else (value - width, value + width)
-            points[row] = (value, span)
-    return points
+def _forests(compared: Compared, metric: str, measure: Measure) -> Iterator[str]:
+    def points(kind: Kind, arm: str) -> dict[str, Point]:
+        figures = {row: compared.figure(metric, kind, arm, row) for row in rows}
+        bounded = measure if kind == "figures" else None
+        return {row: (f["value"], ends_of(f, bounded)) for row, f in figures.items() if f}
+
+    if rows := [row for row in compared.groups if compared.sites_in(metric, row)]:
+        each = {arm: points("figures", arm) for arm in compared.arms}
+        yield forest("Each arm", capitalised(measure.title), rows, each)
+        if gains := {arm: points("lead", arm) for arm in compared.rivals}:
+            title = f"Gain of {compared.leading} over"
+            yield forest(title, f"Gain in {measure.title}", rows, gains, zero=True)
 
 
-def _ablations_section(
-    results: Json, measure: Measure, external: Mapping[str, bool]
-) -> PageSection:
-    sites = list(_by_row(results["figures"]["federated"], external))
-    if len(sites) > len(external):  # the mean stands for the training sites
-        sites = [row for row in sites if external.get(row, True)]
+def _class_sections(compared: Compared) -> Iterator[PageSection]:
+    task, first = compared.task, next(iter(compared.groups))
+    for metric, measure in in_common_order(task, task.class_metrics).items():
+        names = [name for name in compared.results if name.startswith(f"{metric}/")]
+        if not any(map(compared.scored_at, names)):
+            continue
+        by_row = {row: _class_table(compared, names, measure, row) for row in compared.groups}
+        tables, whose = [by_row[first]], ""
+        if len(by_row) > 1:
+            scoring = {site for name in names for site in compared.scored_at(name)}
+            by_site = {site: by_row[site] for site in compared.external if site in scoring}
+            tables.append(by_class_and_site(by_site, compared.external))
+            where = f"at {first}" if first in compared.external else "as the mean of the sites"
+            whose = f"First {where}, and then at each site. "
+        title = f"{capitalised(measure.title)} of each {task.class_noun}"
+        yield PageSection(title, whose + on_class_patients(task, tables[-1]), tables)
+
+
+def _class_table(compared: Compared, names: Sequence[str], measure: Measure, row: str) -> PageTable:
+    columns, counts = _columns(compared, compared.rivals[:1]), compared.details.get("counts", {})
     rows = []
-    for arm in (arm for arm in results["figures"] if arm not in _ARMS):
-        figures, leads = (_by_row(results[kind][arm], external) for kind in ("figures", "lead"))
-        pairs = ((_figure_cell(figures[s], measure), _lead_cell(leads[s], measure)) for s in sites)
-        rows.append(PageRow(arm, [cell for pair in pairs for cell in pair]))
-    columns = [text for site in sites for text in (site.strip(), "The study's gain over it")]
-    tables = [PageTable(["Variant", *columns], rows)] if rows else []
+    for name in names:
+        label, sites = name.partition("/")[2], compared.sites_in(name, row)
+        patients = class_count_cell([counts.get(site, {}) for site in sites], label)
+        cells = [compared.cell(name, measure, *column, row) for column in columns.values()]
+        rows.append(PageRow(label, [patients, *cells]))
+    headings = [compared.task.class_noun.capitalize(), "Patients", *columns]
+    return PageTable(headings, rows, f"arms-{names[0].partition('/')[0]}-classes")
+
+
+def _ablations_section(compared: Compared, metric: str, measure: Measure) -> PageSection:
+    first, *others = compared.groups
+    shown = [first, *(row for row in others if compared.external[row])]
+    rows = [
+        PageRow(arm, [compared.cell(metric, measure, k, arm, row) for row in shown for k in KINDS])
+        for arm in compared.results[metric]["figures"]
+        if arm not in compared.arms
+    ]
+    names = [row.strip() for row in shown]
+    columns = ["Variant", *(text for name in names for text in (name, f"{name}: the study's gain"))]
+    tables = [PageTable(columns, rows, f"ablations-{metric}")] if rows else []
     return PageSection(f"Ablations: {measure.title}", tables=tables)
 
 
-def _matrix_section(results: Json, measure: Measure, external: Mapping[str, bool]) -> PageSection:
-    models = [model for model in results["matrix"] if model["arm"] in _ARMS]
-    columns = {site: [m["sites"][site] for m in models] for site in external}
+def _matrix_section(compared: Compared, metric: str, measure: Measure) -> PageSection:
+    models = [model for model in compared.results[metric]["matrix"] if model["arm"] in ARMS]
+    sites = [site for site in compared.external if site in compared.scored_at(metric)]
 
     def cell(model: Json, site: str) -> Cell:
-        value, scores = model["sites"][site], [v for v in columns[site] if v is not None]
-        shade = None
+        value, shade = model["sites"][site], None
+        scores = [other["sites"][site] for other in models if other["sites"][site] is not None]
         if value is not None and max(scores) > min(scores):
             worst = max(scores) if measure.lower_is_better else min(scores)
             shade = abs(value - worst) / (max(scores) - min(scores))
-        return Cell(number(value, measure), shade=shade, outlined=model["owner"] == site)
+        own = model["owner"] == site
+        return Cell(number(value, measure), shade=shade, outlined=own, values={"": value})
 
     rows = [
         PageRow(
             ", ".join(filter(None, [capitalised(model["arm"]), model["owner"]])),
-            [cell(model, site) for site in external],
+            [cell(model, site) for site in sites],
         )
         for model in models
     ]
     return PageSection(
         f"Every model at every site: {measure.title}",
         "In each column, darker is better. A frame marks a model at its own site.",
-        [PageTable(["Model", *external], rows)],
+        [PageTable(["Model", *sites], rows, f"matrix-{metric}")] if rows and sites else [],
     )
 
 
@@ -247,19 +206,24 @@ def _outside_epsilon_section(epsilon: float, seeds: int) -> PageSection:
     return PageSection("What epsilon does not cover here", text, stands_alone=True)
 
 
-def _reading_section(seeds: Sequence[int]) -> PageSection:
-    chance = (
+def _reading_section(compared: Compared) -> PageSection:
+    seeds = compared.details["seeds"]
+    sentences = [text for arm, text in _ON_ARMS.items() if arm in compared.arms]
+    if sentences:
+        sentences.append("Each arm trains on as many examples.")
+        if any(compared.external.values()):
+            sentences.append(
+                "At an external site, an arm with a model for each site has their mean."
+            )
+    if compared.rivals:
+        sentences.append(
+            "Gains are paired: both models are scored on the same resampled patients. Of twenty "
+            "true ties, about one is called clear."
+        )
+    sentences.append(
         "Figures are means over the seeds, ± their standard deviation, and intervals include the "
-        f"seeds' part. Curves, plots and the federated model's table are of seed {seeds[0]}."
+        f"seeds' part. Curves, plots and the federated model's tables are of seed {seeds[0]}."
         if len(seeds) > 1
-        else "With one seed, intervals leave out the chance in training itself."
+        else "Intervals are from resampling patients, and leave out the chance in training itself."
     )
-    return PageSection(
-        "How to read this",
-        "Local is a site alone. Personalised is the federated run with its last fifth at one site "
-        "alone. Pooled is all training data in one place, which hospitals may not do. Each "
-        "trains on as many examples. At an external site, local and personalised are means "
-        "over the sites' models. Gains are paired: both models are scored on the same resampled "
-        f"patients. {chance} Of twenty true ties, about one is called clear.",
-        stands_alone=True,
-    )
+    return PageSection("How to read this", " ".join(sentences), stands_alone=True)

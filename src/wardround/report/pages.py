@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from wardround.core.figures import Measure
-from wardround.core.files import write_bytes
+from wardround.core.files import make_folder, write_bytes
 from wardround.core.task import Json, Tile
 from wardround.imaging.drawing import with_boxes
+from wardround.report.tables import MEAN, MEAN_OF_ALL, PageTable, Tone, file_names, write_csv
 
-MEAN = "Mean of training sites"
+TABLES = "tables"
 NO_SCORE = "No score: it is undefined on these test patients, or they are too few to report on."
-Tone = Literal["good", "bad", "plain"]
 _LONGER_SIDE, _WIDE_SIDE = 520, 1400
 
 _templates = Environment(
@@ -36,32 +36,9 @@ class Answer:
     text: str
     tone: Tone = "plain"
 
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    below: str = ""
-    tone: Tone = "plain"
-    #: The strength of the background colour, from 0 to 1.
-    shade: float | None = None
-    outlined: bool = False
-
-
-@dataclass(frozen=True)
-class PageRow:
-    name: str
-    cells: Sequence[Cell]
-    marks: Sequence[str] = ()
-
     @property
-    def is_mean(self) -> bool:
-        return self.name == MEAN
-
-
-@dataclass(frozen=True)
-class PageTable:
-    columns: Sequence[str]
-    rows: Sequence[PageRow]
+    def is_overall(self) -> bool:
+        return self.site in (MEAN, MEAN_OF_ALL)
 
 
 @dataclass(frozen=True)
@@ -83,16 +60,36 @@ class Article:
     subtitle: str
     answers: Sequence[Answer]
     sections: Sequence[PageSection]
+    #: The folder for its tables as CSV, relative to the page. With None, none is written.
+    tables_in: str | None = None
 
 
-def render_page(template: str, **content: Any) -> str:
-    return _templates.get_template(template).render(version=version("wardround"), **content)
+def render_page(template: str, links: Mapping[int, str] | None = None, **content: Any) -> str:
+    """`links` holds the address of each table's CSV file, by the table's identity."""
+    content |= {"version": version("wardround"), "link_to": lambda t: (links or {}).get(id(t))}
+    return _templates.get_template(template).render(**content)
 
 
 def write_page(path: Path, template: str, *, private: bool = False, **content: Any) -> None:
-    page = render_page(template, **content)
+    """Write a page, and the tables of its `articles` as CSV files that it links to."""
+    links: dict[int, str] = {}
+    for article in content.get("articles", ()):
+        links |= _write_tables(path.parent, article, private=private)
+    page = render_page(template, links=links, **content)
     # A file name on the page may not be valid Unicode.
     write_bytes(path, page.encode(errors="replace"), private=private)
+
+
+def _write_tables(folder: Path, article: Article, *, private: bool) -> dict[int, str]:
+    if article.tables_in is None:
+        return {}
+    tables = [(t, t.name or section.title) for section in article.sections for t in section.tables]
+    links = {}
+    for (table, _), name in zip(tables, file_names(title for _, title in tables), strict=True):
+        file = make_folder(folder / article.tables_in, private=private) / name
+        write_csv(file, table, private=private)
+        links[id(table)] = quote(f"{article.tables_in}/{name}")
+    return links
 
 
 def embedded(tile: Tile, labels: Sequence[str] = ()) -> Json:
@@ -110,38 +107,6 @@ def embedded(tile: Tile, labels: Sequence[str] = ()) -> Json:
     }
 
 
-def number(value: float | None, measure: Measure, sign: str = "") -> str:
-    if value is None:
-        return "\N{EN DASH}"
-    # Adding 0 turns -0.0 into 0.0.
-    text = f"{round(value, measure.digits) + 0.0:{sign}.{measure.digits}f}"
-    return text.replace("-", "\N{MINUS SIGN}")
-
-
-def ends(value: float, half_width: float, measure: Measure) -> tuple[float, float]:
-    return max(0, value - half_width), min(measure.at_most, value + half_width)
-
-
-def interval(value: float | None, half_width: float | None, measure: Measure) -> str:
-    if value is None or half_width is None:
-        return ""
-    low, high = (number(end, measure) for end in ends(value, half_width, measure))
-    # A perfect score is the same in every draw. An interval of zero width would be misleading.
-    return "" if low == high else f"{low} to {high}"
-
-
 def capitalised(text: str) -> str:
     """Capitalise the first letter, except in a name such as mAP50."""
     return text if text[1:2].isupper() else text[:1].upper() + text[1:]
-
-
-def site_marks(
-    values: Mapping[str, float | None], external: Mapping[str, bool], measure: Measure
-) -> dict[str, list[str]]:
-    scored = {site: value for site, value in values.items() if value is not None}
-    pick = max if measure.lower_is_better else min
-    worst = pick(scored.values()) if len(set(scored.values())) > 1 else None
-    return {
-        site: ["external"] * is_external + ["worst"] * (site in scored and scored[site] == worst)
-        for site, is_external in external.items()
-    }

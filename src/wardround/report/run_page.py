@@ -1,33 +1,21 @@
 """A run's report.html."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from wardround.core.figures import Measure, Plot
+from wardround.core.figures import Plot
 from wardround.core.privacy.statements import budgets_spent, privacy_statement
-from wardround.core.registry import find_task
-from wardround.core.statistics.intervals import half_width
+from wardround.core.statistics.like_with_like import main_metric
 from wardround.core.study.sizing import Sizing
 from wardround.core.task import Json
 from wardround.report.charts import SiteCharts
-from wardround.report.pages import (
-    MEAN,
-    NO_SCORE,
-    Answer,
-    Article,
-    Cell,
-    PageRow,
-    PageSection,
-    PageTable,
-    capitalised,
-    interval,
-    number,
-    site_marks,
-    write_page,
-)
+from wardround.report.pages import TABLES, Answer, Article, PageSection, capitalised, write_page
 from wardround.report.plan_text import on_early_stop, on_sizing, work_of_a_round
 from wardround.report.run_record import RunRecord, participation, sites_in_order
+from wardround.report.score_tables import answer, leading_answer, score_sections
+from wardround.report.tables import Cell, PageRow, PageTable, count_cell
 
 _ON_AGREEMENT = (
     " In a Bland-Altman plot, a point is the mean of a group of patients of similar size, since no "
@@ -37,40 +25,38 @@ _ON_AGREEMENT = (
 
 
 def write_run_page(path: Path, runs: Sequence[Path], notice: str = "") -> None:
-    articles = [_article(RunRecord.read(folder)) for folder in runs]
+    """Write one page for the `runs`, which are its own folder or lie within it."""
+    articles = [_article(RunRecord.read(run), run.relative_to(path.parent)) for run in runs]
     write_page(path, "report.html", articles=articles, notice=notice)
 
 
-def _article(run: RunRecord) -> Article:
-    study, measures = run.study, find_task(run.study["task"]).metrics
+def _article(run: RunRecord, folder: Path) -> Article:
+    study, results = run.study, run.results
+    first, *others = (_answer(run, row) for row in results.groups)
     return Article(
         f"How well does the {study['task']} model do?",
-        f"The {study['recipe']} recipe, scored once on each site's test patients.",
-        [_answer(run, site, measures) for site in sites_in_order(study)],
+        f"{on_study(run)}The {study['recipe']} recipe, scored once on each site's test patients.",
+        [leading_answer(results, first), *others],
         [
-            scores_section(run, measures),
-            *training_sections(run, measures),
+            *score_sections(results, study["privacy"]["min_patients"]),
+            *training_sections(run),
             privacy_section(run),
             method_section(run),
         ],
+        (folder / TABLES).as_posix(),
     )
 
 
-def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answer:
-    scores, clauses = run.metrics["sites"][site], []
-    for name in [name for name in measures if measures[name].judged] or list(measures)[:1]:
-        if scores[name] is not None:
-            ends = interval(scores[name], _half_width(run, [site], name), measures[name])
-            clause = f"{measures[name].title} is {number(scores[name], measures[name])}"
-            clauses.append(f"{clause} (95% interval {ends})" if ends else clause)
-    if clauses:
-        count = run.details.get(site, {}).get("patients")
-        basis = f", on {count:,} patient{'s' * (count > 1)}" if count else ""
-        text = f"{capitalised(' and '.join(clauses))}{basis}."
-    elif site in run.metrics.get("missing", ()):
+def on_study(run: RunRecord) -> str:
+    about = run.begun.get("about")
+    return f"{about['name']}, trained on {about['date']}. " if about else ""
+
+
+def _answer(run: RunRecord, site: str) -> Answer:
+    plain = answer(run.results, site)
+    text = plain.text
+    if site in run.metrics.get("missing", ()):
         text = "It was not connected for the test."
-    else:
-        text = NO_SCORE
     took_part = participation(run.begun["cases"], run.rounds, run.model["round"])
     if reason := run.begun.get("set_aside", {}).get(site):
         text = f"It was set aside as faulty, and neither trained nor tested the model: {reason}."
@@ -80,51 +66,12 @@ def _answer(run: RunRecord, site: str, measures: Mapping[str, Measure]) -> Answe
         text += f" It joined in round {first}."
     if site in trained_earlier(run.study, run.model.get("earlier_trainers", ()), run.details):
         text += " It trained an earlier model, whose patients are left out here."
-    return Answer(site, sites_in_order(run.study)[site], text)
+    return replace(plain, text=text)
 
 
-def _half_width(run: RunRecord, sites: Sequence[str], metric: str) -> float | None:
-    """Return half the interval's width for the mean over those `sites` that have a score."""
-    scored = [site for site in sites if run.metrics["sites"][site][metric] is not None]
-    if not scored or not all(site in run.details for site in scored):
-        return None
-    details = [run.details[site] for site in scored]
-    width = half_width((one["variances"].get(metric), one["patients"]) for one in details)
-    return width and width / len(scored)
-
-
-def scores_section(run: RunRecord, measures: Mapping[str, Measure]) -> PageSection:
-    external, main = sites_in_order(run.study), next(iter(measures))
-    trainers = [site for site in external if not external[site]]
-    by_site = run.metrics["sites"]
-    marks = site_marks({site: by_site[site][main] for site in external}, external, measures[main])
-
-    measures = {
-        name: measure
-        for name, measure in measures.items()
-        if not measure.optional or any(scores.get(name) is not None for scores in by_site.values())
-    }
-
-    def cells(scores: Mapping[str, float | None], sites: Sequence[str]) -> list[Cell]:
-        # A run of an earlier release lacks the metrics that were added since.
-        return [
-            Cell(number(scores.get(n), m), interval(scores.get(n), _half_width(run, sites, n), m))
-            for n, m in measures.items()
-        ]
-
-    rows = [PageRow(site, cells(by_site[site], [site]), marks[site]) for site in external]
-    rows.insert(len(trainers), PageRow(MEAN, cells(run.metrics["mean"], trainers)))
-    return PageSection(
-        "Scores of the federated model",
-        "Under a score is its 95% interval. A dash is undefined, or would rest on fewer than "
-        f"{run.study['privacy']['min_patients']} patients. An external site did not train in "
-        "this study.",
-        [PageTable(["Site", *(capitalised(m.title) for m in measures.values())], rows)],
-    )
-
-
-def training_sections(run: RunRecord, measures: Mapping[str, Measure]) -> list[PageSection]:
-    external, main = sites_in_order(run.study), next(iter(measures))
+def training_sections(run: RunRecord) -> list[PageSection]:
+    external, task = sites_in_order(run.study), run.results.task
+    main = main_metric(task)
     charts, trainers = SiteCharts(external), [site for site in external if not external[site]]
 
     def by_round(title: str, label: str, *keys: str, kept: int = 0) -> list[str]:
@@ -136,7 +83,7 @@ def training_sections(run: RunRecord, measures: Mapping[str, Measure]) -> list[P
         for plot in map(Plot.model_validate, run.details.get(site, {}).get("plots", ())):
             if any(value is not None for value in plot.y):
                 plots.setdefault(plot.title, {})[site] = plot
-    title = capitalised(measures[main].title)
+    title = capitalised(task.metrics[main].title)
     curves = by_round("Validation", title, "validation", main, kept=run.model["round"])
     return [
         PageSection("Learning curves", charts=curves + by_round("Training", "Loss", "loss")),
@@ -163,25 +110,31 @@ def _traffic(run: RunRecord, trainers: Sequence[str]) -> PageTable:
     rows = []
     for site in trainers:
         weights, up, down = (run.curve(site, k)[1] for k in ("weight", "bytes_up", "bytes_down"))
-        texts = [
-            f"{run.begun['cases'][site]:,}",
-            f"{len(weights)} of {len(run.rounds)}",
-            f"{fmean(weights or [0]):.1%}",
+        rounds = {"": len(weights), "of": len(run.rounds)}
+        cells = [
+            count_cell(run.begun["cases"][site]),
+            Cell(" of ".join(map(str, rounds.values())), values=rounds),
+            _cell(100 * fmean(weights or [0]), ".1f"),
             *(_megabytes(amount) for amount in (fmean(up or [0]), sum(up), sum(down))),
         ]
-        rows.append(PageRow(site, [Cell(text) for text in texts]))
-    columns = ["Training cases", "Rounds", "Mean weight", "Sent a round", "Sent", "Received"]
-    return PageTable(["Site", *columns], rows)
+        rows.append(PageRow(site, cells))
+    amounts = (f"{amount} (MB)" for amount in ("Sent a round", "Sent", "Received"))
+    columns = ["Site", "Training cases", "Rounds", "Mean weight (%)", *amounts]
+    return PageTable(columns, rows, "traffic")
 
 
-def _megabytes(count: float) -> str:
-    return f"{count / 1e6:,.{2 if count < 1e7 else 0}f} MB"
+def _megabytes(count: float) -> Cell:
+    return _cell(count / 1e6, ",.2f" if count < 1e7 else ",.0f")
+
+
+def _cell(value: float, form: str) -> Cell:
+    return Cell(format(value, form), values={"": value})
 
 
 def privacy_section(run: RunRecord) -> PageSection:
     spent = budgets_spent(run.rounds)
     rows = [
-        PageRow(site, [Cell(f"{budget['epsilon']:.2f}"), Cell(f"{budget['delta']:g}")])
+        PageRow(site, [_cell(budget["epsilon"], ".2f"), _cell(budget["delta"], "g")])
         for site, budget in sorted(spent.items())
     ]
     return PageSection(
@@ -195,7 +148,7 @@ def privacy_section(run: RunRecord) -> PageSection:
                 run.begun.get("unhidden_earlier"),
             )
         ),
-        [PageTable(["Site", "Epsilon spent", "Delta"], rows)] if rows else [],
+        [PageTable(["Site", "Epsilon spent", "Delta"], rows, "privacy")] if rows else [],
         stands_alone=True,
     )
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from wardround.core.files import read_json, read_json_lines
+from wardround.core.registry import find_task
 from wardround.core.task import Json
+from wardround.report.results import Results
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class RunRecord:
         study: Json = self.begun["study"]
         return study
 
+    @cached_property
+    def results(self) -> Results:
+        scores = self.metrics["sites"], self.details, self.model.get("calibration")
+        return Results(find_task(self.study["task"]), sites_in_order(self.study), *scores)
+
     def curve(self, site: str, *keys: str) -> tuple[list[int], list[float]]:
         """Return the rounds in which the site reported a value under `keys`, and those values."""
         rounds, values = [], []
@@ -43,6 +51,20 @@ class RunRecord:
                 rounds.append(line["round"])
                 values.append(value)
         return rounds, values
+
+
+def read_results(folder: Path) -> Results:
+    """Read a finished run's scores. A site that joined has no rounds, and once had no details."""
+    details = read_json(file) if (file := folder / "details.json").exists() else {}
+    begun, model = read_json(folder / "run.json"), read_json(folder / "model" / "model.json")
+    return RunRecord(begun, model, [], read_json(folder / "metrics.json"), details).results
+
+
+def read_evaluation(out: Path, model: Path) -> Results:
+    """Read what `evaluate` wrote for the `model` folder."""
+    record, scores = read_json(model / "model.json"), read_json(out / "metrics.json")["sites"]
+    details, external = read_json(out / "details.json"), dict.fromkeys(scores, False)
+    return Results(find_task(record["task"]), external, scores, details, record["calibration"])
 
 
 def read_rounds(folder: Path) -> list[Json]:

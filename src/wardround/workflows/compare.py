@@ -33,7 +33,12 @@ from wardround.report.comparison_page import (
 )
 from wardround.workflows import StrPath
 from wardround.workflows.comparison.arms import ALL_SITES, Arms
-from wardround.workflows.comparison.contrasts import ArmScores, arm_metrics, contrasts
+from wardround.workflows.comparison.contrasts import (
+    ArmScores,
+    arm_metrics,
+    class_contrasts,
+    contrasts,
+)
 from wardround.workflows.comparison.cross_scoring import score_everywhere
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
@@ -276,6 +281,7 @@ def _write(
         "run": arms.federated_folder.name if has_run else None,
         "patients": patients,
         "metrics": contrasts(task, study, scores, patients),
+        **class_contrasts(task, study, scores, patients),
     }
     write_json(arms.folder / "details.json", details)
     figures = {arm: arm_metrics(task, study, by_seed) for arm, by_seed in scores.items()}

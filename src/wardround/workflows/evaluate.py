@@ -25,7 +25,7 @@ from wardround.workflows.data_checks.unseen_cases import choose_cases
 from wardround.workflows.models.model_folder import load_model
 from wardround.workflows.runs.run_folder import refuse_inside
 
-_METRICS = "metrics.json"
+_METRICS, _DETAILS = "metrics.json", "details.json"
 
 
 def evaluate(
@@ -44,7 +44,7 @@ def evaluate(
     Unless `split` says otherwise, the cases that did not train the model are scored. `device` and
     `precision` are as in a study's `[compute]`, and `site_keys`, such as `dose=True`, as in its
     `[sites.NAME]`. Raises InputError for a damaged model, faulty data, an empty split, a missing
-    extra, or an `out` that is a run.
+    extra, or an `out` that is a run or a comparison.
 
         print(wardround.evaluate("run/model", "labelled-scans", out="scores")["mean"])
     """
@@ -52,6 +52,8 @@ def evaluate(
     refuse_inside([folder], out)
     if is_run(out):
         raise InputError(f"{out} is a run, whose metrics.json is never overwritten.")
+    if (out / "comparison.json").exists():
+        raise InputError(f"{out} is a comparison, whose files are never overwritten.")
     if split not in (None, "all", *SPLITS):
         raise InputError(f"The split is one of {', '.join(SPLITS)} and all, not '{split}'.")
     compute = parse_section(Compute, {"device": device, "precision": precision})
@@ -65,7 +67,7 @@ def evaluate(
     if keys.get("dose"):
         # A commissioning report is a dated record. Never equal, so that it is moved, not replaced.
         reads["the commissioning report"] = [uuid4().hex]
-    footprint = Footprint(reads, [_METRICS, *SITE_PAGE_WRITES])
+    footprint = Footprint(reads, [_METRICS, _DETAILS, *SITE_PAGE_WRITES])
 
     def say_moved(earlier: Path) -> None:
         progress.warn(f"{out} held other scores, which are now in {earlier}.")
@@ -85,7 +87,9 @@ def evaluate(
         if (report := scores.commissioning) and chosen.note:
             verdicts = {**report.verdicts, "Cases": Entry(chosen.note)}
             scores = replace(scores, commissioning=replace(report, verdicts=verdicts))
-        write_site_page(out, folder.name, loaded.task, scores, chosen.data.patients(chosen.split))
+        patients = chosen.data.patients(chosen.split)
+        shown = write_site_page(out, folder.name, loaded.task, scores, patients, loaded.calibration)
+        write_json(out / _DETAILS, shown.details, private=True)
         metrics = metrics_by_site(loaded.task, {folder.name: scores.metrics}, [folder.name])
         metrics |= {"note": chosen.note} if chosen.note else {}
         write_json(out / _METRICS, metrics, private=True)

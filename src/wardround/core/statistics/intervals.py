@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[np.float64]
 #: Maps how often each case was drawn, with a row for each draw, to each metric's value per draw.
@@ -19,15 +19,20 @@ Resample = Callable[[Array], Mapping[str, Array]]
 _DRAWS = 500
 # A task may widen each count to a case's hundred detections, so a chunk must stay small.
 _COUNTS_PER_CHUNK = 10_000
+_NEGLIGIBLE = 1e-9
 
 
 def bootstrap(
-    resample: Resample, patients: Sequence[str], decisive: int | None = None
+    resample: Resample,
+    patients: Sequence[str],
+    decisive: int | None = None,
+    sizes: Mapping[str, int] | None = None,
 ) -> dict[str, Array]:
     """Return each metric in each draw. Draws are seeded, so two models' draws are paired.
 
     If a few `decisive` patients decide the metrics, such as those with a rare finding, the draws
     are scaled to give the interval of a sample of that size. Only their variance is ever used.
+    `sizes` gives that number for single metrics, such as a class's.
     """
     names, patient_of_case = np.unique(patients, return_inverse=True)
     rng, probabilities = np.random.default_rng(0), np.full(len(names), 1 / len(names))
@@ -37,8 +42,13 @@ def bootstrap(
         counts = rng.multinomial(len(names), probabilities, min(chunk_size, _DRAWS - done))
         with np.errstate(invalid="ignore", divide="ignore"):  # an undefined metric becomes NaN
             chunks.append(resample(counts[:, patient_of_case].astype(float)))
-    scale = 1.0 if decisive is None else _width_factor(decisive) / _width_factor(len(names))
-    return {name: scale * np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+    def scaled(name: str) -> Array:
+        size = (sizes or {}).get(name, decisive)
+        scale = 1.0 if size is None else _width_factor(size) / _width_factor(len(names))
+        return scale * np.concatenate([chunk[name] for chunk in chunks])
+
+    return {name: scaled(name) for name in chunks[0]}
 
 
 def _t_quantile(freedom: float) -> float:
@@ -51,12 +61,20 @@ def _width_factor(size: int) -> float:
     return _t_quantile(size - 1) * math.sqrt(size / (size - 1)) if size > 1 else math.nan
 
 
-def mean_by_patient(values: Sequence[float], patients: Sequence[str], counts: Array) -> Array:
-    """Average the values within each patient and then over patients, for each draw."""
-    _, patient_of_case, cases = np.unique(patients, return_inverse=True, return_counts=True)
-    weights = counts / cases[patient_of_case]
-    means: Array = weights @ np.asarray(values, float) / weights.sum(1)
-    return means
+def means_by_patient(figures: Mapping[str, ArrayLike], patients: Sequence[str]) -> Resample:
+    """Return the function that averages each figure within a patient, and then over patients.
+
+    A figure has a value for each case, which is None or NaN where it is undefined.
+    """
+    names, patient_of_case = np.unique(patients, return_inverse=True)
+    values = np.array([*figures.values()], float).reshape(len(figures), len(patients)).T
+    known, cases = np.isfinite(values), np.zeros((len(names), len(figures)))
+    np.add.at(cases, patient_of_case, known)
+    weights = known / cases[patient_of_case].clip(1)
+    weighted = np.where(known, values, 0) * weights
+    return lambda counts: dict(
+        zip(figures, (counts @ weighted / (counts @ weights)).T, strict=True)
+    )
 
 
 def mean_of_defined(figures: Sequence[Array], draws: int) -> Array:
@@ -83,6 +101,23 @@ def half_width(sources: Iterable[tuple[float | None, int]]) -> float | None:
         return 0.0
     freedom = 1 / sum((variance / total) ** 2 / (size - 1) for variance, size in known)  # Welch's
     return _t_quantile(freedom) * math.sqrt(total)
+
+
+def wilson_ends(share: float, width: float, size: float = 0) -> tuple[float, float] | None:
+    """Turn a share's half `width` into Wilson's interval, which stays honest near 0 and 1.
+
+    As Korn and Graubard (1998) do, it takes the sample's effective size from the variance, so a
+    patient's many images do not narrow it. A perfect share has no variance, and needs its `size`.
+    """
+    spread = max(0, share * (1 - share))
+    if spread > _NEGLIGIBLE and width > _NEGLIGIBLE:
+        pull = width**2 / spread
+    elif spread <= _NEGLIGIBLE and size:
+        pull = _t_quantile(math.inf) ** 2 / size
+    else:
+        return None
+    middle, reach = share + pull / 2, math.sqrt(pull * spread + pull**2 / 4)
+    return max(0, (middle - reach) / (1 + pull)), min(1, (middle + reach) / (1 + pull))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, cast
 
@@ -171,6 +172,9 @@ class Study:
     stated: Mapping[str, Collection[str]] = field(default_factory=dict)
     #: Whether the task may still plan the values that the user left out, from the study's size.
     sizable: bool = False
+    #: These two only describe the study, so they are no part of its `settings`.
+    name: str = ""
+    owner: str = ""
 
     @property
     def training_sites(self) -> list[str]:
@@ -189,6 +193,14 @@ class Study:
         """The tables that shape the model, by their names in a study file."""
         common = {"federation": self.federation, "privacy": self.privacy, self.task: self.options}
         return common | {f"sites.{name}": site for name, site in self.sites.items()}
+
+    def about(self) -> dict[str, str]:
+        """Return the study's name and owner, or their defaults, and today's date."""
+        return {
+            "name": self.name or f"The {self.task} study",
+            "owner": self.owner or f"The training sites: {', '.join(self.training_sites)}",
+            "date": datetime.now().astimezone().date().isoformat(),
+        }
 
     def without(self, faulty: Collection[str]) -> Self:
         """Return the study in which these sites do not train."""

@@ -35,6 +35,8 @@ _DEFAULT_RECIPE: dict[str, Any] = {"federation": {"prefer_last_round": True}}
 
 class _TopLevel(Section):
     task: str
+    name: str = Field("", max_length=200)
+    owner: str = Field("", max_length=200)
     recipe: str = "default"
     seed: int = 0
     start_from: StudyPath | None = None
@@ -147,6 +149,8 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
         task=name,
         recipe=top.recipe,
         seed=top.seed,
+        name=top.name.strip(),
+        owner=top.owner.strip(),
         sizable=top.recipe == "default",
         earlier_model=top.start_from,
         federation=parse(Federation, tables.get("federation", {}), "federation"),

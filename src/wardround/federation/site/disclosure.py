@@ -7,7 +7,7 @@ from wardround.core.cases.patient_ids import count_patients, is_guessed
 from wardround.core.faults import Agreement, Fault
 from wardround.core.privacy.min_patients import without_small_groups
 from wardround.core.seeds import digest
-from wardround.core.statistics.intervals import bootstrap, variance_of
+from wardround.core.statistics.score_details import details_of
 from wardround.core.study import Privacy
 from wardround.core.task import SPLITS, Json, Scores, SiteData, Split
 from wardround.core.work import LocalWork
@@ -107,14 +107,10 @@ class Disclosure:
         if scores.review is None or all(value is None for value in scores.metrics.values()):
             return None
         patients = self._data.patients("test")
-        count = len(set(patients))
-        draws = bootstrap(scores.review.resample, patients, scores.review.decisive_patients())
-        shown = without_small_groups(scores.metrics, self._minimum)
         return TestDetails(
-            patients=count,
+            **details_of(scores, patients, self._minimum),
             cases_as_patients=any(map(is_guessed, patients)),
             trained_earlier=trained_earlier,
-            variances={m: variance_of(draws[m], count) for m in draws if shown.get(m) is not None},
             plots=list(scores.review.plots()),
         )
 

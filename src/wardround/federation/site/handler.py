@@ -62,7 +62,9 @@ class SiteHost:
     def before(self, request: AnyRequest) -> None:
         """Called before each request is carried out. It may raise to refuse the request."""
 
-    def show_test(self, scores: Scores, patients: Sequence[str]) -> None:
+    def show_test(
+        self, scores: Scores, patients: Sequence[str], calibration: Json, min_patients: int
+    ) -> None:
         """Called with the test's scores and each case's patient, which stay at the site."""
 
     def keep_model(self, request: requests.Finish, model: GlobalModel) -> None:
@@ -278,7 +280,7 @@ class SiteHandler:
                         prepared.data, split, scores, minimum, self._model_sha256, self._progress
                     )
                 if split == "test":
-                    self._host.show_test(scores, patients)
+                    self._host.show_test(scores, patients, request.calibration, minimum)
         if uncounted := [
             name for name, value in scores.metrics.items() if is_uncounted(name, value)
         ]:

@@ -152,10 +152,16 @@ def _text_lines(path: Path) -> Iterator[str]:
             raise InputError(f"{path} is cut short or damaged. Download it again.") from error
 
 
-def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    """Write a CSV file that only its owner can read, since its rows are patients' cases."""
+def write_table(
+    path: Path,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, object]],
+    *,
+    private: bool = True,
+) -> None:
+    """Write a CSV file. By default only its owner can read it, as most tables list cases."""
     with (
-        replacing(path, private=True) as partial,
+        replacing(path, private=private) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         writer = csv.writer(file)

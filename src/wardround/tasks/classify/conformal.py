@@ -7,7 +7,7 @@ would meet the error rate for a rare finding.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wardround.core.task import Json
+from wardround.core.task import Json, Metrics
 from wardround.tasks.classify.options import ERROR_RATES
 from wardround.tasks.classify.reports.report_reading import AFFIRMED, UNMENTIONED
 
@@ -37,6 +37,8 @@ UNITS_KEY = "own_units"
 # A label's own limit needs enough patients to allow about this many errors. With fewer it follows
 # the one worst patient, and makes most answers unsure.
 _ERRORS_FOR_OWN_LIMIT = 3
+# From this share of unsure answers on, the model is of little use as it is.
+_MOSTLY_UNSURE = 0.75
 
 
 class Scale(NamedTuple):
@@ -93,6 +95,22 @@ def choose_limits(evidence: Sequence[Json]) -> Json:
     return {EVIDENCE_KEY: chosen, UNITS_KEY: True}
 
 
+def caution_if_unsure(calibration: Json, metrics: Metrics) -> str:
+    if not calibration.get(EVIDENCE_KEY):
+        return (
+            "The model always answers unsure, as validation patients were too few or "
+            "privacy.epsilon withheld them. Only its probabilities and operating points are of use."
+        )
+    shares = {"without a report": "unsure_image_only", "with reports": "unsure"}
+    high = [
+        f"{share:.0%} of findings {mode}"
+        for mode, name in shares.items()
+        if (share := metrics.get(name) or 0) >= _MOSTLY_UNSURE
+    ]
+    advice = "More patients, or a higher classify.error_rate, give more answers."
+    return f"The model answers unsure for {', and '.join(high)}. {advice}" if high else ""
+
+
 @dataclass(frozen=True)
 class Rule:
     """Thresholds on the logits, with a row for each of the MODES and a column for each label."""
@@ -144,6 +162,26 @@ class Limits:
             "that are right or unsure. It is promised for no single site, and for no other "
             "hospital."
         )
+
+    def in_one_sentence(self, modes: Iterable[str]) -> tuple[str, bool]:
+        """Say what the answers in these modes are worth, and whether some were never possible."""
+        clauses, has_gaps = [], False
+        for mode in modes:
+            has_gaps |= bool(self.gaps(mode))
+            limits = {
+                "absent": self._by_label(mode, PRESENT),
+                "present": self._by_label(mode, ABSENT),
+            }
+            if never := [answer for answer, own in limits.items() if -math.inf in own]:
+                some = any(max(limits[answer]) > -math.inf for answer in never)
+                what = " or ".join(never) + " for some labels" * some
+                clauses.append(f"{MODES[mode].lower()} the model never answers {what}")
+        text = f"The answers are for an error rate of {self.error_rate:.0%}"
+        if clauses:
+            text += f", but for want of validation patients, {', and '.join(clauses)}"
+        elif has_gaps:
+            text += ", which for some labels holds only over all labels together"
+        return f"{text}{' (see the model card)' * has_gaps}.", bool(clauses)
 
     def gaps(self, mode: str) -> list[str]:
         """Describe the guarantees that are missing because validation patients were too few."""

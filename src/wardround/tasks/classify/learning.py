@@ -192,19 +192,22 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
             scores = replace(scores, evidence=evidence)
         # While a round is validated, the thresholds are yet to be chosen.
         calibrated = Limits(calibration, self.labels, self.options.error_rate).exist
+        called = {}
         if scores.metrics and (calibrated or split != "val"):
             rule = self.rule(calibration, self.options.error_rate)
             unfamiliar = is_unfamiliar(Familiarity(calibration).distances(descriptors))
             for suffix, logits in by_suffix.items():
                 has_report = reported & (not suffix)
-                positives = rule.positives(logits, has_report)
-                scores.metrics.update(truth.at_operating_points(positives.numpy(), suffix))
+                called[suffix] = rule.positives(logits, has_report).numpy()
+                scores.metrics.update(truth.at_operating_points(called[suffix], suffix))
                 if calibrated:
                     answers = rule.answers(logits, has_report, stances, unfamiliar)
                     scores.metrics.update(truth.coverage(answers.numpy(), suffix))
         probs = {name: t.double().sigmoid().numpy() for name, t in by_suffix.items()}
         bars = coverage_plots(scores.metrics, self.options.error_rate)
-        review = ClassifyReview(cases, self.labels, values.numpy(), probs, min_patients, bars)
+        review = ClassifyReview(
+            cases, self.labels, values.numpy(), probs, min_patients, bars, called
+        )
         return replace(scores, review=review).with_familiarity(descriptors, patients, calibration)
 
     def audit(self, prepared: PreparedCases, outputs: Collection[str]) -> Agreement | None:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wardround.core.figures import Measure
+from wardround.core.figures import Measure, share
 from wardround.core.privacy.min_patients import SubgroupFigure, reportable
 from wardround.core.task import Metrics, Scores
 from wardround.tasks.classify.labels.columns import UNKNOWN
@@ -19,22 +19,21 @@ from wardround.tasks.classify.networks.common import Output, masked_bce
 Array = NDArray[Any]
 
 MEASURES = {
-    "auc": Measure("AUC", at_most=1, judged=True, chance=0.5),
+    "auc": Measure("AUC with reports", at_most=1, judged=True, chance=0.5, optional=True),
     "auc_image_only": Measure("image-only AUC", at_most=1, judged=True, chance=0.5),
-    "coverage": Measure("Coverage", digits=2),
-    "unsure": Measure("Unsure", lower_is_better=True, digits=2),
-    "coverage_image_only": Measure("image-only coverage", digits=2),
+    "unsure": Measure("unsure with reports", lower_is_better=True, digits=2, optional=True),
     "unsure_image_only": Measure("image-only unsure", lower_is_better=True, digits=2),
-    "imputation_ece": Measure("Imputation ECE", lower_is_better=True),
+    "coverage": Measure("coverage with reports", digits=2, optional=True),
+    "coverage_image_only": Measure("image-only coverage", digits=2),
+    "imputation_ece": Measure("imputation ECE", lower_is_better=True, optional=True),
 }
-#: What the model card gives for each label.
 LABEL_MEASURES = {
     "auc": MEASURES["auc"],
-    "sensitivity": Measure("Sensitivity", digits=2),
-    "specificity": Measure("Specificity", digits=2),
     "auc_image_only": MEASURES["auc_image_only"],
-    "sensitivity_image_only": Measure("image-only sensitivity", digits=2),
-    "specificity_image_only": Measure("image-only specificity", digits=2),
+    "sensitivity": share("sensitivity with reports", digits=2, among_class=True, optional=True),
+    "sensitivity_image_only": share("image-only sensitivity", digits=2, among_class=True),
+    "specificity": share("specificity with reports", digits=2, optional=True),
+    "specificity_image_only": share("image-only specificity", digits=2),
 }
 _COVERAGE_LEVELS = np.arange(1, 20) / 20
 # Scoring the imputer on more reports than this would cost memory and change no figure.

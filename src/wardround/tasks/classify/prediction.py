@@ -95,10 +95,9 @@ def predict_files(
             run.write_overlays(outcome)
     learner.encoders.warn_of_cuts(progress)
     pictures.tell(progress)
-    progress.say(f"The answers are for an error rate of {limits.error_rate:.0%}.")
-    for mode in sorted({WITH_REPORT if row["report_used"] else IMAGE_ONLY for row in results}):
-        for gap in limits.gaps(mode):
-            progress.warn(gap)
+    modes = sorted({WITH_REPORT if row["report_used"] else IMAGE_ONLY for row in results})
+    sentence, lacks_answers = limits.in_one_sentence(modes)
+    (progress.warn if lacks_answers else progress.say)(sentence)
     points = OperatingPoints(calibration, learner.labels)
     write_table(out / _POINTS, COLUMNS, points.rows(rule, reads_reports=learner.knows_reports))
     file = out / _RESULTS

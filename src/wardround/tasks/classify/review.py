@@ -1,13 +1,14 @@
 """A site's test results in detail: bootstrap draws, curves, and the error of each case."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from wardround.core.figures import Plot
 from wardround.core.privacy.min_patients import reportable
-from wardround.core.statistics.intervals import mean_of_defined
+from wardround.core.statistics.intervals import Resample, mean_of_defined, means_by_patient
 from wardround.core.task import Metrics, Tile
 from wardround.imaging.scans import Case
 from wardround.tasks.classify.labels.columns import UNKNOWN
@@ -28,14 +29,34 @@ class ClassifyReview:
     probabilities: Mapping[str, Array]
     min_patients: int
     further_plots: Sequence[Plot] = ()
+    #: Whether each finding is called at its operating point, by suffix as `probabilities`.
+    positives: Mapping[str, Array] = field(default_factory=dict)
 
     def resample(self, counts: Array) -> dict[str, Array]:
-        draws = {}
+        draws = dict(self._operating_points(counts))
         for suffix in self.probabilities:
-            columns = self._columns(suffix)
-            aucs = [auc_of_draws(true, probs, counts[:, known]) for known, true, probs in columns]
-            draws[f"auc{suffix}"] = mean_of_defined(aucs, len(counts))
+            aucs = {
+                f"auc{suffix}/{label}": auc_of_draws(true, probs, counts[:, known])
+                for label, known, true, probs in self._columns(suffix)
+            }
+            draws |= aucs | {f"auc{suffix}": mean_of_defined([*aucs.values()], len(counts))}
         return draws
+
+    @cached_property
+    def _operating_points(self) -> Resample:
+        figures = {}
+        for suffix, called in self.positives.items():
+            for name, answer in (("sensitivity", 1), ("specificity", 0)):
+                right = np.where(self.values == answer, called == answer, np.nan)
+                for label, column in zip(self.labels, right.T, strict=True):
+                    figures[f"{name}{suffix}/{label}"] = column
+        return means_by_patient(figures, [case.patient for case in self.cases])
+
+    def class_patients(self) -> dict[str, set[str]]:
+        return {
+            label: {self.cases[row].patient for row in np.flatnonzero(true == 1).tolist()}
+            for label, true in zip(self.labels, self.values.T, strict=True)
+        }
 
     def decisive_patients(self) -> int:
         """Count the patients who have the rarer answer of any label."""
@@ -45,7 +66,13 @@ class ClassifyReview:
     def plots(self) -> list[Plot]:
         kinds = (self._roc, self._calibration)
         curves = [plot for kind in kinds for suffix in self.probabilities for plot in kind(suffix)]
-        return [*curves, *self.further_plots]
+        plots = [*curves, *self.further_plots]
+        modes = [*self.probabilities.values()]
+        if len(modes) == len(_TITLES) and np.array_equal(
+            modes[0], modes[1]
+        ):  # the site has no reports
+            return [plot for plot in plots if not plot.title.endswith(_TITLES[""])]
+        return plots
 
     def errors(self) -> list[float]:
         """Each case's Brier score."""
@@ -62,16 +89,17 @@ class ClassifyReview:
             lines += [f"{title}: {', '.join(named)}"] if named else []
         return Tile(case.picture(), "\n".join(lines))
 
-    def _columns(self, suffix: str) -> Iterator[tuple[Array, Array, Array]]:
-        """For each label with both answers, yield the mask of known cases, truth and prediction."""
-        for true, probs in zip(self.values.T, self.probabilities[suffix].T, strict=True):
+    def _columns(self, suffix: str) -> Iterator[tuple[str, Array, Array, Array]]:
+        """Yield each label with both answers, its mask of known cases, truth and prediction."""
+        columns = zip(self.labels, self.values.T, self.probabilities[suffix].T, strict=True)
+        for label, true, probs in columns:
             if (true == 0).any() and (true == 1).any():
-                yield (known := true != UNKNOWN), true[known], probs[known]
+                yield label, (known := true != UNKNOWN), true[known], probs[known]
 
     def _roc(self, suffix: str) -> Iterator[Plot]:
         """Plot the mean ROC curve, without rare labels, whose steps would show patients' ranks."""
         patients, curves = np.array([case.patient for case in self.cases]), []
-        for known, true, probs in self._columns(suffix):
+        for _, known, true, probs in self._columns(suffix):
             if min(len(set(patients[known][true == n])) for n in (0, 1)) >= self.min_patients:
                 tpr, fpr = (np.r_[0, n.cumsum() / n.sum()] for n in counts_by_score(true, probs))
                 curves.append(np.interp(_FALSE_POSITIVE_RATES, fpr, tpr))

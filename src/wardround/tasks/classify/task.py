@@ -11,7 +11,13 @@ from wardround.encoders.vit_weights import is_plain_vit
 from wardround.imaging.label_names import agree_on_names, plain_name
 from wardround.imaging.reader_version import with_latest_reader
 from wardround.tasks.classify import data, phantom
-from wardround.tasks.classify.conformal import IMAGE_ONLY, MODES, Limits, choose_limits
+from wardround.tasks.classify.conformal import (
+    IMAGE_ONLY,
+    MODES,
+    Limits,
+    caution_if_unsure,
+    choose_limits,
+)
 from wardround.tasks.classify.export import portable
 from wardround.tasks.classify.image_encoder import image_width
 from wardround.tasks.classify.learning import ClassifyLearner
@@ -39,6 +45,9 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     predict_options = PredictOptions
     recipes = with_latest_reader("classify", RECIPES)
     metrics = MEASURES
+    class_metrics = LABEL_MEASURES
+    class_noun = "finding"
+    common_suffix = "_image_only"
     ablations = ABLATIONS
     private_defaults = PRIVATE_DEFAULTS
     kept_options = ("standardised_attention",)
@@ -52,6 +61,7 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     predict = staticmethod(predict_files)
     footprint = staticmethod(footprint_of)
     export = staticmethod(portable)
+    caution = staticmethod(caution_if_unsure)
 
     def privacy_faults(self, options: ClassifyOptions) -> Iterator[str]:
         if options.feature_scaling != "direction":
@@ -105,7 +115,6 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
                 "An imputed report holds nothing that the image does not.",
                 "The probabilities reflect how common each finding was at the training sites.",
             ],
-            LABEL_MEASURES,
         )
 
     def write_phantoms(self, folder: Path) -> Path:

@@ -8,7 +8,7 @@ import torch
 from faster_coco_eval import COCO, COCOeval_faster
 from numpy.typing import NDArray
 
-from wardround.core.figures import Measure
+from wardround.core.figures import Measure, share
 from wardround.core.privacy.min_patients import SubgroupFigure, reportable
 from wardround.core.task import Json, Metrics, Scores
 from wardround.tasks.detect.boxes import MAX_DETECTIONS, Detections, iou
@@ -17,11 +17,15 @@ from wardround.tasks.detect.thresholds import Thresholds, f1_evidence
 MEASURES = {
     "map50": Measure("mAP50", at_most=1, judged=True),
     "map50_95": Measure("mAP50-95"),
-    "precision": Measure("Precision"),
-    "recall": Measure("Recall"),
-    "f1": Measure("F1"),
+    "precision": share("Precision"),
+    "recall": share("Recall", among_class=True),
+    "f1": Measure("F1", at_most=1),
 }
-_CLASS_FIGURES = ("ap50", "precision", "recall")
+CLASS_MEASURES = {
+    "ap50": Measure("AP50", at_most=1, judged=True),
+    "precision": MEASURES["precision"],
+    "recall": MEASURES["recall"],
+}
 _MATCH_IOU = 0.5
 
 
@@ -58,11 +62,11 @@ def score_detections(
     evidence["by_class"] = {}
 
     patients = {n: {truth.patient for truth in truths if n in truth.label} for n in precision}
-    metrics |= {f"{key}/{name}": None for key in _CLASS_FIGURES for name in classes.values()}
+    metrics |= {f"{key}/{name}": None for key in CLASS_MEASURES for name in classes.values()}
     for number in sorted(reportable(patients, min_patients)):
         name, own, boxes = classes[number], labels == number, int((true_labels == number).sum())
         figures = _rates(hits[own & reported], boxes) | {"ap50": precision[number][0]}
-        for key in _CLASS_FIGURES:
+        for key in CLASS_MEASURES:
             metrics[f"{key}/{name}"] = SubgroupFigure(figures[key], len(patients[number]))
         evidence["by_class"][name] = f1_evidence(scores[own], hits[own], boxes)
     # mAP50 alone saturates on easy structures, and then cannot tell rounds apart.

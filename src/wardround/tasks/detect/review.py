@@ -26,8 +26,17 @@ class _Ranking:
 
     case: NDArray[np.int64]
     hit: NDArray[np.bool_]
+    #: Whether each reaches the class's threshold.
+    shown: NDArray[np.bool_]
     #: The number of true boxes in each case.
     boxes: NDArray[np.int64]
+
+    @cached_property
+    def tallies(self) -> Array:
+        """Each case's correct, predicted and true boxes, as three rows."""
+        flags = self.shown & self.hit, self.shown
+        found = [np.bincount(self.case, flag, len(self.boxes)) for flag in flags]
+        return np.array([*found, self.boxes], float)
 
     def precision_at(self, recalls: Array, counts: Array) -> Array:
         """Return COCO's interpolated precision at the recalls, for each bootstrap draw."""
@@ -55,15 +64,30 @@ class DetectReview:
     metrics: Metrics
 
     def resample(self, counts: Array) -> dict[str, Array]:
-        by_class = [ranked.precision_at(_COCO_RECALLS, counts).mean(1) for ranked in self._rankings]
-        return {"map50": mean_of_defined(by_class, len(counts))}
+        draws: dict[str, Array] = {}
+        tallies = np.zeros((3, len(counts)))
+        for name, ranked in self._rankings.items():
+            own = ranked.tallies @ counts.T
+            tallies += own
+            draws |= {f"{key}/{name}": rate for key, rate in _rates(*own).items()}
+            if ranked.boxes.any():
+                draws[f"ap50/{name}"] = ranked.precision_at(_COCO_RECALLS, counts).mean(1)
+        by_class = [draws[name] for name in draws if name.startswith("ap50/")]
+        return draws | _rates(*tallies) | {"map50": mean_of_defined(by_class, len(counts))}
+
+    def class_patients(self) -> dict[str, set[str]]:
+        return {
+            name: {truth.patient for truth in self.truths if number in truth.label}
+            for number, name in self.classes.items()
+        }
 
     def decisive_patients(self) -> int:
         return len({truth.patient for truth in self.truths if len(truth.label)})
 
     def plots(self) -> list[Plot]:
         once = np.ones((1, len(self.cases)))
-        by_class = [ranked.precision_at(_PLOTTED_RECALLS, once)[0] for ranked in self._rankings]
+        drawn = (ranked for ranked in self._rankings.values() if ranked.boxes.any())
+        by_class = [ranked.precision_at(_PLOTTED_RECALLS, once)[0] for ranked in drawn]
         curve = Plot(
             title="Precision and recall",
             x_label="Recall",
@@ -115,13 +139,22 @@ class DetectReview:
         return [hits_of(*pair) for pair in zip(self.found, self.truths, strict=True)]
 
     @cached_property
-    def _rankings(self) -> list[_Ranking]:
+    def _rankings(self) -> dict[str, _Ranking]:
         order = np.argsort(-np.concatenate([image.score for image in self.found]), kind="stable")
         case = np.repeat(np.arange(len(self.found)), [len(image.label) for image in self.found])
         label = np.concatenate([image.label for image in self.found])[order]
+        shown = np.concatenate([*map(self._shown, self.found)])[order]
         case, hit = case[order], np.concatenate(self._hits)[order]
-        return [
-            _Ranking(case[label == number], hit[label == number], boxes)
-            for number in self.classes
-            if (boxes := np.array([(truth.label == number).sum() for truth in self.truths])).any()
-        ]
+        rankings = {}
+        for number, name in self.classes.items():
+            own, boxes = label == number, np.array([(t.label == number).sum() for t in self.truths])
+            rankings[name] = _Ranking(case[own], hit[own], shown[own], boxes)
+        return rankings
+
+
+def _rates(correct: Array, predicted: Array, true: Array) -> dict[str, Array]:
+    return {
+        "precision": correct / predicted,
+        "recall": correct / true,
+        "f1": 2 * correct / (predicted + true),
+    }

@@ -11,7 +11,7 @@ from wardround.imaging.reader_version import with_latest_reader
 from wardround.tasks.detect import data, phantom
 from wardround.tasks.detect.export import portable
 from wardround.tasks.detect.learning import DetectLearner
-from wardround.tasks.detect.metrics import MEASURES
+from wardround.tasks.detect.metrics import CLASS_MEASURES, MEASURES
 from wardround.tasks.detect.options import (
     ABLATIONS,
     PRIVATE_DEFAULTS,
@@ -33,6 +33,8 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
     predict_options = PredictOptions
     recipes = with_latest_reader("detect", RECIPES)
     metrics = MEASURES
+    class_metrics = CLASS_MEASURES
+    class_noun = "structure"
     ablations = ABLATIONS
     private_defaults = PRIVATE_DEFAULTS
     outputs_key = "classes"

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from wardround.core.figures import Measure
+from wardround.core.figures import Measure, share
 from wardround.core.task import Json, Metrics
 from wardround.tasks.measure.geometry.measurements import (
     QUANTITIES,
@@ -52,9 +52,9 @@ MEASURES = {
     "dice": Measure("Dice", at_most=1, judged=True),
     **_distances(_MM),
     **_distances(_PIXELS),
-    "missed": Measure("missed", lower_is_better=True, at_most=1, digits=2),
-    "false_alarms": Measure("false alarms", True, at_most=1, digits=2, optional=True),
-    "coverage": Measure("within the 90% interval", at_most=1, digits=2, optional=True),
+    "missed": share("missed", lower_is_better=True, digits=2, among_class=True),
+    "false_alarms": share("false alarms", lower_is_better=True, digits=2, optional=True),
+    "coverage": share("within the 90% interval", digits=2, optional=True),
 }
 
 

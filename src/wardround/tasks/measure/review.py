@@ -49,11 +49,14 @@ class MeasureReview(CaseReview):
 
     def resample(self, counts: Array) -> dict[str, Array]:
         draws = super().resample(counts)
-        for name in draws:
-            if of_classes := dict.fromkeys(reported_classes(self.metrics, name), MEASURES[name]):
-                by_class = CaseReview(self.rows, of_classes, self.picture_of).resample(counts)
-                draws[name] = mean_of_defined([*by_class.values()], len(counts))
+        for name in MEASURES:
+            if by_class := [draws[n] for n in reported_classes(self.metrics, name)]:
+                draws[name] = mean_of_defined(by_class, len(counts))
         return draws
+
+    def class_patients(self) -> dict[str, set[str]]:
+        # A class can be missed only where the site has outlined it.
+        return self.patients_with("missed")
 
     def plots(self) -> list[Plot]:
         groups = defaultdict(list)

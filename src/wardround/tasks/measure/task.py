@@ -31,7 +31,8 @@ class MeasureTask(Task[MeasureOptions, MeasureSite, data.MeasureData]):
     site_options = MeasureSite
     predict_options = PredictOptions
     recipes = with_latest_reader("measure", RECIPES)
-    metrics = MEASURES
+    metrics = class_metrics = MEASURES
+    class_noun = "structure"
     private_defaults = PRIVATE_DEFAULTS
     outputs_key = "classes"
     modalities = ("US", "MR")
@@ -63,7 +64,6 @@ class MeasureTask(Task[MeasureOptions, MeasureSite, data.MeasureData]):
                 "The model knows only anatomy like its training data. It may outline a structure "
                 "that is absent or malformed. A missing outline is no diagnosis.",
             ],
-            by_label=MEASURES if len(plan["classes"]) > 1 else {},
         )
 
     def write_phantoms(self, folder: Path) -> Path:

@@ -19,9 +19,11 @@ MEASURES = {
     "mae_water": Measure("MAE of a body of water", lower_is_better=True, digits=1),
     "psnr": Measure("PSNR (dB)", digits=1),
     "psnr_cbct": Measure("PSNR of the CBCT", digits=1),
-    "ssim": Measure("SSIM"),
-    "ssim_cbct": Measure("SSIM of the CBCT"),
-    "ms_ssim": Measure("MS-SSIM"),
+    "psnr_water": Measure("PSNR of a body of water", digits=1, optional=True),
+    "ssim": Measure("SSIM", at_most=1),
+    "ssim_cbct": Measure("SSIM of the CBCT", at_most=1),
+    "ssim_water": Measure("SSIM of a body of water", at_most=1, optional=True),
+    "ms_ssim": Measure("MS-SSIM", at_most=1),
     # Only a site with `dose = true` has these. A proton target's mean dose hides a wrong range.
     "gamma/photon": Measure("photon gamma 2%/2 mm", digits=1, optional=True),
     "gamma_cbct/photon": Measure("photon gamma of the CBCT", digits=1, optional=True),
@@ -31,6 +33,7 @@ MEASURES = {
     "gamma/proton": Measure("proton gamma 2%/2 mm", digits=1, optional=True),
     "gamma_cbct/proton": Measure("proton gamma of the CBCT", digits=1, optional=True),
 }
+TISSUE_MEASURES = {name: MEASURES[name] for name in ("mae", "mae_cbct", "mae_water")}
 _LOWEST, _HIGHEST = -1024, 3000
 _SSIM_WINDOW = 7
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)

@@ -14,6 +14,9 @@ _IMAGES = {"mae": "synthetic CT", "mae_cbct": "uncorrected CBCT", "mae_water": "
 class SynthesizeReview(CaseReview):
     metrics: Metrics
 
+    def class_patients(self) -> dict[str, set[str]]:
+        return self.patients_with("mae")
+
     def plots(self) -> list[Plot]:
         return [
             Plot(

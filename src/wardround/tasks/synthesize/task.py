@@ -14,7 +14,7 @@ from wardround.core.study import Section
 from wardround.core.task import Description, Json, Predictions, Task
 from wardround.tasks.synthesize import data, phantom
 from wardround.tasks.synthesize.export import portable
-from wardround.tasks.synthesize.metrics import MEASURES
+from wardround.tasks.synthesize.metrics import MEASURES, TISSUE_MEASURES
 from wardround.tasks.synthesize.options import ABLATIONS, RECIPES, SynthesizeOptions, SynthesizeSite
 from wardround.tasks.synthesize.pix2pix import CT_HIGH, Pix2PixLearner
 from wardround.tasks.synthesize.prediction import footprint_of, predict_cases
@@ -34,6 +34,8 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
     site_options = SynthesizeSite
     recipes = RECIPES
     metrics = MEASURES
+    class_metrics = TISSUE_MEASURES
+    class_noun = "tissue"
     ablations = ABLATIONS
     reads_volumes = True
     modalities = ("CT",)

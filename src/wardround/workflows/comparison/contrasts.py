@@ -1,8 +1,10 @@
 """Turn each model's scores at each site into the arms' figures, differences and intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from wardround.core.figures import Measure
 from wardround.core.statistics.intervals import Estimate
+from wardround.core.statistics.like_with_like import scored_by_all, without_repeats
 from wardround.core.statistics.site_means import mean_metrics, metrics_by_site
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
@@ -26,7 +28,48 @@ def arm_metrics(task: Task, study: Study, by_seed: Sequence[ArmScores]) -> Json:
 def contrasts(
     task: Task, study: Study, arms: Mapping[str, Sequence[ArmScores]], patients: Mapping[str, int]
 ) -> Json:
-    """By judged metric: each arm's "figures", the federated arm's "lead" on it, and a "matrix"."""
+    """By judged metric: each arm's "figures", the federated arm's "lead" on it, and a "matrix".
+
+    Without a federated arm, the first one leads.
+    """
+    judged = {name: measure for name, measure in task.metrics.items() if measure.judged}
+    results = _contrasts(task, study, arms, patients, judged)
+    return {name: result | {"matrix": _matrix(arms, name)} for name, result in results.items()}
+
+
+def class_contrasts(
+    task: Task, study: Study, arms: Mapping[str, Sequence[ArmScores]], patients: Mapping[str, int]
+) -> Json:
+    """Return the "classes" and "counts" of details.json.
+
+    The first is as `contrasts`, by "METRIC/CLASS". The second has each site's numbers of patients.
+    """
+    scores = {site: _scores_at(arms[_leading(arms)][0], site)[0] for site in study.sites}
+    judged = {
+        name: measure
+        for own in scores.values()
+        for name in own["metrics"]
+        if "/" in name and (measure := task.class_metrics.get(name.partition("/")[0]))
+        if measure.judged
+    }
+    return {
+        "classes": _contrasts(task, study, arms, patients, judged),
+        "counts": {site: own["counts"] for site, own in scores.items() if "counts" in own},
+    }
+
+
+def _leading(arms: Collection[str]) -> str:
+    return "federated" if "federated" in arms else next(iter(arms))
+
+
+def _contrasts(
+    task: Task,
+    study: Study,
+    arms: Mapping[str, Sequence[ArmScores]],
+    patients: Mapping[str, int],
+    measures: Mapping[str, Measure],
+) -> Json:
+    """Means are over the sites in "averaged". Those not "alike" only repeat another metric."""
 
     def as_json(estimate: Estimate) -> Json:
         seeds = estimate.by_seed
@@ -36,26 +79,37 @@ def contrasts(
             "spread": float(seeds.std(ddof=1)) if len(seeds) > 1 else None,
         }
 
-    def table(by_site: _BySite) -> Json:
-        trainers = [by_site[site] for site in study.training_sites if site in by_site]
+    def table(by_site: _BySite, averaged: Sequence[str]) -> Json:
+        terms = [by_site[site] for site in averaged if site in by_site]
         return {
             "sites": {site: as_json(estimate) for site, estimate in by_site.items()},
-            "mean": as_json(Estimate.mean(trainers)) if trainers else None,
+            "mean": as_json(Estimate.mean(terms)) if terms else None,
         }
 
-    results = {}
-    for metric in (name for name, measure in task.metrics.items() if measure.judged):
+    distinct = {
+        site: [
+            without_repeats(task, s["metrics"])
+            for a in arms.values()
+            for s in _scores_at(a[0], site)
+        ]
+        for site in study.sites
+    }
+    results, leading = {}, _leading(arms)
+    for metric, measure in measures.items():
         figures = {arm: _estimates(by_seed, metric, study) for arm, by_seed in arms.items()}
-        federated, lower = figures["federated"], task.metrics[metric].lower_is_better
         leads = {
-            arm: _lead(federated, other, lower_is_better=lower)
+            arm: _lead(figures[leading], other, lower_is_better=measure.lower_is_better)
             for arm, other in figures.items()
-            if arm != "federated"
+            if arm != leading
         }
+        alike = [s for s in study.sites if any(m.get(metric) is not None for m in distinct[s])]
+        candidates = (site for site in study.training_sites or study.sites if site in alike)
+        averaged = scored_by_all(candidates, figures.values())
         results[metric] = {
-            "figures": {arm: table(by_site) for arm, by_site in figures.items()},
-            "lead": {arm: table(by_site) for arm, by_site in leads.items()},
-            "matrix": _matrix(arms, metric),
+            "figures": {arm: table(by_site, averaged) for arm, by_site in figures.items()},
+            "lead": {arm: table(by_site, averaged) for arm, by_site in leads.items()},
+            "alike": alike,
+            "averaged": averaged,
         }
     return results
 

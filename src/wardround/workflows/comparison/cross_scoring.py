@@ -9,7 +9,7 @@ from wardround.core.files import make_folder, read_json, write_json
 from wardround.core.privacy.min_patients import without_small_groups
 from wardround.core.progress import Silent
 from wardround.core.seeds import digest, seeded
-from wardround.core.statistics.intervals import bootstrap
+from wardround.core.statistics.score_details import counts_of, draws_of
 from wardround.core.task import Json
 from wardround.workflows.comparison.arms import Arms
 from wardround.workflows.models.model_folder import LoadedModel, load_model
@@ -17,19 +17,23 @@ from wardround.workflows.runs.run_folder import Run
 
 
 def score_everywhere(run: Run, arms: Arms) -> dict[str, Json]:
-    """Return each site's "metrics", and the bootstrap "draws" of the metrics that are judged."""
+    """Return each site's "metrics", the "draws" of those that are judged, and class "counts"."""
     name = f"{digest(read_json(run.model / 'model.json'))[:16]}.json"
     files = {site: arms.folder / "sites" / site / "scores" / name for site in arms.data}
     if missing := [site for site, file in files.items() if not file.exists()]:
         loaded = load_model(run.model, arms.study.compute.runtime())
         for site in missing:
             make_folder(files[site].parent)
-            write_json(files[site], _score(loaded, site, arms))
+            # A site's model at another training site is only in the matrix, which has no classes.
+            trainers = arms.study.training_sites
+            others = (arms.folder / "sites" / other for other in trainers if other != site)
+            is_guest = site in trainers and run.folder.parent in others
+            write_json(files[site], _score(loaded, site, arms, by_class=not is_guest))
     return {site: read_json(file) for site, file in files.items()}
 
 
 @torch.no_grad()
-def _score(model: LoadedModel, site: str, arms: Arms) -> Json:
+def _score(model: LoadedModel, site: str, arms: Arms, *, by_class: bool) -> Json:
     data, study = arms.data[site], arms.study
     patients, minimum = data.patients("test"), study.privacy.min_patients
     if count_patients(patients) < minimum:
@@ -37,11 +41,14 @@ def _score(model: LoadedModel, site: str, arms: Arms) -> Json:
     prepared = model.learner.prepare(data, arms.cache, Silent())
     with seeded(study.seed, site, "test"):
         scores = model.learner.score(prepared, "test", model.calibration, minimum)
-    review = scores.review
-    draws = bootstrap(review.resample, patients, review.decisive_patients()) if review else {}
-    metrics = without_small_groups(scores.metrics, minimum)
-    draws = {m: d for m, d in draws.items() if metrics.get(m) == scores.metrics.get(m)}
+    of_classes = model.task.class_metrics if by_class else {}
+    draws = {}
+    for name, drawn in draws_of(scores, patients, minimum).items():
+        measure = model.task.metrics.get(name) or of_classes.get(name.partition("/")[0])
+        if measure and measure.judged:
+            draws[name] = [None if math.isnan(value) else value for value in drawn.tolist()]
     return {
-        "metrics": metrics,
-        "draws": {m: [None if math.isnan(v) else v for v in d.tolist()] for m, d in draws.items()},
+        "metrics": without_small_groups(scores.metrics, minimum),
+        "draws": draws,
+        "counts": counts_of(scores, patients, minimum),
     }

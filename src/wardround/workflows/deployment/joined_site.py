@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wardround.core.cache import Cache
 from wardround.core.errors import InputError, WardroundError
+from wardround.core.files import write_json
 from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.progress import Progress
 from wardround.core.study import differences
@@ -116,6 +117,7 @@ class JoinedSite(HostWithPage):
     def keep_model(self, request: requests.Finish, model: GlobalModel) -> None:
         outcome, run = StudyOutcome.received(request, model), self._writer.run
         save_model(run.model, self._learners.study, self.task, outcome)
+        write_json(run.folder / "details.json", outcome.details)
         self._writer.finish(outcome.metrics)
         if reason := request.set_aside.get(self.name):
             self.final_error = WardroundError(

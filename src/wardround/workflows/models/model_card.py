@@ -1,37 +1,36 @@
 """The README.md in a model's folder. Like the model, it holds nothing of a single patient."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 
 from wardround.core.familiarity import moments_in
-from wardround.core.figures import Measure
 from wardround.core.markdown import as_text, table
 from wardround.core.privacy.statements import privacy_statement
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
-from wardround.report.pages import capitalised, number
 from wardround.report.plan_text import on_early_stop, on_sizing
+from wardround.report.results import Results
 from wardround.report.run_page import (
     on_earlier_models,
     on_missing_ids,
     on_set_aside,
-    scores_section,
     trained_earlier,
 )
-from wardround.report.run_record import RunRecord, sites_in_order
+from wardround.report.run_record import sites_in_order
+from wardround.report.score_tables import ON_FURTHER_INPUT, cautions, class_table, site_table
+from wardround.report.tables import Cell, PageTable
 from wardround.workflows.runs.outcome import StudyOutcome
 
 
 def model_card(study: Study, task: Task, outcome: StudyOutcome) -> str:
     described = task.describe(study.options, outcome.plan.content, outcome.chosen.calibration)
+    scores = outcome.metrics["sites"], outcome.details, outcome.chosen.calibration
+    results = Results(task, sites_in_order(study.settings()), *scores)
     sections = {
         "Purpose": [described.purpose],
         "Sites and cases": _sites(study, outcome),
-        "Scores on test data": [
-            *_scores(study, task, outcome),
-            *_scores_by_label(study, outcome, described.by_label),
-        ],
+        "Scores on test data": [*_scores(study, results)],
         "Calibration": [_list([*described.calibration, _familiarity(outcome.chosen.calibration)])],
         "Limits": [_list([*described.limits, *_limits(study, outcome)])],
         "Privacy": _privacy(study, outcome),
@@ -39,10 +38,18 @@ def model_card(study: Study, task: Task, outcome: StudyOutcome) -> str:
     }
     paragraphs = [
         f"# A `{study.task}` model",
+        *_about(outcome.about),
         "**For research only. This is not a medical device, and must not guide a patient's care.**",
         *(text for title, texts in sections.items() for text in (f"## {title}", *texts)),
     ]
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _about(about: Json) -> list[str]:
+    titles = {"name": "Study", "date": "Trained on", "owner": "Owner"}
+    return (
+        [_list(f"{title}: {as_text(about[key])}" for key, title in titles.items())] if about else []
+    )
 
 
 def _sites(study: Study, outcome: StudyOutcome) -> list[str]:
@@ -76,39 +83,29 @@ def _training_role(site: str, outcome: StudyOutcome) -> str:
     return f"{joined}trained in {rounds} of {of} rounds"
 
 
-def _scores(study: Study, task: Task, outcome: StudyOutcome) -> list[str]:
-    """The same table of test scores as in the run's report."""
-    run = RunRecord({"study": study.settings()}, {}, [], outcome.metrics, outcome.details)
-    (scores,) = scores_section(run, task.metrics).tables
-    rows = [
-        [row.name, *(f"{c.text} ({c.below})" if c.below else c.text for c in row.cells)]
-        for row in scores.rows
-    ]
-    return [
-        table(scores.columns, rows),
+def _scores(study: Study, results: Results) -> Iterator[str]:
+    """The same tables as in the run's report: by site, then by class overall and at each other."""
+    yield from (f"**{as_text(text)}**" for text in cautions(results))
+    yield _as_markdown(site_table(results))
+    yield (
         "In brackets are 95% intervals, from resampling patients. A dash is undefined, or would "
-        f"rest on fewer than {study.privacy.min_patients} patients. Test data was scored once.",
-    ]
+        f"rest on fewer than {study.privacy.min_patients} patients. Test data was scored once."
+        + f" {ON_FURTHER_INPUT}"
+        * bool(results.task.common_suffix)
+    )
+    places = {"as a mean over the training sites that give one": study.training_sites}
+    places |= {f"at {as_text(s)}": [s] for s in study.sites if s not in study.training_sites}
+    for place, sites in places.items() if results.classes else ():
+        yield f"Each {results.task.class_noun}'s scores, {place}:"
+        yield _as_markdown(class_table(results, sites))
 
 
-def _scores_by_label(
-    study: Study, outcome: StudyOutcome, measures: Mapping[str, Measure]
-) -> Iterator[str]:
-    """A table for the training sites, and one for each external site. Empty rows are left out."""
-    places = {"as a mean over the training sites that give one": outcome.metrics["mean"]}
-    for site, scores in outcome.metrics["sites"].items():
-        if site not in study.training_sites:
-            places[f"at {as_text(site)}"] = scores
-    columns = ["Label", *(capitalised(measure.title) for measure in measures.values())]
-    for place, scores in places.items():
-        known = (name.partition("/") for name, value in scores.items() if value is not None)
-        labels = dict.fromkeys(label for metric, _, label in known if label and metric in measures)
-        rows = [
-            [label, *(number(scores.get(f"{name}/{label}"), m) for name, m in measures.items())]
-            for label in labels
-        ]
-        if rows:
-            yield from (f"Each label's scores, {place}:", table(columns, rows))
+def _as_markdown(scores: PageTable) -> str:
+    def text(cell: Cell) -> str:
+        small_print = "; ".join(filter(None, [cell.below, cell.note]))
+        return f"{cell.text} ({small_print})" if small_print else cell.text
+
+    return table(scores.columns, [[row.name, *map(text, row.cells)] for row in scores.rows])
 
 
 def _familiarity(calibration: Json) -> str:

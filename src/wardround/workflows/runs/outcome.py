@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from wardround.core.files import read_json
 from wardround.core.privacy.statements import budgets_spent
 from wardround.core.task import Json
 from wardround.federation.requests import Finish
@@ -27,6 +28,8 @@ class StudyOutcome:
     earlier_trainers: Sequence[Json]
     #: How many were trained, which is fewer than planned after an early stop.
     rounds: int
+    #: The study's "name", "owner" and "date", as the coordinator has them. An older run has none.
+    about: Json
 
     @classmethod
     def of_run(
@@ -47,6 +50,7 @@ class StudyOutcome:
             taken,
             earlier_trainers,
             rounds[-1]["round"],
+            read_json(folder / "run.json").get("about", {}),
         )
 
     def for_sites(self) -> Json:
@@ -63,6 +67,7 @@ class StudyOutcome:
             "participation": self.participation,
             "earlier_trainers": self.earlier_trainers,
             "rounds": self.rounds,
+            "about": self.about,
         }
 
     @classmethod
@@ -87,4 +92,5 @@ class StudyOutcome:
             body["participation"],
             body["earlier_trainers"],
             body["rounds"],
+            body["about"],
         )

@@ -173,6 +173,12 @@ class RunWriter:
         self._begun |= {key: getattr(plan, key) for key in _OF_THE_PLAN}
         write_json(self._file, self._begun)
 
+    def note_end_of_training(self) -> None:
+        """Record the study's name, owner and date, so that every card and report has the same."""
+        assert self._begun is not None
+        self._begun |= {"about": self.unsized.about()}
+        write_json(self._file, self._begun)
+
     def finish(self, metrics: Json) -> None:
         with self.activity.page_lock:
             write_json(self.run.folder / "metrics.json", metrics)

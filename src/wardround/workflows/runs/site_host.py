@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wardround.core.task import Scores, Task
+from wardround.core.task import Json, Scores, Task
 from wardround.federation.site.handler import SiteHost
 from wardround.report.site_page import write_site_page
 
@@ -13,5 +13,8 @@ class HostWithPage(SiteHost):
     task: Task
     writes_pages = True
 
-    def show_test(self, scores: Scores, patients: Sequence[str]) -> None:
-        write_site_page(self.folder, self.folder.name, self.task, scores, patients)
+    def show_test(
+        self, scores: Scores, patients: Sequence[str], calibration: Json, min_patients: int
+    ) -> None:
+        site = self.folder.name
+        write_site_page(self.folder, site, self.task, scores, patients, calibration, min_patients)

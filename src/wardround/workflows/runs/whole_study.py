@@ -9,6 +9,7 @@ from wardround.core.parts import snapshot, tensors_of
 from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.progress import Progress, Silent
 from wardround.core.registry import find_task
+from wardround.core.statistics.like_with_like import main_metric
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
 from wardround.core.task_abilities import LearnerUsingTotals
@@ -89,6 +90,7 @@ def run_study(
     writer.saver.wait()
     assert state.best is not None, "the last round is always validated"
     metrics, details = coordinator.test(state.best)
+    writer.note_end_of_training()
     outcome = StudyOutcome.of_run(
         writer.run.folder, coordinator.plan, state.best, (metrics, details), lineage.trainers
     )
@@ -166,7 +168,7 @@ def _announce(record: Json, study: Study, task: Task, progress: Progress) -> Non
             f"Round {record['round']} left as it was what too few sites trained to hide it: "
             f"{', '.join(held)}."
         )
-    main = next(iter(task.metrics))
+    main = main_metric(task)
     scores = [site.get("validation", {}).get(main) for site in record["sites"].values()]
     if known := [score for score in scores if score is not None]:
         rounds = study.federation.rounds

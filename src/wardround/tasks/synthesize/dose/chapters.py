@@ -71,11 +71,11 @@ def verdict(radiation: Radiation, cases: Mapping[str, Metrics]) -> Entry:
 def summary(radiation: Radiation, cases: Mapping[str, Metrics], means: Metrics) -> Chapter:
     def row(metrics: Metrics, *, is_case: bool) -> list[Entry]:
         return [
-            Entry(
-                _text(metrics[f"{name}/{radiation}"], signed=name in DIFFERENCES),
-                _text(metrics[f"{name}_cbct/{radiation}"], signed=name in DIFFERENCES),
-                _judged(metrics, name, radiation) if is_case else None,
-            )
+            _beside_uncorrected(
+                metrics[f"{name}/{radiation}"],
+                metrics[f"{name}_cbct/{radiation}"],
+                signed=name in DIFFERENCES,
+            )._replace(passed=_judged(metrics, name, radiation) if is_case else None)
             for name in _TITLES
         ]
 
@@ -137,12 +137,16 @@ def case_chapter(name: str, case: CaseDoses, rows: Sequence[Json]) -> Chapter:
     doses = [(radiation, key) for radiation in RADIATIONS for key in ("mean", "D95", "D2")]
     table = {}
     for true, *others in zip(*(rows[n :: len(SCANS)] for n in range(len(SCANS))), strict=True):
-        synthetic, uncorrected = (_text(row["hu_error"], signed=True, digits=0) for row in others)
-        entries = [Entry(_text(true["volume_cm3"])), Entry(synthetic, uncorrected)]
+        volume, errors = true["volume_cm3"], [row["hu_error"] for row in others]
+        entries = [
+            Entry(_text(volume), values={"": volume}),
+            _beside_uncorrected(errors[0], errors[1], signed=True, digits=0),
+        ]
         for column in (f"{radiation}_{key}" for radiation, key in doses):
             changes = [None if true[column] is None else r[column] - true[column] for r in others]
             synthetic, uncorrected = (_text(change, signed=True) for change in changes)
-            entries.append(Entry(f"{_text(true[column])} ({synthetic})", uncorrected))
+            values = {"": true[column], "change": changes[0], "change uncorrected": changes[1]}
+            entries.append(Entry(f"{_text(true[column])} ({synthetic})", uncorrected, None, values))
         table[true["structure"]] = entries
     columns = ["Structure", "cm\N{SUPERSCRIPT THREE}", "HU error"]
     plans = [
@@ -192,6 +196,13 @@ def _judged(metrics: Metrics, name: str, radiation: Radiation) -> bool | None:
     if value is None:
         return None
     return {"gamma": value >= least, "dose_difference": abs(value) <= most}.get(name)
+
+
+def _beside_uncorrected(
+    value: float | None, uncorrected: float | None, *, signed: bool, digits: int = 1
+) -> Entry:
+    text, below = (_text(one, signed=signed, digits=digits) for one in (value, uncorrected))
+    return Entry(text, below, values={"": value, "uncorrected": uncorrected})
 
 
 def _text(value: float | None, *, signed: bool = False, digits: int = 1) -> str:
