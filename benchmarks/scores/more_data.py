@@ -23,8 +23,8 @@ from wardround.core.study.reading import read_study
 from wardround.report.plan_text import work_of_a_round
 from wardround.report.run_record import RunRecord
 from wardround.workflows.data_checks.read_sites import read_sites
+from wardround.workflows.runs.local_sites import train_sites
 from wardround.workflows.runs.run_folder import open_run
-from wardround.workflows.train import train_sites
 
 SHARES = {"quarter": 0.25, "all": 1}
 

@@ -19,11 +19,16 @@ _SHOWN_CLIPS = 10
 
 
 def show_run(run: Run) -> None:
+    if run.comparison == run.folder:  # it only evaluated
+        show_comparison(run.folder)
+        return
     results = results_of(run)
     show_results(results)
     console().print(f"These are scores on test data. The model is in {run.model}")
     if run.report.exists():  # a site that joined has none
         console().print(f"The report is {run.report}")
+    if run.comparison:
+        show_comparison(run.comparison)
     show_cautions(results)
 
 

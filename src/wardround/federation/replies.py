@@ -131,3 +131,22 @@ class ScoreReport(Reply):
     merit: float | None
     evidence: dict[str, Any]
     details: TestDetails | None = None
+
+
+class ArmReport(Reply):
+    """One model's test scores. The fields are as in `TestDetails`."""
+
+    metrics: dict[str, float | None]
+    variances: dict[str, NonNegativeFloat | None]
+    class_patients: dict[str, Annotated[int, Field(ge=1, le=MAX_CASES)]] = {}
+    at_least: list[str] = []
+
+
+class PairedScores(Reply):
+    #: 0 if they are too few for any score to leave.
+    patients: int = Field(ge=0, le=MAX_CASES)
+    #: Whether other patients of the site trained one of the models.
+    trained: bool
+    arms: dict[str, ArmReport]
+    #: The variance of the first model's lead over the second, on the same resampled patients.
+    difference_variances: dict[str, NonNegativeFloat | None]

@@ -150,8 +150,33 @@ class Finish(RequestWithModel):
     for_external_sites = True
 
 
+class Compare(Request):
+    """The site scores the models that its own study file asks it to compare."""
+
+    ask: Literal["compare"] = "compare"
+
+
+class Publish(Request):
+    """It hands over a comparison: the content of its details.json and comparison.json."""
+
+    ask: Literal["publish"] = "publish"
+    details: Json
+    arms: Json
+
+
 type AnyRequest = (BlindNames | CompareNames | StrayNames | Describe | Prepare | Sums | Admit) | (
-    Rehearse | Train | Share | Mask | Unmask | Validate | Audit | Stop | Test | Finish
+    Rehearse
+    | Train
+    | Share
+    | Mask
+    | Unmask
+    | Validate
+    | Audit
+    | Stop
+    | Test
+    | Finish
+    | Compare
+    | Publish
 )
 _ANY_REQUEST: TypeAdapter[AnyRequest] = TypeAdapter(
     Annotated[AnyRequest, Field(discriminator="ask")]

@@ -132,13 +132,11 @@ class Compared:
         cell = self.cell(metric, measure, "figures", self.leading, row)
         subject = f"{measure.title}{cell.note and f', at {cell.note},'}"
         subject += f" is {number(ours['value'], measure)}"
-        if not self.rivals:
+        rival, external = next(iter(self.rivals), ""), self.external.get(row, False)
+        theirs, lead = (self.figure(metric, k, rival, row) if rival else None for k in KINDS)
+        if theirs is None or lead is None:
             ends = cell.below and f" (95% interval {cell.below})"
             return f"{capitalised(subject)}{ends}.", "plain"
-        rival, external = self.rivals[0], self.external.get(row, False)
-        theirs, lead = (self.figure(metric, kind, rival, row) for kind in KINDS)
-        if theirs is None or lead is None:
-            return None
         other, joined = number(theirs["value"], measure), rival == "local"
         figures = f"{subject} for {self.leading} and {other} for {rival}"
         if joined:

@@ -211,10 +211,14 @@ def _reading_section(compared: Compared) -> PageSection:
     sentences = [text for arm, text in _ON_ARMS.items() if arm in compared.arms]
     if sentences:
         sentences.append("Each arm trains on as many examples.")
-        if any(compared.external.values()):
+        if compared.details["run"] and any(compared.external.values()):
             sentences.append(
                 "At an external site, an arm with a model for each site has their mean."
             )
+    sentences += [
+        f"The SHA-256 of {'the federated model' if arm in ARMS else arm} begins with {sha256[:12]}."
+        for arm, sha256 in compared.details.get("models", {}).items()
+    ]
     if compared.rivals:
         sentences.append(
             "Gains are paired: both models are scored on the same resampled patients. Of twenty "

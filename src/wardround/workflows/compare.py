@@ -26,19 +26,13 @@ from wardround.core.study.stored import (
 from wardround.core.task import Json, SiteData
 from wardround.federation.site.state import STATE_FILE, fingerprint_in
 from wardround.report.comparison_page import (
-    COMPARISON_FORMAT,
     answers_of,
     read_details,
     write_comparison_page,
 )
 from wardround.workflows import StrPath
 from wardround.workflows.comparison.arms import ALL_SITES, Arms
-from wardround.workflows.comparison.contrasts import (
-    ArmScores,
-    arm_metrics,
-    class_contrasts,
-    contrasts,
-)
+from wardround.workflows.comparison.contrasts import ArmScores, comparison_of
 from wardround.workflows.comparison.cross_scoring import score_everywhere
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
@@ -102,6 +96,8 @@ def compare(
         raise InputError("--joined and --data go together, and without --ablations or --seeds.")
     read = partial(read_study, Path(study), overrides, deployed=bool(joined))
     settings = read()
+    if settings.evaluated:
+        raise InputError("This study only tests the models in `evaluate`. Run it with `train`.")
     lineage = Lineage.before(settings)
     if joined and data:
         settings = _of_joined_site(settings, Run(Path(joined)), Path(data))
@@ -274,16 +270,8 @@ def _write(
     study, task = arms.study, find_task(arms.study.task)
     counts = {site: count_patients(data.patients("test")) for site, data in arms.data.items()}
     patients = {site: n for site, n in counts.items() if n >= study.privacy.min_patients}
-    details = {
-        "format": COMPARISON_FORMAT,
-        "study": study.settings(),
-        "seeds": seeds,
-        "run": arms.federated_folder.name if has_run else None,
-        "patients": patients,
-        "metrics": contrasts(task, study, scores, patients),
-        **class_contrasts(task, study, scores, patients),
-    }
-    write_json(arms.folder / "details.json", details)
-    figures = {arm: arm_metrics(task, study, by_seed) for arm, by_seed in scores.items()}
-    write_json(arms.folder / "comparison.json", figures)
+    details, by_arm = comparison_of(task, study, scores, patients, seeds)
+    run = arms.federated_folder.name if has_run else None
+    write_json(arms.folder / "details.json", details | {"run": run})
+    write_json(arms.folder / "comparison.json", by_arm)
     write_comparison_page(arms.folder)

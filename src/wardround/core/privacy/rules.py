@@ -37,6 +37,11 @@ def _epsilon_conflicts(study: Study, task: Task, stated: Json) -> Iterator[str]:
     if isinstance(task, TaskWithPrivacyRules):
         for fault in task.privacy_faults(study.options):
             yield f"with privacy.epsilon, {fault}"
+    if study.compare_with_local:
+        yield (
+            "compare_with_local sends the scores of models without noise, which privacy.epsilon "
+            "does not cover. Remove it: `compare --joined` gives each site its own answer."
+        )
     if stated.get("weighting") == "uncertainty":
         yield (
             'federation.weighting = "uncertainty" needs a figure that privacy.epsilon withholds. '

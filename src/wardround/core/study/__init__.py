@@ -168,6 +168,10 @@ class Study:
     sites: dict[str, Site]
     #: The folder that the key `start_from` names. Only the coordinator reads it.
     earlier_model: Path | None = None
+    #: The models that the key `evaluate` names. If there are any, nothing is trained.
+    evaluated: tuple[Path, ...] = ()
+    #: It may be turned on for a finished run, so it is no part of the study's `settings`.
+    compare_with_local: bool = False
     #: For each of its `tables`, the keys that the user gave. All others are defaults.
     stated: Mapping[str, Collection[str]] = field(default_factory=dict)
     #: Whether the task may still plan the values that the user left out, from the study's size.
@@ -243,6 +247,7 @@ class Study:
             "recipe": self.recipe,
             "seed": self.seed,
             "start_from": self.earlier_model and _hash_of_model(self.earlier_model),
+            "evaluate": [_hash_of_model(model) for model in self.evaluated] or None,
             "federation": self.federation.model_dump(),
             "privacy": self.privacy.model_dump(exclude=self.privacy.idle_keys),
             self.task: self.options.model_dump(mode="json", context="without paths"),
@@ -254,7 +259,7 @@ class Study:
 
 
 def _hash_of_model(folder: Path) -> str:
-    """Hash the earlier model, or return a placeholder at a site, which does not have it."""
+    """Hash a model, or return a placeholder: a site need not have the one in `start_from`."""
     file = folder / "model.safetensors"
     return sha256_of_file(file) if file.is_file() else "not on this machine"
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from wardround.core.errors import InputError, raise_problems, suggest
 from wardround.core.files import read_text
@@ -33,6 +33,10 @@ _EVERY_RECIPE: dict[str, Any] = {"federation": {"weight_cap": 2.0, "faulty_sites
 _DEFAULT_RECIPE: dict[str, Any] = {"federation": {"prefer_last_round": True}}
 
 
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 class _TopLevel(Section):
     task: str
     name: str = Field("", max_length=200)
@@ -40,6 +44,8 @@ class _TopLevel(Section):
     recipe: str = "default"
     seed: int = 0
     start_from: StudyPath | None = None
+    evaluate: Annotated[list[StudyPath], BeforeValidator(_as_list)] = Field([], max_length=2)
+    compare_with_local: bool = False
     federation: dict[str, Any] = Field(default_factory=dict)
     privacy: dict[str, Any] = Field(default_factory=dict)
     compute: dict[str, Any] = Field(default_factory=dict)
@@ -153,6 +159,8 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
         owner=top.owner.strip(),
         sizable=top.recipe == "default",
         earlier_model=top.start_from,
+        evaluated=tuple(top.evaluate),
+        compare_with_local=top.compare_with_local,
         federation=parse(Federation, tables.get("federation", {}), "federation"),
         privacy=parse(Privacy, tables.get("privacy", {}), "privacy"),
         compute=parse(Compute, tables.get("compute", {}), "compute"),
@@ -196,7 +204,9 @@ def _check_sites(study: Study) -> None:
     if len({name.casefold() for name in study.sites}) < len(study.sites):
         problems.append("two site names differ only in letter case.")
     trainers = len(study.training_sites)
-    if trainers == 0:
+    if study.evaluated and study.compare_with_local:
+        problems.append("`evaluate` trains nothing, so it does not go with compare_with_local.")
+    if trainers == 0 and not (study.evaluated and study.sites):
         problems.append('no site trains. Add a [sites.NAME] table whose role is not "external".')
     elif (study.federation.quorum or 0) > trainers:
         problems.append(f"federation.quorum is more than the {trainers} sites that train.")

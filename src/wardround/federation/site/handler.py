@@ -187,7 +187,7 @@ class SiteHandler:
             case requests.Finish():
                 self._host.keep_model(request, self._model)
                 return Message({})
-        raise refusal(f"it asks for {request.ask!r}, although the study lists its outputs")
+        raise refusal(f"it asks for {request.ask!r}, which this study has no place for now")
 
     def _follow_sizing(self, request: AnyRequest) -> None:
         learners = self._learners

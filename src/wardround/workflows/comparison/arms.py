@@ -16,8 +16,8 @@ from wardround.federation.messages import Message
 from wardround.federation.site.state import STATE_FILE
 from wardround.federation.study_state import GlobalModel, Plan, State
 from wardround.workflows.models.lineage import Lineage
+from wardround.workflows.runs.local_sites import train_sites
 from wardround.workflows.runs.run_folder import Run, open_run
-from wardround.workflows.train import train_sites
 
 #: No site can have this name.
 ALL_SITES = "(all sites)"

@@ -8,10 +8,31 @@ from wardround.core.statistics.like_with_like import scored_by_all, without_repe
 from wardround.core.statistics.site_means import mean_metrics, metrics_by_site
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
+from wardround.report.comparison_page import COMPARISON_FORMAT
 
 #: An arm's scores in one seed: by the site that owns the model (or None), and the site scored at.
 ArmScores = Mapping[str | None, Mapping[str, Json]]
 _BySite = dict[str, Estimate]
+
+
+def comparison_of(
+    task: Task,
+    study: Study,
+    arms: Mapping[str, Sequence[ArmScores]],
+    patients: Mapping[str, int],
+    seeds: Sequence[int],
+) -> tuple[Json, Json]:
+    """Return the content of a comparison's details.json, and of its comparison.json."""
+    details = {
+        "format": COMPARISON_FORMAT,
+        "study": study.settings(),
+        "seeds": list(seeds),
+        "run": None,
+        "patients": dict(patients),
+        "metrics": contrasts(task, study, arms, patients),
+        **class_contrasts(task, study, arms, patients),
+    }
+    return details, {arm: arm_metrics(task, study, by_seed) for arm, by_seed in arms.items()}
 
 
 def arm_metrics(task: Task, study: Study, by_seed: Sequence[ArmScores]) -> Json:

@@ -1,16 +1,19 @@
 """Score one of a comparison's models at every site. The scores are cached in each site's folder."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 
+from wardround.core.cache import Cache
 from wardround.core.cases.patient_ids import count_patients
 from wardround.core.files import make_folder, read_json, write_json
 from wardround.core.privacy.min_patients import without_small_groups
-from wardround.core.progress import Silent
+from wardround.core.progress import Progress, Silent
 from wardround.core.seeds import digest, seeded
 from wardround.core.statistics.score_details import counts_of, draws_of
-from wardround.core.task import Json
+from wardround.core.study import Study
+from wardround.core.task import Json, Scores, SiteData, Task
 from wardround.workflows.comparison.arms import Arms
 from wardround.workflows.models.model_folder import LoadedModel, load_model
 from wardround.workflows.runs.run_folder import Run
@@ -28,23 +31,37 @@ def score_everywhere(run: Run, arms: Arms) -> dict[str, Json]:
             trainers = arms.study.training_sites
             others = (arms.folder / "sites" / other for other in trainers if other != site)
             is_guest = site in trainers and run.folder.parent in others
-            write_json(files[site], _score(loaded, site, arms, by_class=not is_guest))
+            data, study = arms.data[site], arms.study
+            scores = Scores({})
+            if count_patients(patients := data.patients("test")) >= study.privacy.min_patients:
+                scores = score_test(loaded, site, data, arms.cache, study, Silent())
+            shared = shareable(loaded.task, scores, patients, study, by_class=not is_guest)
+            write_json(files[site], shared)
     return {site: read_json(file) for site, file in files.items()}
 
 
 @torch.no_grad()
-def _score(model: LoadedModel, site: str, arms: Arms, *, by_class: bool) -> Json:
-    data, study = arms.data[site], arms.study
-    patients, minimum = data.patients("test"), study.privacy.min_patients
+def score_test(
+    model: LoadedModel, site: str, data: SiteData, cache: Cache, study: Study, progress: Progress
+) -> Scores:
+    if not data.patients("test"):
+        return Scores({})
+    prepared = model.learner.prepare(data, cache, progress)
+    with seeded(study.seed, site, "test"):
+        return model.learner.score(prepared, "test", model.calibration, study.privacy.min_patients)
+
+
+def shareable(
+    task: Task, scores: Scores, patients: Sequence[str], study: Study, *, by_class: bool = True
+) -> Json:
+    """Return the figures that rest on enough patients, with the draws of those that are judged."""
+    minimum = study.privacy.min_patients
     if count_patients(patients) < minimum:
         return {"metrics": {}, "draws": {}}
-    prepared = model.learner.prepare(data, arms.cache, Silent())
-    with seeded(study.seed, site, "test"):
-        scores = model.learner.score(prepared, "test", model.calibration, minimum)
-    of_classes = model.task.class_metrics if by_class else {}
+    of_classes = task.class_metrics if by_class else {}
     draws = {}
     for name, drawn in draws_of(scores, patients, minimum).items():
-        measure = model.task.metrics.get(name) or of_classes.get(name.partition("/")[0])
+        measure = task.metrics.get(name) or of_classes.get(name.partition("/")[0])
         if measure and measure.judged:
             draws[name] = [None if math.isnan(value) else value for value in drawn.tolist()]
     return {

@@ -81,7 +81,7 @@ def check_sites(
         ]
     shared.settle({check.name: check for check in checks})
     # One site alone cannot know what the others label.
-    if len(checks) == len(study.sites) > 1:
+    if len(checks) == len(study.sites) > 1 and not study.evaluated:
         compare_classes(checks)
         if not planned and (key := unlisted_key(study, task)):
             refuse_stray_names(checks, study, key)

@@ -14,6 +14,8 @@ from wardround.core.task import Json
 from wardround.federation.learners import Learners
 from wardround.federation.link import TRY_AGAIN, QuorumError
 from wardround.federation.messages import Engine
+from wardround.workflows.comparison.across_sites import compare_across_sites, has_work_left
+from wardround.workflows.comparison.of_a_run import RunComparison, require_models
 from wardround.workflows.deployment.terms import terms_of
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.outcome import StudyOutcome
@@ -28,9 +30,12 @@ OpenEngine = Callable[[Mapping[str, Json], Callable[[], None]], AbstractContextM
 
 def coordinate(study: Study, folder: Path, open_engine: OpenEngine, progress: Progress) -> Run:
     """Run or continue the study in `folder`, and hand the final model to the sites."""
+    require_models(study)
     with open_run(folder, study, progress) as writer, watching(writer):
-        study = writer.unsized
-        if writer.run.finished and not writer.checkpoints.exist:
+        study, comparison = writer.unsized, RunComparison(writer)
+        trains = not study.evaluated and (writer.checkpoints.exist or not writer.run.finished)
+        if not (trains or has_work_left(comparison)):
+            report_if_missing(writer.run)
             progress.warn(f"{writer.run.folder} is already finished, and stays as it is.")
             return writer.run
         lineage = Lineage.before(study)
@@ -39,7 +44,9 @@ def coordinate(study: Study, folder: Path, open_engine: OpenEngine, progress: Pr
         # A site cannot redo a round, so each round is saved before the next request is sent.
         with open_engine(welcomes, writer.saver.wait) as engine:
             try:
-                _train_and_hand_over(lineage, engine, writer, progress)
+                absent = _train_and_hand_over(lineage, engine, writer, progress) if trains else []
+                if has_work_left(comparison):
+                    compare_across_sites(comparison, engine, progress, absent)
             except QuorumError as error:
                 raise WardroundError(f"{error}\nThe sites keep waiting. {TRY_AGAIN}") from error
     return writer.run
@@ -47,7 +54,8 @@ def coordinate(study: Study, folder: Path, open_engine: OpenEngine, progress: Pr
 
 def _train_and_hand_over(
     lineage: Lineage, engine: Engine, writer: RunWriter, progress: Progress
-) -> None:
+) -> list[str]:
+    """Return the sites that the model has not reached."""
     study, task = writer.unsized, find_task(writer.study.task)
     coordinator = coordinator_of(writer, engine, progress)
     if not writer.run.finished:
@@ -71,3 +79,4 @@ def _train_and_hand_over(
         )
     else:
         writer.tidy()
+    return missing

@@ -23,13 +23,14 @@ def terms_of(study: Study, site: str) -> Json:
     settings = study.settings()
     table = {key: value for key, value in settings["sites"][site].items() if key not in _OWN_KEYS}
     roles = {name: {"role": other.role} for name, other in study.sites.items()}
+    # A model that is only evaluated checks its encoder's hash itself.
+    encoders = [] if study.evaluated else study.options.encoders()
     return {
         "wardround": version("wardround"),
         "study": settings
-        | {"sites": roles | {site: table}, "start_from": bool(study.earlier_model)},
-        "encoders": {
-            Path(name).name: find_pretrained(name).sha256 for name in study.options.encoders()
-        },
+        | {"sites": roles | {site: table}, "start_from": bool(study.earlier_model)}
+        | {"compare_with_local": study.compare_with_local},
+        "encoders": {Path(name).name: find_pretrained(name).sha256 for name in encoders},
     }
 
 

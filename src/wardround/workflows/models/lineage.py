@@ -5,7 +5,7 @@ private folder of the run, and so is known only on that site's machine.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -62,9 +62,18 @@ class Lineage:
 
     @classmethod
     def before(cls, study: Study) -> Self:
-        """The lineage of the study's earlier model. It is empty at a site that lacks that model."""
-        model = study.earlier_model
-        return cls.of(model) if model and (model / "model.json").is_file() else cls()
+        """The lineage of the models that the study names, as far as this machine has them."""
+        models = study.evaluated or filter(None, [study.earlier_model])
+        return cls.of_all(model for model in models if (model / "model.json").is_file())
+
+    @classmethod
+    def of_all(cls, models: Iterable[Path]) -> Self:
+        each = [cls.of(model) for model in models]
+        return cls(
+            [trainer for one in each for trainer in one.trainers],
+            [record for one in each for record in one.records],
+            {site: file for one in each for site, file in one.ledgers.items()},
+        )
 
     def keep_in(self, run: Path) -> None:
         """Copy the records into the run, whose model has also learnt from its ancestors' cases."""

@@ -17,6 +17,8 @@ _STAGES = dict.fromkeys((*_PREPARING, "rehearse"), "preparing") | {
     "stop": "stopping",
     "test": "testing",
     "finish": "finishing",
+    "compare": "comparing",
+    "publish": "handing out the report",
 }
 _MASKING_STEPS = ("share", "mask", "unmask")
 

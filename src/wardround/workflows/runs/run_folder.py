@@ -41,6 +41,7 @@ from wardround.workflows import StrPath
 from wardround.workflows.runs.activity import Activity
 
 RUN_FORMAT = 1
+COMPARISON = "comparison"
 _KEYS_OF_A_RUN = {"format", "id", "study", "plan", "cases", "unhidden", "runtime"}
 # The fields of `Plan` that run.json holds under their own names.
 _OF_THE_PLAN = (
@@ -78,6 +79,12 @@ class Run:
     def finished(self) -> bool:
         return (self.folder / "metrics.json").exists()
 
+    @property
+    def comparison(self) -> Path | None:
+        """The folder with the report that `evaluate` or `compare_with_local` asked for."""
+        folders = self.folder, self.folder / COMPARISON
+        return next((one for one in folders if (one / "comparison.json").exists()), None)
+
     def site(self, name: str) -> Path:
         return self.folder / "sites" / name
 
@@ -103,7 +110,8 @@ class RunWriter:
             if not set(self._begun) >= _KEYS_OF_A_RUN:
                 raise InputError(f"{self._file} is not a wardround run's. Choose another --out.")
             self.was_masked = self._begun["study"]["privacy"]["secure_aggregation"]
-            if added := added_sites(study, self._begun):
+            added = [] if study.evaluated else added_sites(study, self._begun)
+            if added:
                 self.added_sites, self._begun = added, with_added_sites(study, self._begun)
             self.unsized = as_begun(study, self._begun, progress)
             require_same_study(self.run.folder, self._begun["study"], self.study)
