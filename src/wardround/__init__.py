@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wardround.workflows.fetch import fetch
     from wardround.workflows.init import init
     from wardround.workflows.join import join
+    from wardround.workflows.listen import listen
     from wardround.workflows.load import load
     from wardround.workflows.predict import predict
     from wardround.workflows.provision import provision
@@ -33,6 +34,7 @@ __all__ = [
     "fetch",
     "init",
     "join",
+    "listen",
     "load",
     "predict",
     "provision",

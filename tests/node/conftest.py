@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+from dicom_network import Archive
 from stored_files import write_folder
 
 import wardround
@@ -9,6 +10,8 @@ from wardround.imaging.fetal_phantom import SCANNERS
 from wardround.tasks.measure.phantom import write_site
 
 RECORDS = json.loads((Path(__file__).parents[1] / "stored/models-1.json").read_text())
+# Its random weights find a hundred boxes, and a report of those takes seconds to write.
+RECORDS["models"]["detect"]["files"]["model.json"]["calibration"]["min_score"] = 0.999
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +47,9 @@ def model_of(stored_models, made_once, monkeypatch, blank_charts):
         return stored_models / task
 
     return folder_of
+
+
+@pytest.fixture
+def archive():
+    yield (archive := Archive())
+    archive.stop()

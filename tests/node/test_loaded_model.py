@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from ct_files import array, head, save
 from PIL import Image
-from scan_files import noise, region, write_dicom
+from scan_files import noise, write_dicom
 
 import wardround
 
@@ -19,7 +19,7 @@ def test_it_gives_predicts_answers_again_and_again_without_its_folder(model_of, 
     model = wardround.load(shutil.copytree(model_of("detect"), tmp_path / "model"))
     shutil.rmtree(tmp_path / "model")
     for seed in range(2):
-        scan = write_dicom(tmp_path / f"{seed}.dcm", noise(seed))
+        Image.fromarray(noise(seed)).save(scan := tmp_path / f"{seed}.png")
         ours = model.predict(scan, tmp_path / f"ours-{seed}", min_score=0)
         once = wardround.predict(model_of("detect"), scan, tmp_path / f"once-{seed}", min_score=0)
         assert ours.results and ours.results == once.results
@@ -28,8 +28,8 @@ def test_it_gives_predicts_answers_again_and_again_without_its_folder(model_of, 
 
 def test_an_array_of_any_usual_type_equals_its_file(model_of, tmp_path):
     model, grey = wardround.load(model_of("detect")), noise(0)
-    area = region(0, 0, 39, 31, centimetres=(0.02, 0.03))
-    scan = write_dicom(tmp_path / "scan.dcm", grey, SequenceOfUltrasoundRegions=[area])
+    Image.fromarray(grey).save(scan := tmp_path / "scan.png")
+    (tmp_path / "cases.csv").write_text("image,pixel_width_mm,pixel_height_mm\nscan.png,0.2,0.3\n")
     expected = numbers(model.predict(scan, tmp_path / "out", min_score=0).results)
     assert "box_width_mm" in expected[0]
     for twin in (grey, grey.tolist(), grey / 255, np.dstack([grey] * 3), grey[..., None]):

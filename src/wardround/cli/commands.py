@@ -30,6 +30,7 @@ from wardround.cli.display import (
     show_results,
     show_run,
 )
+from wardround.cli.listen import listen
 from wardround.cli.status import status
 from wardround.cli.terminal_progress import TerminalProgress
 from wardround.core.errors import raise_problems
@@ -188,5 +189,5 @@ def export(model: Model, out: Results) -> None:
 
 
 _ON_ONE_MACHINE = (demo, init, check, train, status, compare, report, predict, evaluate, export)
-for command in (*_ON_ONE_MACHINE, provision, fetch, serve, join):
+for command in (*_ON_ONE_MACHINE, listen, provision, fetch, serve, join):
     app.command()(messages_for_errors()(command))
