@@ -88,7 +88,7 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
         (b"image,Image\n", "twice"),
         (b"image,patient_id\na.png,Doe, Jane\n", "line 2: more cells"),
         (b'image,patient_id\na.png,"open\nb.png,2\n', "line 3"),
-        ("image\né.png\n".encode("cp1252"), "not UTF-8"),
+        ("image".encode("utf-16")[:-1], "not text"),
     ],
 )
 def test_broken_tables_name_the_cause(tmp_path, content, message):

@@ -138,7 +138,18 @@ def evaluate(
         bool, typer.Option("--skip-damaged", help="Name and leave out a few damaged images.")
     ] = False,
     labels: Annotated[
-        Literal["yolo", "coco", "labelme", "masks", "outlines", "dicom-seg"] | None,
+        Literal[
+            "yolo",
+            "coco",
+            "labelme",
+            "voc",
+            "cvat",
+            "label-studio",
+            "masks",
+            "outlines",
+            "dicom-seg",
+        ]
+        | None,
         typer.Option(help="Which labels to read, if DATA has several kinds."),
     ] = None,
     centre: Annotated[

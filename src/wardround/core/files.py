@@ -5,13 +5,17 @@ import functools
 import hashlib
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
+import chardetng_py
 import filelock
+import webencodings
 
 from wardround.core.errors import DiskFullError, InputError, Problems
 
@@ -20,6 +24,11 @@ MAX_TEXT_BYTES = 512 * 2**20
 MAX_NAME_BYTES = 255
 RUN_LOCK = ".wardround-lock"
 _DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NotTextError(InputError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is not text in a known encoding. Save it again as UTF-8.")
 
 
 @contextmanager
@@ -31,7 +40,7 @@ def reading(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> Iterator[None]:
             raise InputError(f"{path} is larger than the limit of {max_bytes // 2**20:,} MB.")
         yield
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+        raise NotTextError(path) from error
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
 
@@ -45,7 +54,23 @@ def require_not_pipe(path: Path) -> None:
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     with reading(path, max_bytes):
-        return path.read_text(encoding="utf-8-sig")
+        return decode_text(path.read_bytes())
+
+
+def decode_text(content: bytes) -> str:
+    """Decode as a browser does: by the byte-order mark, or else by Firefox's detector.
+
+    Every line then ends in a line feed. Call this inside a `reading` block.
+    """
+    # With a western domain as its hint, a few accents are not taken for Czech or Baltic ones.
+    detected = chardetng_py.detect(content, allow_utf8=True, tld=b"fr")
+    text: str = webencodings.decode(content, detected, errors="strict")[0]
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Yield one line at a time, with its line feed, since a list of them takes much memory."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
 def read_start(path: Path, count: int) -> bytes:
@@ -68,6 +93,15 @@ def read_json(path: Path) -> Any:
 def read_json_lines(path: Path) -> list[Any]:
     """Read a log with a JSON value on each line, but for a last one that is still being written."""
     return [json.loads(line) for line in read_text(path).split("\n")[:-1]]
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    try:
+        return ElementTree.fromstring(read_text(path).lstrip())
+    except ElementTree.ParseError as error:
+        raise InputError(
+            f"{path} is not valid XML ({error}). Export or download it again."
+        ) from error
 
 
 def read_versioned(path: Path, latest_format: int) -> Any:

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from wardround.core.errors import InputError, Remarks
+from wardround.core.errors import InputError, Remarks, some_of
 from wardround.core.files import read_start
+from wardround.imaging.uploaded_names import as_uploaded, without_prefix
 
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif"}
 DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
@@ -22,6 +23,7 @@ NOT_IMAGES = "DICOM files that are not images, and are passed over"
 
 _SCAN_SUFFIXES = PICTURE_SUFFIXES | DICOM_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES
 _TEXT_SUFFIXES = {".txt", ".csv", ".json", ".xml", ".yaml"}
+_ARCHIVE_SUFFIXES = {".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"}
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 
 
@@ -31,6 +33,14 @@ class Files(Mapping[str, Path]):
     def __init__(self, folder: Path, names: Iterable[str]) -> None:
         self.folder = folder
         self._names = sorted(names)
+        self._elsewhere: Mapping[str, Path] = {}
+
+    def with_others(self, others: Mapping[str, Path]) -> Files:
+        """Add files from another folder, as if they lay in this one. They must be no scans."""
+        joined = Files(self.folder, {*self, *others})
+        added = {name: path for name, path in others.items() if name not in self}
+        joined._elsewhere = {**self._elsewhere, **added}
+        return joined
 
     def __contains__(self, name: object) -> bool:
         place = bisect_left(self._names, str(name))
@@ -39,7 +49,7 @@ class Files(Mapping[str, Path]):
     def __getitem__(self, name: str) -> Path:
         if name not in self:
             raise KeyError(name)
-        return self.folder / name
+        return self._elsewhere.get(name) or self.folder / name
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -66,6 +76,23 @@ def list_files(folder: Path) -> Files:
     return Files(folder, files)
 
 
+def names_at_top(names: Collection[str]) -> list[str]:
+    """Return the files at the top, and in the one folder into which an export was unpacked."""
+    folders = {posixpath.dirname(name) for name in names} - {""}
+    tops = ("", posixpath.commonpath(folders) if folders else "")
+    return [name for name in names if posixpath.dirname(name) in tops]
+
+
+def archive_hint(names: Iterable[str]) -> str:
+    """Return advice to add to an error about missing files, if they may be in an archive."""
+    archives = [
+        name
+        for name in names
+        if suffix_of(name) in _ARCHIVE_SUFFIXES and not name.endswith((".csv.gz", ".nii.gz"))
+    ]
+    return f" If they are in {some_of(archives)}, unpack it." if archives else ""
+
+
 def _refuse_unreadable(error: OSError) -> None:
     raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
 
@@ -88,6 +115,11 @@ def is_dicom(path: Path) -> bool:
     start = read_start(path, 132)
     # Old files lack the preamble, and begin with one of the first tags of group 8.
     return start[128:] == b"DICM" or (start[:2] == b"\x08\x00" and start[3:4] == b"\x00")
+
+
+def may_be_scan(files: Files, name: str) -> bool:
+    suffix = suffix_of(name)
+    return suffix in _SCAN_SUFFIXES or (suffix not in _TEXT_SUFFIXES and is_dicom(files[name]))
 
 
 def find_scans(files: Files, remarks: Remarks) -> Files:
@@ -113,6 +145,7 @@ def scans_and_other_dicom(files: Files) -> tuple[Files, list[str]]:
     if not scans:
         raise InputError(
             f"{files.folder} holds no image or clip: no PNG, JPEG, TIFF, DICOM, MP4 or AVI file."
+            + archive_hint(files)
         )
     return Files(files.folder, scans), others
 
@@ -150,8 +183,40 @@ class NameIndex:
         return next(filter(None, map(self._named, endings)), [])
 
     def matches_loosely(self, written: str) -> list[str]:
-        """Like `matches`, but fall back on the file name: labelling tools move files."""
-        return self.matches(written) or self.matches(plain_path(written).rpartition("/")[2])
+        """Like `matches`, but fall back on the file name: labelling tools move and rename."""
+        file = plain_path(written).rpartition("/")[2]
+        return self.matches(written) or self.matches(file) or self._before_upload(written)
+
+    def matches_whole(self, path: str) -> list[str]:
+        """Find a file by its whole path, with or without the extension."""
+        plain = plain_path(path)
+        return [
+            n
+            for n in self._between(plain, "\0")
+            if plain in (plain_path(n), without_suffix(plain_path(n)))
+        ]
+
+    def matches_upload(self, original: str) -> list[str]:
+        """Find the files that Label Studio has named anew, by the name that they had."""
+        names = self._by_upload_name.get(without_suffix(as_uploaded(original)), [])
+        return [name for name in names if without_prefix(name) != name]
+
+    def _before_upload(self, written: str) -> list[str]:
+        """Find a file whose name and `written` differ by what Label Studio does to one of them."""
+        key = without_suffix(as_uploaded(written))
+        found = self._by_upload_name.get(key, [])
+        # Two prefixes that differ mark two uploads, which may be different images.
+        originals = self._by_upload_name.get(without_prefix(key), [])
+        return found or [name for name in originals if without_prefix(name) == name]
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self._names:
+            key = without_suffix(as_uploaded(name))
+            for spelling in {key, without_prefix(key)}:
+                names.setdefault(spelling, []).append(name)
+        return names
 
     def _named(self, plain: str) -> list[str]:
         return [name for name in self._between(plain, "\0") if plain_path(name) == plain]

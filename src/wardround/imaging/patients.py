@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from wardround.core.cache import Cache
 from wardround.core.cases.copies import place_copies
 from wardround.core.cases.patient_ids import Patient, first_of_group, is_guessed, real_id
-from wardround.core.cases.splits import SPLIT_WORDS, assign_splits
+from wardround.core.cases.splits import SPLIT_WORDS, assign_splits, fill_empty_splits
 from wardround.core.errors import InputError, Remarks
 from wardround.core.study import Site
 from wardround.core.task import Split
-from wardround.imaging.formats.recording import BY_NAME
+from wardround.imaging.formats.recording import BY_NAME, FIRST_READER
 from wardround.imaging.lookalikes import first_lookalike
 from wardround.imaging.scans import Scan
 from wardround.imaging.split_folders import case_key, split_in_path, without_layout
 from wardround.imaging.tables import Row
+from wardround.imaging.uploaded_names import all_have_prefixes, without_prefix
 
 
 def place_scans(
@@ -31,13 +32,25 @@ def place_scans(
     patients = [""] * len(scans)
     stated: list[Split | None] = ["test" if site.role == "external" else None] * len(scans)
     header_ids = _header_patients(scans)
+    # Its random prefix would make a patient of each file from Label Studio.
+    is_latest = all(scan.reader_version > FIRST_READER for scan in scans)
+    uploaded = is_latest and all_have_prefixes(names)
     for index, name in enumerate(names):
         with remarks.problems.gathered():
-            patients[index] = stated_patient(name, rows.get(name), site, header_ids[index])
+            patients[index] = stated_patient(
+                name, rows.get(name), site, header_ids[index], uploaded=uploaded
+            )
         if site.role == "train":
             with remarks.problems.gathered():
                 in_table = stated_split(rows.get(name))
                 stated[index] = in_table or listed_splits.get(name) or split_in_path(name)
+    table_has_splits = any(row.get("split") for row in rows.values())
+    if all_in_train := is_latest and set(stated) == {"train"} and not table_has_splits:
+        stated = [None] * len(scans)
+        remarks.notes.append(
+            "Everything is in train, as labelling tools export it, so the patients are split here. "
+            "To train on all of them, give each the split train in cases.csv."
+        )
     remarks.count(
         [name for name, patient in zip(names, patients, strict=True) if is_guessed(patient)],
         "DICOM files without a Patient ID, whose patient is guessed: those of one examination, or "
@@ -50,7 +63,8 @@ def place_scans(
             patients[index] = Patient(patient, "file")
     hashes = [scan.sha256 for scan in scans]
     patients, stated = place_copies(names, hashes, patients, stated, remarks)
-    return patients, assign_splits(names, patients, stated, remarks.problems)
+    assigned = assign_splits(names, patients, stated, remarks.problems)
+    return patients, fill_empty_splits(patients, assigned) if all_in_train else assigned
 
 
 def _header_patients(scans: Sequence[Scan]) -> list[str]:
@@ -69,7 +83,9 @@ def _header_patients(scans: Sequence[Scan]) -> list[str]:
     ]
 
 
-def stated_patient(name: str, row: Row | None, site: Site, in_header: str = "") -> str:
+def stated_patient(
+    name: str, row: Row | None, site: Site, in_header: str = "", *, uploaded: bool = False
+) -> str:
     """Return the id from the table, else from `patient_pattern`, else from the DICOM header.
 
     The header comes last, because an anonymiser may have replaced its id.
@@ -78,7 +94,9 @@ def stated_patient(name: str, row: Row | None, site: Site, in_header: str = "") 
     if not patient and site.patient_pattern:
         # Try without folders such as train/ first, since they would turn one patient into two.
         pattern = re.compile(site.patient_pattern)
-        match = pattern.search(without_layout(name)) or pattern.search(name)
+        paths = [without_layout(name), name]
+        paths = [*map(without_prefix, paths), *paths] if uploaded else paths
+        match = next(filter(None, map(pattern.search, paths)), None)
         found = match[1 if match.re.groups else 0] if match else ""
         patient = found if found and real_id(found) else ""
         if not found and not in_header:

@@ -7,6 +7,8 @@ from typing import Literal
 Split = Literal["train", "val", "test"]
 
 TRAIN_SHARE, VALIDATION_SHARE = 0.70, 0.15
+# With this few training patients, a site has none to spare for scoring.
+_TOO_FEW_TO_SPARE = 5
 
 SPLIT_WORDS: dict[str, Split] = {
     "train": "train",
@@ -32,6 +34,16 @@ def split_of(patient: str) -> Split:
     if place < TRAIN_SHARE:
         return "train"
     return "val" if place < TRAIN_SHARE + VALIDATION_SHARE else "test"
+
+
+def fill_empty_splits(patients: Sequence[str], splits: Sequence[Split]) -> list[Split]:
+    """If chance left test or val empty, give it the training patient whose hash is nearest."""
+    by_patient = dict(zip(patients, splits, strict=True))
+    training = sorted((p for p, split in by_patient.items() if split == "train"), key=place_of)
+    for split in ("test", "val"):
+        if split not in splits and len(training) > _TOO_FEW_TO_SPARE:
+            by_patient[training.pop()] = split
+    return [by_patient[patient] for patient in patients]
 
 
 def assign_splits(

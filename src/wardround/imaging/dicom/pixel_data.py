@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -31,6 +32,9 @@ _KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _UNDEFINED_LENGTH = 0xFFFF_FFFF
 _ITEM_TAG = b"\xfe\xff\x00\xe0"
 _GREY_KINDS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR")
+
+# pydicom reads such a file correctly, and would warn each time that it is opened.
+warnings.filterwarnings("ignore", "Expected (ex|im)plicit VR, but found", module="pydicom")
 
 
 class DicomImage:

@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from wardround.core.errors import InputError, Remarks
+from wardround.core.files import NotTextError, read_text
 from wardround.core.task import Split
-from wardround.imaging.images import Files
+from wardround.imaging.images import Files, suffix_of
 from wardround.imaging.label_names import MAX_CLASSES, plain_name
 from wardround.imaging.labels.drawings import Drawing
 from wardround.imaging.labels.mask_files import MaskFile
@@ -41,6 +43,7 @@ class SiteFiles:
     masks: Sequence[MaskFile]
     segmentations: Sequence[str]
     remarks: Remarks
+    reader_version: int
 
 
 class Annotations[PackedT](ABC):
@@ -91,6 +94,19 @@ class Annotations[PackedT](ABC):
     @abstractmethod
     def keep_only(self, classes: Sequence[str]) -> None:
         """Drop the drawings of all other classes, but not their images."""
+
+
+def find_documents(
+    files: Files, suffix: str, is_one: Callable[[str], bool], max_depth: int | None = None
+) -> list[str]:
+    """Return the files of a format, by their suffix and a test of their text."""
+    found = []
+    for name in files:
+        if suffix_of(name) == suffix and (max_depth is None or name.count("/") <= max_depth):
+            with suppress(NotTextError):  # then it belongs to another program
+                if is_one(read_text(files[name])):
+                    found.append(name)
+    return found
 
 
 def check_frame(frame: int, shape: Shape) -> None:

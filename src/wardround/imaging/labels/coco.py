@@ -4,16 +4,17 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from faster_coco_eval.core import mask as run_lengths
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from wardround.core.cases.splits import SPLIT_WORDS
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import read_json, read_text
 from wardround.core.task import Box, Split
+from wardround.imaging.formats.recording import FIRST_READER
 from wardround.imaging.images import Files, NameIndex
 from wardround.imaging.labels.annotations import (
     Annotations,
@@ -24,8 +25,17 @@ from wardround.imaging.labels.annotations import (
     check_frame,
     check_size,
     faults_of,
+    find_documents,
 )
-from wardround.imaging.labels.drawings import Bitmap, Drawing, Polygons
+from wardround.imaging.labels.drawings import (
+    Bitmap,
+    Drawing,
+    Polygons,
+    bounds_of,
+    rectangle,
+    rotated,
+)
+from wardround.imaging.labels.marks import number_in
 from wardround.imaging.scans import Scan, Shape
 from wardround.imaging.split_folders import split_in_path
 
@@ -57,9 +67,21 @@ class _Category(_Entry):
 class _Annotation(_Entry):
     image_id: str
     category_id: str
-    bbox: list[float] | None = Field(None, min_length=4, max_length=4)
+    bbox: Annotated[list[float], Field(min_length=4, max_length=4)] | None = None
+    #: CVAT gives a rotated box unrotated, and its angle here.
+    attributes: Any = None
     #: It is validated only if it is used.
     segmentation: Any = None
+
+    @field_validator("bbox", mode="before")
+    @classmethod
+    def _without_placeholder(cls, bbox: Any) -> Any:
+        return None if bbox in ([], [0, 0, 0, 0]) else bbox
+
+    @property
+    def rotation(self) -> float:
+        degrees = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
+        return number_in(str(degrees or 0), "rotation")
 
 
 class _RunLengths(_Entry):
@@ -84,16 +106,14 @@ class CocoFile(_Entry):
         return [c.name for c in self.categories if c.id in used or c.name not in parents]
 
 
-def find_coco(files: Files) -> list[str]:
-    """The JSON files, at the top or one folder down, that hold COCO labels."""
-    found = []
-    for name in files:
-        if name.lower().endswith(".json") and name.count("/") <= 1:
-            text = read_text(files[name])
-            # A file without these keys belongs to another program, and may even be invalid JSON.
-            if '"annotations"' in text and '"images"' in text:
-                found.append(name)
-    return found
+def find_coco(files: Files, *, near_top: bool) -> list[str]:
+    """The JSON files that hold COCO labels. `near_top` means at most one folder down."""
+
+    def is_coco(text: str) -> bool:
+        # A file without these keys belongs to another program, and may even be invalid JSON.
+        return '"annotations"' in text and '"images"' in text and not text.lstrip().startswith("[")
+
+    return find_documents(files, ".json", is_coco, max_depth=1 if near_top else None)
 
 
 def read_coco(given: SiteFiles, documents: Sequence[str], found: Annotations[Any]) -> None:
@@ -118,6 +138,8 @@ def read_coco(given: SiteFiles, documents: Sequence[str], found: Annotations[Any
             labels = {category.id: category.name for category in document.categories}
             for number, raw in enumerate(document.annotations, 1):
                 try:
+                    if given.reader_version == FIRST_READER:
+                        raw.pop("attributes", None)
                     _add_drawing(_Annotation.model_validate(raw), labels, frames, found)
                 except TooManyError as error:  # each further box would say the same
                     raise InputError(f"{files[name]}, annotation {number}: {error}.") from error
@@ -193,16 +215,19 @@ def _add_drawing(
         if annotation.segmentation and (found.needs_masks or not annotation.bbox):
             drawing = _outline(annotation.segmentation, label, scan.shape, size)
         else:
-            drawing = _box(annotation.bbox, label, size)
+            drawing = _box(annotation.bbox, annotation.rotation, label, size)
         found.add(scan.name, frame, scan.shape, drawing)
 
 
-def _box(bbox: list[float] | None, label: str, size: Size) -> Box:
+def _box(bbox: list[float] | None, degrees: float, label: str, size: Size) -> Box:
     if bbox is None:
         raise ValueError("it has neither bbox nor segmentation; draw it again, or remove it")
     x, y, width, height = bbox
     if width > 0 and height > 0 and max(bbox) <= 1:
         raise ValueError("bbox holds fractions, where COCO has pixels: x, y, width, height")
+    if degrees and width > 0 and height > 0:
+        corners = rotated(rectangle(x, y, x + width, y + height), degrees)
+        return bounds_of(Polygons(label, [corners / size]))
     edges = zip((x, y, x + width, y + height), size * 2, strict=True)
     return Box(label, *(edge / side for edge, side in edges))
 

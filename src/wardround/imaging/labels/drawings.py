@@ -1,5 +1,6 @@
 """The forms in which label files give a structure: a box, polygons, or a mask."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,17 @@ class Bitmap(NamedTuple):
 
 
 type Drawing = Box | Polygons | Bitmap
+
+
+def rectangle(x0: float, y0: float, x1: float, y1: float) -> Points:
+    return np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], np.float64)
+
+
+def rotated(points: Points, degrees: float, around: Points | None = None) -> Points:
+    """Turn points in pixels clockwise on the screen, by default around their centre."""
+    centre = points.mean(0) if around is None else around
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return centre + (points - centre) @ np.array([(cos, sin), (-sin, cos)]) if degrees else points
 
 
 def bounds_of(drawing: Drawing) -> Box:

@@ -1,35 +1,54 @@
 """Find the format that a site's labels are in, and read them."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from wardround.core.errors import InputError, some_of
+from wardround.imaging.archives import with_unpacked
+from wardround.imaging.images import Files, archive_hint
 from wardround.imaging.labels.annotations import Annotations, SiteFiles
 from wardround.imaging.labels.coco import find_coco, read_coco
+from wardround.imaging.labels.cvat import find_cvat, read_cvat
+from wardround.imaging.labels.label_studio import find_label_studio, read_label_studio
 from wardround.imaging.labels.labelme import find_labelme, read_labelme
 from wardround.imaging.labels.outlines import Outlines
-from wardround.imaging.labels.yolo import label_files, read_yolo
+from wardround.imaging.labels.pascal_voc import find_voc, read_voc
+from wardround.imaging.labels.yolo import label_files, label_files_without_image, read_yolo
 
+BoxFormat = Literal["yolo", "coco", "labelme", "voc", "cvat", "label-studio"]
 #: "masks" and "outlines" are both pictures. The second are filled, and the first never are.
-LabelFormat = Literal["yolo", "coco", "labelme", "masks", "outlines", "dicom-seg"]
+LabelFormat = Literal[BoxFormat, "masks", "outlines", "dicom-seg"]
 
 _TITLES: dict[LabelFormat, str] = {
     "yolo": "YOLO labels",
     "coco": "COCO labels",
     "labelme": "labelme files",
+    "voc": "Pascal VOC files",
+    "cvat": "CVAT files",
+    "label-studio": "Label Studio files",
     "masks": "masks",
     "outlines": "masks",
     "dicom-seg": "DICOM segmentations",
 }
+_READERS = {
+    "coco": read_coco,
+    "labelme": read_labelme,
+    "voc": read_voc,
+    "cvat": read_cvat,
+    "label-studio": read_label_studio,
+}
 
 
 def read_labels(given: SiteFiles, chosen: LabelFormat | None, found: Annotations[Any]) -> None:
-    kind, names = _choose_format(given, chosen, needs_masks=found.needs_masks)
+    present = _formats_in(given, chosen, needs_masks=found.needs_masks)
+    if not present:
+        given = replace(given, files=with_unpacked(given.files))
+        present = _formats_in(given, chosen, needs_masks=found.needs_masks)
+    kind, names = _only_format(present, given.files, chosen, needs_masks=found.needs_masks)
     if kind == "yolo":
         read_yolo(given, found)
-    elif kind == "coco":
-        read_coco(given, names, found)
-    elif kind == "labelme":
-        read_labelme(given, names, found)
+    elif kind in _READERS:
+        _READERS[kind](given, names, found)
     elif isinstance(found, Outlines) and kind == "dicom-seg":
         from wardround.imaging.labels.dicom_seg import read_segmentations
 
@@ -48,24 +67,46 @@ def read_labels(given: SiteFiles, chosen: LabelFormat | None, found: Annotations
         given.remarks.count(unread, "Masks, which are passed over")
 
 
-def _choose_format(
+def _formats_in(
     given: SiteFiles, chosen: LabelFormat | None, *, needs_masks: bool
-) -> tuple[LabelFormat, list[str]]:
-    folder = given.files.folder
-    kinds: list[LabelFormat] = ["yolo", "coco"]
+) -> dict[LabelFormat, list[str]]:
+    """Return the files of each format that the site has.
+
+    A labelling tool's own files often stay beside what was converted from them, so they count only
+    if there is nothing else.
+    """
+    first: list[LabelFormat] = ["yolo", "coco"]
+    last: list[LabelFormat] = ["coco", "labelme", "voc", "cvat", "label-studio"]
     if needs_masks:
-        kinds += ["labelme", "masks", "dicom-seg"]
-    present = {k: names for k in ([chosen] if chosen else kinds) if (names := _files_in(k, given))}
+        first += ["labelme", "masks", "dicom-seg"]
+    for kinds, near_top in ((first, True), (last, False)):
+        wanted = [chosen] if chosen else kinds
+        if present := {k: names for k in wanted if (names := _files_in(k, given, near_top))}:
+            return present
+    return {}
+
+
+def _only_format(
+    present: dict[LabelFormat, list[str]],
+    files: Files,
+    chosen: LabelFormat | None,
+    *,
+    needs_masks: bool,
+) -> tuple[LabelFormat, list[str]]:
+    folder = files.folder
     if chosen and not present:
         raise InputError(f"{folder} has no {_TITLES[chosen]}, which `labels` asks for.")
-    # Boxes are often converted from labelme files, which then stay in the folder.
-    if not present and not needs_masks and (names := _files_in("labelme", given)):
-        return "labelme", names
+    if not present and (orphans := label_files_without_image(files, ())):
+        raise InputError(
+            f"{folder} has no labels that match an image's name, only {some_of(orphans)}. For "
+            "images/NAME.png, expected labels/NAME.txt, or labels/NAME/FRAME.txt for a clip."
+        )
     if not present:
         masks = "masks/NAME.png, a DICOM segmentation, " if needs_masks else ""
         raise InputError(
             f"{folder} has no labels. For images/NAME.png, expected {masks}labels/NAME.txt (YOLO; "
-            "labels/NAME/FRAME.txt for a clip), NAME.json (labelme), or a COCO JSON file."
+            "labels/NAME/FRAME.txt for a clip), NAME.json (labelme), NAME.xml (Pascal VOC), a COCO "
+            f"JSON file, or an export of CVAT or Label Studio.{archive_hint(files)}"
         )
     if len(present) > 1:
         (first, _), (second, names), *_ = present.items()
@@ -77,14 +118,20 @@ def _choose_format(
     return present.popitem()
 
 
-def _files_in(kind: LabelFormat, given: SiteFiles) -> list[str]:
+def _files_in(kind: LabelFormat, given: SiteFiles, near_top: bool = False) -> list[str]:
     match kind:
         case "yolo":
             return [name for _, _, name in label_files(given.files, given.images)]
         case "coco":
-            return find_coco(given.files)
+            return find_coco(given.files, near_top=near_top)
         case "labelme":
             return find_labelme(given.files)
+        case "voc":
+            return find_voc(given.files)
+        case "cvat":
+            return find_cvat(given.files)
+        case "label-studio":
+            return find_label_studio(given.files)
         case "masks" | "outlines":
             return [mask.name for mask in given.masks]
         case "dicom-seg":

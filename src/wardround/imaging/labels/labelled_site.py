@@ -15,9 +15,9 @@ from wardround.core.errors import InputError, Remarks, some_of, suggest
 from wardround.core.progress import Progress
 from wardround.core.study import Site
 from wardround.core.task import Json, Split, Survey, Tile
+from wardround.imaging.archives import site_files
 from wardround.imaging.drawing import spread
 from wardround.imaging.frames import FrameReader
-from wardround.imaging.images import list_files
 from wardround.imaging.label_names import lacking, plain_name
 from wardround.imaging.labels.annotations import ENOUGH_TO_EXPECT_A_BOX, Annotations, SiteFiles
 from wardround.imaging.labels.formats import LabelFormat, read_labels
@@ -88,7 +88,7 @@ def read_labelled[PackedT](
     reader_version: int,
 ) -> LabelledFrames[PackedT]:
     """Read the site's labels into `found`, in the `chosen` format or in the one that it has."""
-    files, classes = list_files(site.data), []
+    files, classes = site_files(site.data), []
     images, masks, segmentations = find_scans_and_masks(files, remarks)
     with Cache() as thumbnails:
         scans = check_scans(
@@ -101,7 +101,7 @@ def read_labelled[PackedT](
         )
         with remarks.problems.gathered():
             by_name = {scan.name: scan for scan in scans}
-            given = SiteFiles(files, images, by_name, masks, segmentations, remarks)
+            given = SiteFiles(files, images, by_name, masks, segmentations, remarks, reader_version)
             read_labels(given, chosen, found)
             classes = _wanted_classes(wanted, found.classes, site.data) if found.classes else []
         if classes:  # even without classes, go on to check the patients and splits

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from wardround.core.errors import InputError, Remarks, some_of
-from wardround.core.files import reading
+from wardround.core.files import lines_of, read_text
 from wardround.core.task import Box, Split
-from wardround.imaging.images import Files, plain_path, without_suffix
+from wardround.imaging.images import Files, NameIndex, plain_path, without_suffix
 from wardround.imaging.labels.annotations import (
     ENOUGH_TO_EXPECT_A_BOX,
     MAX_DRAWINGS_IN_IMAGE,
@@ -30,11 +31,11 @@ from wardround.imaging.split_folders import split_in_path
 
 # Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
 _EDGE_TOLERANCE = 0.5
-_BOX_ROW = re.compile(rb"\W*\d+(?:[ \t]+[01][.,]\d+){4}")
+_BOX_ROW = re.compile(r"\W*\d+(?:[ \t]+[01](?:[.,]\d+)?){4}")
 _FRAME_FILE = re.compile(r"(.*)/(?:frame[_-]?)?(\d{1,9})\.txt")
 
 
-def label_files(files: Files, images: Iterable[str]) -> Iterator[tuple[str, int | None, str]]:
+def label_files(files: Files, images: Files) -> Iterator[tuple[str, int | None, str]]:
     """Yield each image, frame and label file. Files are in `labels`, or beside their image.
 
     The frame is None for a file that is named after the whole image.
@@ -43,15 +44,39 @@ def label_files(files: Files, images: Iterable[str]) -> Iterator[tuple[str, int 
     by_folder: dict[str, list[str]] = {}
     for plain in filter(_FRAME_FILE.fullmatch, texts):
         by_folder.setdefault(plain.rpartition("/")[0], []).append(plain)
+    unused, unlabelled = dict(texts), set[str]()
     for image in images:
         beside = without_suffix(plain_path(image))
         before, images_folder, after = f"/{beside}".rpartition("/images/")
         in_labels = f"{before}/labels/{after}"[1:] if images_folder else f"labels/{beside}"
-        if name := texts.get(f"{in_labels}.txt") or texts.get(f"{beside}.txt"):
-            yield image, None, name
-            continue
-        for plain in by_folder.get(in_labels) or by_folder.get(beside) or []:
-            yield image, int(_FRAME_FILE.sub(r"\2", plain)), texts[plain]
+        whole = [path for path in (f"{in_labels}.txt", f"{beside}.txt") if path in texts]
+        frames = by_folder.get(in_labels) or by_folder.get(beside) or []
+        if whole:
+            yield image, None, texts[whole[0]]
+        elif frames:
+            yield from ((image, int(_FRAME_FILE.sub(r"\2", path)), texts[path]) for path in frames)
+        else:
+            unlabelled.add(image)
+        for path in (*whole, *frames):
+            unused.pop(path, None)
+    if unlabelled:
+        yield from _renamed(unused.values(), images, unlabelled)
+
+
+def _renamed(
+    texts: Iterable[str], images: Files, unlabelled: Container[str]
+) -> Iterator[tuple[str, None, str]]:
+    """Pair what is left by file name alone, as Label Studio flattens folders and changes names."""
+    index, pairs = NameIndex(images), defaultdict[str, list[str]](list)
+    for name in texts:
+        folder, _, file = name.rpartition("/")
+        if "labels" in folder.lower().split("/") and file.lower() not in NAME_LISTS:
+            matches = index.matches_loosely(file[: -len(".txt")])
+            if len(matches) == 1 and split_in_path(name) in (None, split_in_path(matches[0])):
+                pairs[matches[0]].append(name)
+    for image, names in pairs.items():
+        if image in unlabelled and len(names) == 1:
+            yield image, None, names[0]
 
 
 def read_yolo(given: SiteFiles, found: Annotations[Any]) -> None:
@@ -88,7 +113,7 @@ def read_yolo(given: SiteFiles, found: Annotations[Any]) -> None:
                     remarks.problems.append(f"{files[label]}, line {number}: {error}.")
 
     missing = found.missing(scans.values())
-    orphans = _without_image(files, owners)
+    orphans = label_files_without_image(files, owners)
     if missing and orphans:
         remarks.problems.append(
             f"{files.folder} has label files without an image ({some_of(orphans)}) and images "
@@ -121,9 +146,8 @@ def _add_as_negatives(missing: Sequence[str], found: Annotations[Any], remarks: 
 
 def _rows(path: Path, image: str, drawings: str) -> list[tuple[int, str]]:
     """Return the lines that are not blank, with their numbers. Refuse a file with too many."""
-    with reading(path), path.open(encoding="utf-8-sig") as file:
-        filled = (row for row in enumerate(file, 1) if row[1].strip())
-        rows = list(islice(filled, MAX_DRAWINGS_IN_IMAGE + 1))
+    filled = (row for row in enumerate(lines_of(read_text(path)), 1) if row[1].strip())
+    rows = list(islice(filled, MAX_DRAWINGS_IN_IMAGE + 1))
     if len(rows) > MAX_DRAWINGS_IN_IMAGE:
         raise InputError(f"{path}: {TooManyError(image, drawings)}.")
     return rows
@@ -139,7 +163,7 @@ def _check_file_name(label: str, frame: int | None, shape: Shape | None) -> None
         check_frame(frame or 0, shape)
 
 
-def _without_image(files: Files, used: Container[str]) -> list[str]:
+def label_files_without_image(files: Files, used: Container[str]) -> list[str]:
     """Label files that belong to no image: any under `labels`, and elsewhere those with a box."""
 
     def is_label_file(name: str) -> bool:
@@ -148,8 +172,9 @@ def _without_image(files: Files, used: Container[str]) -> list[str]:
             return False
         if "labels" in folders:
             return True
-        with reading(files[name]), files[name].open("rb") as text:
-            return bool(_BOX_ROW.match(text.read(100)))
+        with suppress(InputError):
+            return bool(_BOX_ROW.match(read_text(files[name])))
+        return False
 
     return [name for name in files if name not in used and is_label_file(name)]
 

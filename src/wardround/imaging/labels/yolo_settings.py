@@ -8,6 +8,7 @@ import yaml
 
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import read_text
+from wardround.imaging.images import names_at_top
 from wardround.imaging.labels.annotations import check_class_names
 
 NAME_LISTS = ("classes.txt", "obj.names")
@@ -26,10 +27,10 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def read_settings(folder: Path, files: Mapping[str, Path]) -> tuple[Path, dict[str, Any]]:
+    yaml_files = [name for name in names_at_top(files) if name.lower().endswith((".yaml", ".yml"))]
     candidates = {
         files[name]: settings
-        for name in files
-        if "/" not in name and name.lower().endswith((".yaml", ".yml"))
+        for name in [name for name in yaml_files if "/" not in name] or yaml_files
         if "names" in (settings := _read_yaml(files[name])) or Path(name).stem.lower() == "data"
     }
     chosen = [path for path in candidates if path.stem.lower() == "data"] or list(candidates)

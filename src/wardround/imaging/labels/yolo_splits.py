@@ -9,7 +9,7 @@ from wardround.core.cases.splits import SPLIT_WORDS
 from wardround.core.errors import Problems, Remarks, some_of
 from wardround.core.files import read_text
 from wardround.core.task import Split
-from wardround.imaging.images import Files, NameIndex, plain_path
+from wardround.imaging.images import Files, NameIndex, names_at_top, plain_path
 from wardround.imaging.split_folders import split_in_path
 
 _MAX_PATHS = 1000
@@ -19,7 +19,7 @@ def listed_splits(
     settings: Mapping[str, Any], files: Files, images: Files, remarks: Remarks
 ) -> dict[str, Split]:
     index, problems = NameIndex(images), remarks.problems
-    at_top = {plain_path(name) for name in files if "/" not in name}
+    at_top = {posixpath.basename(plain_path(name)) for name in names_at_top(files)}
     # Beside an image called test.png, test.txt holds its boxes.
     lists = {
         word: f"{word}.txt"
@@ -80,7 +80,9 @@ def _images_at(
 ) -> list[str]:
     """Find the images at a path. It is often from another machine, so its suffixes are tried."""
     parts = posixpath.normpath(plain_path(location)).split("/")
-    for suffix in ("/".join(parts[start:]) for start in range(len(parts))):
+    tops = sorted({"", *(posixpath.dirname(plain_path(name)) for name in names_at_top(files))})
+    endings = ("/".join(parts[start:]) for start in range(len(parts)))
+    for suffix in (posixpath.join(top, ending) for ending in endings for top in tops):
         if listing := next((name for name in files if plain_path(name) == suffix), None):
             return _images_in_list(files[listing], index, problems)
         if inside := [name for name in images if plain_path(name).startswith(f"{suffix}/")]:

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import sys
 import zlib
 from collections import Counter
@@ -11,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from wardround.core.errors import InputError
-from wardround.core.files import MAX_TEXT_BYTES, reading, replacing
+from wardround.core.files import MAX_TEXT_BYTES, decode_text, lines_of, reading, replacing
 from wardround.imaging.tables.headers import MAX_TITLE_ROWS, NumberedCells, column_name, is_header
 
 MAX_ROWS = 2_000_000
@@ -20,6 +21,8 @@ MAX_COLUMNS = 16_384
 TABLE_SUFFIXES = (".csv", ".csv.gz", ".xlsx")
 
 _SEPARATORS = ",;\t|"
+# A first line by which a file tells Excel its separator.
+_STATED_SEPARATOR = re.compile(r'"?sep=([^"\n])"?\s*', re.IGNORECASE)
 _SHORT_CELL = 8
 
 
@@ -116,9 +119,11 @@ def _rows(
 
 def _csv_lines(path: Path, key_columns: Collection[str]) -> Iterator[NumberedCells]:
     """Yield the lines from the header on, or nothing if there is no header."""
-    lines = _text_lines(path)
+    lines, separators = _text_lines(path), _SEPARATORS
     for titles, first in enumerate(islice(lines, MAX_TITLE_ROWS)):
-        for separator in _SEPARATORS:
+        if stated := _STATED_SEPARATOR.fullmatch(first):
+            separators = stated[1] + _SEPARATORS
+        for separator in separators:
             if is_header(first.split(separator), key_columns):
                 yield from _parsed(path, chain([first], lines), separator, titles)
                 return
@@ -140,16 +145,17 @@ def _parsed(
 
 def _text_lines(path: Path) -> Iterator[str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
-        remaining = MAX_TEXT_BYTES
+    with reading(path):
         try:
-            while line := file.readline(remaining + 1):
-                if (remaining := remaining - len(line)) < 0:
-                    limit = MAX_TEXT_BYTES // 2**20
-                    raise InputError(f"{path} unpacks to more than the limit of {limit} MB.")
-                yield line
+            with opener(path, "rb") as file:
+                megabytes = iter(lambda: file.read(2**20), b"")
+                content = b"".join(islice(megabytes, MAX_TEXT_BYTES // 2**20 + 1))
         except (EOFError, zlib.error) as error:
             raise InputError(f"{path} is cut short or damaged. Download it again.") from error
+        if len(content) > MAX_TEXT_BYTES:
+            limit = MAX_TEXT_BYTES // 2**20
+            raise InputError(f"{path} unpacks to more than the limit of {limit} MB.")
+        return lines_of(decode_text(content))
 
 
 def write_table(

@@ -1,12 +1,13 @@
 """Read a site's cases.csv or cases.xlsx, and match its rows to images."""
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from wardround.core.cases.splits import SPLIT_WORDS
 from wardround.core.errors import InputError, some_of
-from wardround.imaging.images import NameIndex
+from wardround.imaging.images import NameIndex, names_at_top
 from wardround.imaging.tables import Row, Table, read_table
 
 IMAGE_COLUMNS = ("image", "case")
@@ -15,8 +16,11 @@ _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
 
 
 def find_cases_table(files: Mapping[str, Path]) -> Path | None:
+    at_top = names_at_top(files)
+
     def named(*wanted: str) -> list[Path]:
-        return [files[name] for name in files if name.casefold() in wanted]
+        found = [name for name in at_top if posixpath.basename(name).casefold() in wanted]
+        return [files[name] for name in [name for name in found if "/" not in name] or found]
 
     tables = named("cases.csv", "cases.xlsx")
     if len(tables) > 1:
@@ -73,6 +77,8 @@ def rows_by_image(
     for row in table.rows:
         written = image_cell(row)
         found = index.matches(written)
+        if not found and absent is None:
+            found = index.matches_upload(written)
         if not found and absent is not None:
             absent.append(written)
         elif not found:

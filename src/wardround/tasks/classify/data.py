@@ -18,9 +18,10 @@ from wardround.core.faults import Fault
 from wardround.core.progress import Progress
 from wardround.core.seeds import digest
 from wardround.core.task import Json, Split, Survey, Tile
+from wardround.imaging.archives import site_files
 from wardround.imaging.drawing import spread
 from wardround.imaging.frames import FrameReader
-from wardround.imaging.images import Files, find_scans, list_files
+from wardround.imaging.images import Files, find_scans
 from wardround.imaging.label_names import agree_on_names, lacking, plain_name
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, check_scans, contents_of, describe_scans, without_copies
@@ -104,13 +105,13 @@ def pool(sites: Sequence[ClassifyData]) -> ClassifyData:
 
 
 def read_site(options: ClassifyOptions, site: ClassifySite, progress: Progress) -> ClassifyData:
-    files, remarks = list_files(site.data), Remarks()
+    files, remarks = site_files(site.data), Remarks()
     images = find_scans(files, remarks)
     listing = None
     with remarks.problems.gathered():
         listing = read_listing(files, images, options, site, remarks)
     # Check the images even if the table cannot be read, so that all faults show at once.
-    rows, listed = (listing.rows, Files(site.data, listing.rows)) if listing else ({}, images)
+    rows, listed = (listing.rows, Files(files.folder, listing.rows)) if listing else ({}, images)
     with Cache() as thumbnails:
         scans = check_scans(
             listed,

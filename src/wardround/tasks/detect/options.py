@@ -7,6 +7,7 @@ from pydantic import Field
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
 from wardround.imaging.label_names import DistinctNames
+from wardround.imaging.labels.formats import BoxFormat
 from wardround.imaging.reader_version import ImageOptions
 
 
@@ -32,7 +33,7 @@ class DetectOptions(ImageOptions):
 
 
 class DetectSite(Site):
-    labels: Literal["yolo", "coco", "labelme"] | None = None
+    labels: BoxFormat | None = None
 
 
 class PredictOptions(Section):

@@ -5,11 +5,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 from wardround.core.cases.splits import split_of
 from wardround.core.errors import InputError, Remarks
-from wardround.core.files import read_start, read_text, reading
+from wardround.core.files import read_start, read_text, read_xml
 from wardround.imaging.images import Files
 from wardround.imaging.label_names import plain_name
 from wardround.imaging.split_folders import split_in_path
@@ -197,7 +196,7 @@ def _open_i(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_
     """The set has one report for each patient, and does not say which image is the lateral one."""
     for path in paths:
         with remarks.problems.gathered():
-            root = _read_xml(path)
+            root = read_xml(path)
             sections = {s.get("Label", "").upper(): s.text for s in root.iter("AbstractText")}
             texts = (sections.get(name) or "" for name in ("FINDINGS", "IMPRESSION"))
             terms: set[str] = set()
@@ -208,14 +207,6 @@ def _open_i(paths: Sequence[Path], files: Files, remarks: Remarks) -> Iterator[_
             report = replace(report, report=" ".join(" ".join(texts).split()))
             for image in root.iter("parentImage"):
                 yield replace(report, image=image.get("id", ""))
-
-
-def _read_xml(path: Path) -> ElementTree.Element:
-    try:
-        with reading(path):
-            return ElementTree.parse(path).getroot()
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path} is not valid XML ({error}). Download it again.") from error
 
 
 _FORMATS = {
