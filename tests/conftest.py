@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from abc import ABCMeta
 from functools import cache, partial
 
@@ -97,6 +98,31 @@ def tiny_encoder(made_once):
         Dinov2Model(config).save_pretrained(folder / "tiny")
 
     return made_once("encoders", save) / "tiny"
+
+
+@pytest.fixture(scope="session")
+def tiny_text_encoder(tmp_path_factory):
+    import transformers
+
+    from wardround.tasks.classify import phantom
+
+    folder = tmp_path_factory.mktemp("encoders") / "tiny-bert"
+    words = sorted(set(re.findall(r"[a-z]+", str(phantom._SENTENCES).lower())))
+    vocabulary = {
+        w: n for n, w in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])
+    }
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=len(vocabulary),
+        hidden_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+        max_position_embeddings=40,
+    )
+    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    return folder
 
 
 def write_phantoms(folder, patients, settings):

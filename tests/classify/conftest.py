@@ -1,32 +1,9 @@
-import re
-
 import pytest
 import torch
 import transformers
 
 import wardround
 from wardround.tasks.classify import phantom
-
-
-@pytest.fixture(scope="session")
-def tiny_text_encoder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("encoders") / "tiny-bert"
-    words = sorted(set(re.findall(r"[a-z]+", str(phantom._SENTENCES).lower())))
-    vocabulary = {
-        w: n for n, w in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])
-    }
-    torch.manual_seed(0)
-    config = transformers.BertConfig(
-        vocab_size=len(vocabulary),
-        hidden_size=32,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        intermediate_size=32,
-        max_position_embeddings=40,
-    )
-    transformers.BertModel(config).save_pretrained(folder)
-    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="session")

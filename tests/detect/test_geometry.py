@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from wardround.core.runtime import choose_runtime
 from wardround.encoders.vit import VisionTransformer, VitShape
 from wardround.tasks.detect.augmentation import STRONG, Augmentation
+from wardround.tasks.detect.batches import Example, batch_of
 from wardround.tasks.detect.boxes import Targets, cell_centres, complete_iou, iou, suppress
 from wardround.tasks.detect.heads.centres import centre_focal_loss
 from wardround.tasks.detect.heads.fine import FineHead
@@ -67,7 +68,9 @@ def test_task_aligned_assignment_equals_plain_loops():
     rows = zip(
         *(x.tolist() for x in assign(logits[None], boxes[None], cells, targets, 10)), strict=True
     )
-    assert {(t, c): quality for t, c, quality in rows} == pytest.approx(expected, rel=1e-4)
+    assert {(t, c): quality for t, c, quality in rows if quality} == pytest.approx(
+        expected, rel=1e-4
+    )
 
 
 HEADS = [(FineHead(8, 3), 15), (YoloHead(8, 3, 14), 67)]
@@ -86,7 +89,7 @@ def test_the_loss_is_least_at_the_true_boxes(head, channels):
         head.loss(output, targets).backward()
         optimiser.step()
     scores, boxes = head.candidates(output.detach())
-    found = suppress(scores[0], boxes[0] / 200, head.max_iou, vote=head.votes)
+    (found,) = suppress(scores, boxes / 200, head.max_iou, vote=head.votes)
     assert sorted(found.label[:3]) == [0, 0, 1]
     assert iou(torch.tensor(found.box[:3, None]) * 200, true).amax(0).min() > 0.85
 
@@ -105,7 +108,7 @@ def test_an_empty_frame_trains_only_the_classes_that_the_site_labels(head, chann
 def test_suppression_is_by_class_and_votes_by_squared_score():
     boxes = torch.tensor([[0.1, 0.1, 0.5, 0.5], [0.2, 0.1, 0.6, 0.5], [0.7, 0.7, 1.2, 0.9]])
     scores = torch.tensor([[0.8, 0.4, 0.3], [0.0, 0.6, 0.0]])
-    found = suppress(scores, boxes.expand(2, 3, 4), 0.5, vote=True)
+    (found,) = suppress(scores[None], boxes.expand(1, 2, 3, 4), 0.5, vote=True)
     assert found.label.tolist() == [0, 1, 0]
     np.testing.assert_allclose(
         found.box, [[0.12, 0.1, 0.52, 0.5], boxes[1], [0.7, 0.7, 1, 0.9]], atol=1e-6
@@ -117,12 +120,17 @@ def test_pixels_features_and_boxes_move_together(seed, rows, columns):
     y, x = np.mgrid[: rows * 16, : columns * 16] + 0.5
     ellipse = ((x / columns / 16 - 0.45) / 0.2) ** 2 + ((y / rows / 16 - 0.55) / 0.1) ** 2 < 1
     pixels = torch.tensor(ellipse * 255, dtype=torch.uint8)[None]
-    view, canvas = View(pixels, F.avg_pool2d(pixels / 255, 4)), np.array([176.0, 144.0])
-    augmentation = Augmentation.draw(np.random.default_rng(seed), STRONG, may_mirror=True)
-    (box,), _ = augmentation.boxes(np.array([[0.25, 0.45, 0.65, 0.65]]), view, canvas)
+    view, rng = View(pixels, F.avg_pool2d(pixels / 255, 4)), np.random.default_rng(seed)
+    # Beside an image of another size, so that one of them is padded.
+    other = View(torch.full((1, 144, 176), 255, dtype=torch.uint8), torch.ones(1, 36, 44))
+    box = np.array([[0.25, 0.45, 0.65, 0.65]])
+    examples = [Example(one, np.array([0]), box, [True]) for one in (view, other)]
+    changes = [Augmentation.draw(rng, STRONG, may_mirror=True) for _ in examples]
+    batch = batch_of(examples, changes, 16, rng)
+    features, box = batch.features, batch.targets.box[0]
     for moved, stride in (
-        (augmentation.pixels(view, canvas, CPU), 1),
-        (augmentation.features(view, canvas, 4, CPU), 4),
+        (batch.pixels(), 1),
+        (F.grid_sample(features.values.float(), features.grid, align_corners=False), 16),
     ):
         ys, xs = np.nonzero(moved[0, 0].numpy() > 0.4)
         bounds = np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]) * stride
@@ -140,11 +148,12 @@ def test_the_refiner_learns_to_move_a_box_onto_its_structure(may_mirror):
     image, true = torch.zeros(1, 80, 120), torch.tensor([[40 / 120, 30 / 80, 70 / 120, 46 / 80]])
     image[:, 30:46, 40:70] = 0.7
     refiner, label = Refiner(2, may_mirror=may_mirror), torch.tensor([1])
+    in_pixels = torch.tensor([40.0, 30, 70, 46])
     optimiser = torch.optim.Adam(refiner.parameters())
     for step in range(120):
         optimiser.param_groups[0]["lr"] = 1e-3 * (1 - step / 120)
         optimiser.zero_grad()
-        refiner.loss([image] * 8, true.expand(8, 4), label.expand(8)).backward()
+        refiner.loss(image.expand(8, 1, -1, -1), in_pixels.expand(8, 4), label.expand(8)).backward()
         optimiser.step()
     rough = true + torch.tensor([4 / 120, -3 / 80, 4 / 120, -3 / 80])
     assert iou(rough, true) < 0.55

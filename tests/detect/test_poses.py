@@ -80,9 +80,9 @@ def test_turned_dual_and_empty_scans(detect_run, scan, tmp_path, caplog):
 
 
 def test_only_boxes_that_may_be_reported_are_refined(detect_run, scan, tmp_path, monkeypatch):
-    honest, refined = Refiner.forward, []
+    honest, refined = Refiner.redrawn, []
     monkeypatch.setattr(
-        Refiner, "forward", lambda *given: refined.extend(given[2]) or honest(*given)
+        Refiner, "redrawn", lambda *given: refined.extend(given[3]) or honest(*given)
     )
     monkeypatch.setattr(Detector, "searches_poses", False)
     scan[0].save(file := tmp_path / "scan.png")

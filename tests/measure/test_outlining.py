@@ -78,9 +78,7 @@ def test_a_blank_frame_has_no_outline(fill):
 def test_augmented_masks_stay_on_their_structure_and_an_unlabelled_class_is_unknown():
     image = Image.fromarray(ovals((300, 200), (100, 90, 60, 25))).convert("L")
     view = View(image, {1: image}, np.array([[1, 40, 65, 160, 115]], float), aspect=1.5)
-    batch = training_batch(
-        [view] * 6, [[False, True]] * 6, 64, np.random.default_rng(0), "cpu", True
-    )
+    batch = training_batch([view] * 6, [[False, True]] * 6, 64, np.random.default_rng(0), True)
     assert batch.pixels.shape == (9, 1, 64, 64) and not batch.known[:, 0].any()
     seen = bright_things(batch.pixels[:, 0].numpy())[0][:, 0] > -1
     assert dice(seen, batch.masks[:, 1].numpy() > 0.5) > 0.93

@@ -4,8 +4,7 @@ PyTorch's version takes only matrices, and always computes in bf16, which many C
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -24,37 +23,51 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         for group in self.param_groups:
-            by_shape = defaultdict(list)
+            # Kernels with as many outputs are worked on together, which saves many small calls.
+            by_outputs = defaultdict(list)
             for kernel in group["params"]:
                 if kernel.grad is not None:
-                    by_shape[kernel.shape].append(kernel)
-            for kernels in by_shape.values():
-                updates = torch.stack([self._nesterov(kernel) for kernel in kernels])
-                steps = _orthogonalised(updates.flatten(2)).view(updates.shape)
-                for kernel, step in zip(kernels, steps, strict=True):
-                    kernel.sub_(step.permute(0, 3, 1, 2), alpha=group["lr"])
+                    by_outputs[len(kernel)].append(kernel)
+            for kernels in by_outputs.values():
+                updates = list(map(_matrix, self._nesterov(kernels), kernels, strict=True))
+                factors = _orthogonalising_factors(updates)
+                for kernel, factor, update in zip(kernels, factors, updates, strict=True):
+                    _matrix(kernel, kernel).addmm_(factor, update, alpha=-group["lr"])
 
-    def _nesterov(self, kernel: Tensor) -> Tensor:
-        """Update the momentum and return the Nesterov step, channels last as in memory."""
-        assert kernel.grad is not None
-        state = self.state[kernel]
-        if not state:
-            state["momentum"] = torch.zeros_like(kernel)
-        state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
-        return kernel.grad.lerp(state["momentum"], _MOMENTUM).permute(0, 2, 3, 1)
+    def _nesterov(self, kernels: Sequence[Any]) -> Sequence[Tensor]:
+        """Update the momenta, and return the Nesterov steps."""
+        for kernel in kernels:
+            if not self.state[kernel]:
+                self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+        momenta = [self.state[kernel]["momentum"] for kernel in kernels]
+        gradients = [kernel.grad for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        return torch._foreach_lerp(gradients, momenta, _MOMENTUM)
 
 
-def _orthogonalised(matrices: Tensor) -> Tensor:
-    """Bring all singular values near 1 by Newton-Schulz iteration, keeping the singular vectors.
+def _matrix(values: Tensor, kernel: Tensor) -> Tensor:
+    """Give each output a row, in the order of the kernel's memory, so that it needs no copy."""
+    return (values if kernel.is_contiguous() else values.movedim(1, -1)).flatten(1)
 
-    Each iteration multiplies from the left, so only the small square factors are iterated.
+
+def _orthogonalising_factors(matrices: Sequence[Tensor]) -> Tensor:
+    """Return for each matrix the left factor that brings all of its singular values near 1.
+
+    Each Newton-Schulz iteration multiplies from the left, so only small squares are iterated.
     """
     linear, cubic, quintic = _NEWTON_SCHULZ
-    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    gram, factors = matrices @ matrices.mT, []
-    for _ in range(_ITERATIONS):
+    gram = torch.stack([matrix @ matrix.T for matrix in matrices])
+    norm = gram.diagonal(dim1=1, dim2=2).sum(1).sqrt()[:, None, None] + 1e-12
+    gram = gram / norm.square()
+
+    def factor_for(gram: Tensor) -> Tensor:
         factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
         factor.diagonal(dim1=1, dim2=2).add_(linear)
-        gram = factor @ gram @ factor
-        factors.append(factor)
-    return reduce(torch.bmm, reversed(factors)) @ matrices
+        return factor
+
+    product = factor = factor_for(gram)
+    for _ in range(_ITERATIONS - 1):
+        gram = factor.bmm(gram).bmm(factor)
+        factor = factor_for(gram)
+        product = factor.bmm(product)
+    return product / norm

@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from wardround.core.errors import InputError
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 PrecisionChoice = Literal["auto", "fp32", "bf16"]
+
+# A GPU is kept busy only by batches that are this many times as large as a CPU's.
+_GPU_BATCH_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,20 @@ class Runtime:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != torch.float32)
+
+    def at_once(self, on_cpu: int) -> int:
+        """Return how many inputs to predict in one batch, given the number that suits a CPU."""
+        return on_cpu * _GPU_BATCH_FACTOR if self.on_gpu else on_cpu
+
+    def send[T](self, tensors: T) -> T:
+        """Copy a tensor, or those in nested tuples, to the device without waiting for it."""
+
+        def copy(tensor: torch.Tensor) -> torch.Tensor:
+            source = tensor.pin_memory() if self.on_gpu and tensor.is_cpu else tensor
+            return source.to(self.device, non_blocking=True)
+
+        sent: T = tree_map_only(torch.Tensor, copy, tensors)
+        return sent
 
     def describe(self) -> dict[str, str | int]:
         """List what must be equal on two machines for them to train the same model, bit for bit."""

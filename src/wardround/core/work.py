@@ -2,7 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +15,11 @@ from torch.optim import Optimizer
 from wardround.core.progress import Advance
 from wardround.core.runtime import Runtime
 from wardround.core.study import Federation
+
+#: It reads the cases with these indices, and draws their random changes from the generator.
+type Load[LoadedT] = Callable[[list[int], np.random.Generator], LoadedT]
+
+_LOADING_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -27,9 +34,19 @@ class CoolDown:
 class LocalWork:
     """One round of training at one site, as `Learner.train` is given it.
 
-    `batches` chooses the cases, the learner loads them, and `step` trains on them. Only steps move
-    the learning rate, so other threads may load ahead. Give each batch its own random generator,
-    and step each optimiser once for each batch, in order:
+    `fit` trains a whole round from two functions, and keeps a GPU busy while it does:
+
+        def load(indices, rng):
+            return images[indices], labels[indices]
+
+        def loss_of(loaded):
+            return F.cross_entropy(model(loaded[0]), loaded[1])
+
+        work.fit(model, optimisers.values(), len(images), 8, load, loss_of)
+
+    For a loop of its own, a learner takes the cases from `batches`, and trains on them with `step`.
+    Only steps move the learning rate, so other threads may load ahead. Give each batch its own
+    random generator, and step each optimiser once for each batch, in order:
 
         batches = list(work.batches(len(cases), batch_size=8))
         loading = pool.map(load_by_index, batches, work.rng.spawn(len(batches)), buffersize=2)
@@ -60,6 +77,36 @@ class LocalWork:
     _fraction_done: float = field(default=0.0, init=False)
     #: The optimisers that have stepped on the current batch. None once a further batch is drawn.
     _stepped: set[Optimizer] | None = field(default=None, init=False)
+
+    def fit[LoadedT](
+        self,
+        model: nn.Module,
+        optimisers: Collection[Optimizer],
+        cases: int,
+        batch_size: int,
+        load: Load[LoadedT],
+        loss_of: Callable[[LoadedT], Tensor],
+        max_norm: float | None = None,
+    ) -> None:
+        """Take a step on each of the round's batches. `model` holds the optimisers' parameters.
+
+        `load` returns CPU tensors in nested tuples, and draws only from the generator that it is
+        given, since it may run in another thread. `loss_of` gets them on the device. It must not
+        read a tensor's value: a GPU would wait, and private steps use `torch.func.vmap`.
+        """
+        with closing(self._ahead_of_use(load, list(self.batches(cases, batch_size)))) as loading:
+            for loaded in loading:
+                self.step(optimisers, loss_of, self.runtime.send(loaded), max_norm)
+
+    def _ahead_of_use[DrawnT, LoadedT](
+        self, load: Callable[[DrawnT, np.random.Generator], LoadedT], batches: Sequence[DrawnT]
+    ) -> Generator[LoadedT]:
+        generators = self.rng.spawn(len(batches))
+        if self.runtime.device.type == "cpu":  # its cores are busy with the step
+            yield from map(load, batches, generators, strict=True)
+            return
+        with ThreadPoolExecutor(_LOADING_THREADS) as pool:
+            yield from pool.map(load, batches, generators, buffersize=_LOADING_THREADS)
 
     def batches(self, cases: int, batch_size: int) -> Iterator[list[int]]:
         """Choose the round's batches, as indices below `cases`, for the study's steps or epochs."""
@@ -111,7 +158,7 @@ class LocalWork:
                 parameter.grad.add_(parameter.detach(), alpha=self.federation.mu)
                 parameter.grad.sub_(self.anchors[parameter], alpha=self.federation.mu)
         if max_norm is not None:
-            nn.utils.clip_grad_norm_(parameters, max_norm, foreach=True)
+            nn.utils.clip_grad_norm_(parameters, max_norm)
         self._follow_schedule(optimisers)
         for optimiser in optimisers:
             for group in optimiser.param_groups:

@@ -47,6 +47,8 @@ class Projection(nn.Linear):
     def _uses_onednn(self, input: Tensor) -> bool:
         if self.weight.requires_grad or torch.compiler.is_exporting():
             return False
+        if torch._C._are_functorch_transforms_active():  # vmap has no rule for these operations
+            return False
         return input.is_cpu and input.dtype == self.weight.dtype and _onednn_has(input.dtype)
 
 

@@ -52,8 +52,9 @@ class Adapter(nn.Module):
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if query.device.type == "cpu" and query.dtype == torch.bfloat16:
-        # In bf16, the fused CPU kernel takes three times as long as two matrix products.
+    # In bf16, the fused CPU kernel takes three times as long as two matrix products.
+    is_slow = query.is_cpu and query.dtype == torch.bfloat16
+    if is_slow or torch._C._are_functorch_transforms_active():  # vmap has no rule for it
         scores = (query / math.sqrt(query.shape[-1])) @ key.transpose(-1, -2)
         return scores.softmax(-1) @ value
     return F.scaled_dot_product_attention(query, key, value)
@@ -118,9 +119,9 @@ class VisionTransformer(nn.Module):
     def maps_after(
         self, depths: Collection[int], grey: Tensor, adapters: nn.ModuleList | None = None
     ) -> list[Tensor]:
-        mean = grey.new_tensor(self.shape.pixel_mean)[:, None, None]
-        std = grey.new_tensor(self.shape.pixel_std)[:, None, None]
-        patches = self.patches(((grey - mean) / std).to(self.positions.dtype))
+        statistics = zip(self.shape.pixel_mean, self.shape.pixel_std, strict=True)
+        colours = torch.cat([(grey - mean) / std for mean, std in statistics], 1)
+        patches = self.patches(colours.to(self.positions.dtype))
         batch, _, rows, columns = patches.shape
         prefix = self.class_token + self.positions[:, :1]
         if self.registers is not None:

@@ -3,18 +3,20 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence, Set
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from wardround.core.errors import WardroundError
 from wardround.core.privacy.noise import Noise
+from wardround.core.privacy.patient_gradients import Vectorised
 from wardround.core.study import Privacy, Study
-from wardround.core.work import LocalWork
+from wardround.core.work import Load, LocalWork
 
 
 class NoisySum(Protocol):
@@ -57,6 +59,27 @@ class PrivateWork(LocalWork):
     _waiting: deque[tuple[list[int], list[list[int]]]] = field(default_factory=deque, init=False)
     _steps_taken: int = field(default=0, init=False)
 
+    def fit[LoadedT](
+        self,
+        model: nn.Module,
+        optimisers: Collection[Optimizer],
+        cases: int,
+        batch_size: int,
+        load: Load[LoadedT],
+        loss_of: Callable[[LoadedT], Tensor],
+        max_norm: float | None = None,
+    ) -> None:
+        """Load each patient alone, so that none shapes another's input, and step on all at once."""
+
+        def load_each(drawn: list[list[int]], rng: np.random.Generator) -> list[LoadedT]:
+            return list(map(load, drawn, rng.spawn(len(drawn)), strict=True))
+
+        batches = list(self.batches(cases, batch_size))
+        loading = self._ahead_of_use(load_each, [drawn for _, drawn in self._waiting])
+        with closing(loading):
+            for batch, loaded in zip(batches, loading, strict=True):
+                self.step(optimisers, Vectorised(model, loss_of, loaded), batch, max_norm)
+
     def _choose(self, cases: int, batch_size: int) -> list[list[int]]:
         """Sample patients independently (Poisson). A batch may be empty; `batch_size` is unused."""
         limit = self.privacy.cases_per_patient
@@ -95,18 +118,32 @@ class PrivateWork(LocalWork):
             if parameter in self.trainable
         }
 
-        def gradient_of(cases: list[int]) -> Tensor:
-            # Reseed for each patient, or one's presence would change the dropout of the next.
-            for generator in (torch.default_generator, *torch.cuda.default_generators):
-                generator.manual_seed(self.noise.seed(7))
-            with self.runtime.autocast():
-                loss = loss_of(cases)
-            gradients = torch.autograd.grad(loss, list(weights), materialize_grads=True)
-            pairs = zip(gradients, weights.values(), strict=True)
-            return torch.cat([gradient.flatten() * weight for gradient, weight in pairs])
-
-        sizes, rows = [parameter.numel() for parameter in weights], map(gradient_of, drawn)
+        parameters = list(weights)
+        if isinstance(loss_of, Vectorised):
+            gradients = loss_of.gradients(parameters, self.runtime, self._reseed)
+        else:
+            gradients = (self._gradients_of(loss_of, cases, parameters) for cases in drawn)
+        rows = (
+            torch.cat(
+                [g.reshape(len(g), -1) * w for g, w in zip(some, weights.values(), strict=True)], 1
+            )
+            for some in gradients
+        )
+        sizes = [parameter.numel() for parameter in parameters]
         total = self.noise.sum_of(rows, sum(sizes), self.privacy.clip_norm, self.multiplier)
-        means = total.div_(self.rate * len(self.patients)).split(sizes)
+        means = self.runtime.send(total).div_(self.rate * len(self.patients)).split(sizes)
         for (parameter, weight), mean in zip(weights.items(), means, strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(mean.view(parameter.shape) / weight)
+
+    def _gradients_of(
+        self, loss_of: Callable[[list[int]], Tensor], cases: list[int], parameters: list[Tensor]
+    ) -> list[Tensor]:
+        self._reseed()
+        with self.runtime.autocast():
+            loss = loss_of(cases)
+        return [one[None] for one in torch.autograd.grad(loss, parameters, materialize_grads=True)]
+
+    def _reseed(self) -> None:
+        """Draw a new secret seed, or one patient's presence would change the next one's dropout."""
+        for generator in (torch.default_generator, *torch.cuda.default_generators):
+            generator.manual_seed(self.noise.seed(7))

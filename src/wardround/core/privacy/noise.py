@@ -25,11 +25,15 @@ class Noise:
         return ((bits >> 12) + 0.5) / 2**52
 
     def sum_of(self, rows: Iterable[Tensor], width: int, bound: float, multiplier: float) -> Tensor:
-        """Clip each patient's row to norm `bound`, sum in float64, and add Gaussian noise."""
+        """Clip each patient's row to norm `bound`, sum in float64, and add Gaussian noise.
+
+        Each of `rows` is one row, or a matrix of several. The result is on their device.
+        """
         total = torch.zeros((), dtype=torch.float64)
         for row in rows:
-            exact = row.double()
+            exact = torch.atleast_2d(row).double()
+            clipped = exact * (bound / exact.norm(dim=1, keepdim=True).clamp(min=bound))
             # Replace NaN by zero, because a NaN in the sum would reveal that this patient is in it.
-            total = total + (exact * (bound / exact.norm().clamp(min=bound))).nan_to_num_(0, 0, 0)
+            total = total + clipped.nan_to_num_(0, 0, 0).sum(0)
         normal: Tensor = torch.special.ndtri(torch.from_numpy(self.uniform(width)))
-        return normal.mul_(multiplier * bound).add_(total.cpu())
+        return normal.mul_(multiplier * bound).to(total.device, non_blocking=True).add_(total)

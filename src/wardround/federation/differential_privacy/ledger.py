@@ -74,7 +74,7 @@ class Ledger:
         for_all = least_noise(self._budget, self.account.delta, 1, 1.0, self.account.earlier)
         multiplier = for_all / math.sqrt(share)
         noise = self._pay(purpose, inputs, Spending(1, 1.0, multiplier))
-        return noise.sum_of(rows, width, 1.0, multiplier)
+        return noise.sum_of(rows, width, 1.0, multiplier).cpu()
 
     def pay_for_round(
         self, inputs: object, steps: int, rate: float, rounds: int

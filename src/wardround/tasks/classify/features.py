@@ -1,9 +1,9 @@
 """Turn cases into feature vectors, which are cached unless their encoder is being trained."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,16 +22,17 @@ from wardround.tasks.classify.image_encoder import ImageEncoder, to_pixels
 from wardround.tasks.classify.options import ClassifyOptions
 from wardround.tasks.classify.reports.text_encoder import TextEncoder, reads_stances
 
-IMAGES_AT_ONCE, REPORTS_AT_ONCE = 8, 128
+_IMAGES_AT_ONCE, REPORTS_AT_ONCE = 8, 128
 NO_REPORT = "Texts that count as missing reports, as they state no finding that can be read"
 
 
-@dataclass(frozen=True)
-class Features:
+class Features(NamedTuple):
     image: Tensor
     #: The report's features, or zeros for a case without a report.
     text: Tensor
     has_report: Tensor
+    #: Whether any case has one, if that is known without waiting for the device.
+    any_report: bool | None = None
 
 
 class Encoders:
@@ -39,7 +40,7 @@ class Encoders:
 
     def __init__(self, options: ClassifyOptions, plan: Json, runtime: Runtime) -> None:
         self._options, self._plan, self._runtime = options, plan, runtime
-        self._reader = FrameReader()
+        self._reader, self.images_at_once = FrameReader(), runtime.at_once(_IMAGES_AT_ONCE)
         image_options = options.model_dump(include={"image_size", "image_pooling"})
         self._image_method = method_key(plan["image_sha256"], image_options, str(runtime))
         text_options = options.text_pooling, plan["labels"], reads_stances(plan)
@@ -65,7 +66,7 @@ class Encoders:
         texts = [report for report in reports if report]
         with self._runtime.autocast():
             encoded = self.text(texts) if texts else None
-        return self._combine(self.image.pool(maps), encoded, reports)
+        return self._runtime.send(self._combine(self.image.pool(maps), encoded, reports))
 
     @torch.no_grad()
     def stating_findings(self, reports: Iterable[str], cache: Cache) -> set[str]:
@@ -85,18 +86,27 @@ class Encoders:
     def features_of(
         self, cases: Sequence[ReportedCase], cache: Cache, *, augment: bool = False
     ) -> Features:
+        if not self._options.train_encoders:
+            return self.encoded(self._runtime.send(self.stored(cases, cache)), augment=augment)
+        pixels = self._runtime.send(_unpack(self._images(cache).read(cases), torch.uint8))
+        return self.with_reports(self._maps_of_rows(pixels, augment), [c.report for c in cases])
+
+    def stored(self, cases: Sequence[ReportedCase], cache: Cache) -> Features:
+        """Read the cases from the cache. With adapters, `image` still holds their pixels."""
         reports, images = [case.report for case in cases], self._images(cache).read(cases)
-        if self._options.trains_image_encoder:
-            side = self._options.image_size
-            pixels = _unpack(images, torch.uint8).view(-1, side, side).to(self._runtime.device)
-            maps = self.maps_of(augmented(pixels) if augment else pixels)
-            if self._options.train_encoders:
-                return self.with_reports(maps, reports)
-            image = self.image.pool(maps)
-        else:
-            image = _unpack(images)
         texts = self._texts(cache).read([report for report in reports if report])
+        image = _unpack(images, torch.uint8 if self._options.adapter_rank else torch.float16)
         return self._combine(image, _unpack(texts) if texts else None, reports)
+
+    def encoded(self, stored: Features, *, augment: bool) -> Features:
+        """Finish on the device what `stored` has read."""
+        if not self._options.adapter_rank:
+            return stored._replace(image=stored.image.float())
+        return stored._replace(image=self.image.pool(self._maps_of_rows(stored.image, augment)))
+
+    def _maps_of_rows(self, rows: Tensor, augment: bool) -> list[Tensor]:
+        pixels = rows.view(-1, self._options.image_size, self._options.image_size)
+        return self.maps_of(augmented(pixels) if augment else pixels)
 
     @torch.no_grad()
     def fill(self, cache: Cache, cases: Sequence[ReportedCase], progress: Progress) -> None:
@@ -118,7 +128,7 @@ class Encoders:
 
         suffix = "" if frozen else "/pixels"
         return Cached(
-            cache, lambda c: self._image_method + c.content + suffix, compute, IMAGES_AT_ONCE
+            cache, lambda c: self._image_method + c.content + suffix, compute, self.images_at_once
         )
 
     def _texts(self, cache: Cache) -> Cached[str]:
@@ -132,12 +142,10 @@ class Encoders:
             self.text.cuts = 0
 
     def _combine(self, image: Tensor, encoded: Tensor | None, reports: Sequence[str]) -> Features:
-        device = self._runtime.device
-        has_report = torch.tensor([bool(report) for report in reports], device=device)
-        text = torch.zeros(len(reports), self._plan["text_width"], device=device)
-        if encoded is not None:
-            text[has_report] = encoded.to(text)
-        return Features(image.to(text), text, has_report)
+        rows = iter(() if encoded is None else encoded.float())
+        nothing = torch.zeros(self._plan["text_width"], device=image.device)
+        text = torch.stack([next(rows) if report else nothing for report in reports])
+        return Features(image, text, torch.tensor(list(map(bool, reports))), any(reports))
 
     def _to_device[EncoderT: nn.Module](self, encoder: EncoderT) -> EncoderT:
         if not self._options.train_encoders:

@@ -151,21 +151,37 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         for part in self._encoder_parts:
             part.eval()  # small batches would upset the pretrained normalisation
         variances: list[Tensor] = []
+        reports: list[int] = []
+        knows_reports, adapts = self.knows_reports, self.options.adapter_rank > 0
 
-        def loss_of(batch: list[int]) -> Tensor:
-            drawn, adapts = [cases[index] for index in batch], self.options.adapter_rank > 0
-            features = self.encoders.features_of(drawn, prepared.cache, augment=adapts)
-            output = self.run_network(features)
-            if output.variance is not None:
+        def drawn(batch: list[int]) -> list[ReportedCase]:
+            reports.append(sum(bool(cases[index].report) for index in batch))
+            return [cases[index] for index in batch]
+
+        def loss_on(features: Features, labels: Tensor) -> Tensor:
+            output = self._run(features, knows_reports)
+            if output.variance is not None and not private:
                 variances.append(output.variance.detach().mean(1).sum())
-            return self.network.loss(output, features.has_report, values[batch].to(self._device))
+            return self.network.loss(output, features.has_report, labels)
 
-        reports = 0
-        for batch in work.batches(len(cases), self.options.batch_size):
-            work.step(optimisers.values(), loss_of, batch)
-            reports += sum(bool(cases[index].report) for index in batch)
+        def load(batch: list[int], rng: np.random.Generator) -> tuple[Features, Tensor]:
+            return self.encoders.stored(drawn(batch), prepared.cache), values[batch]
+
+        def loss_of(loaded: tuple[Features, Tensor]) -> Tensor:
+            return loss_on(self.encoders.encoded(loaded[0], augment=adapts), loaded[1])
+
+        def loss_of_cases(batch: list[int]) -> Tensor:
+            features = self.encoders.features_of(drawn(batch), prepared.cache, augment=adapts)
+            return loss_on(features, work.runtime.send(values[batch]))
+
+        batch_size = self.options.batch_size
+        if self.options.train_encoders:  # the text encoder reads strings, which `fit` cannot carry
+            for batch in work.batches(len(cases), batch_size):
+                work.step(optimisers.values(), loss_of_cases, batch)
+        else:
+            work.fit(self.model, optimisers.values(), len(cases), batch_size, load, loss_of)
         examples = dict.fromkeys(self.parts, work.examples) | dict.fromkeys(_SCALINGS, 0)
-        examples |= dict.fromkeys(self._text_parts, reports)
+        examples |= dict.fromkeys(self._text_parts, sum(reports))
         uncertainty = float(torch.stack(variances).sum()) / work.examples if variances else None
         return Trained(examples, uncertainty)
 
@@ -250,12 +266,16 @@ class ClassifyLearner(Learner[ClassifyData, PreparedCases]):
         return bool(self.network.text_scaling.count)
 
     def run_network(self, features: Features) -> Output:
-        if not self.knows_reports:
-            features = replace(features, has_report=torch.zeros_like(features.has_report))
+        return self._run(features, self.knows_reports)
+
+    def _run(self, features: Features, knows_reports: bool) -> Output:
+        if not knows_reports:
+            none = torch.zeros_like(features.has_report)
+            features = features._replace(has_report=none, any_report=False)
         # The network is small, so only the encoders gain from half precision.
         with torch.autocast(self._device.type, enabled=False):
             output: Output = self.network(features)
-        return output if self.knows_reports else replace(output, imputed=None, variance=None)
+        return output if knows_reports else replace(output, imputed=None, variance=None)
 
     def _without_empty_reports(
         self, data: ClassifyData, cache: Cache, progress: Progress

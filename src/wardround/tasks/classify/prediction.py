@@ -19,7 +19,7 @@ from wardround.imaging.tables import TABLE_SUFFIXES, Row, read_table, write_tabl
 from wardround.imaging.tables.cases_table import IMAGE_COLUMNS, find_cases_table, image_cell
 from wardround.tasks.classify import evidence
 from wardround.tasks.classify.conformal import ANSWERS, IMAGE_ONLY, WITH_REPORT, Limits, Rule
-from wardround.tasks.classify.features import IMAGES_AT_ONCE, NO_REPORT
+from wardround.tasks.classify.features import NO_REPORT
 from wardround.tasks.classify.image_encoder import descriptors_of, to_pixels
 from wardround.tasks.classify.labels.listing import listed_rows, notes_on_reports, report_of
 from wardround.tasks.classify.labels.public_sets import read_public_set
@@ -87,7 +87,7 @@ def predict_files(
     run = PredictionRun(learner.labels, out, remarks, reader_version=learner.options.reader_version)
     pictures = evidence.EvidencePictures(learner, out)
     results: list[Json] = []
-    for outcome in run.outcomes(files, classify, IMAGES_AT_ONCE, progress):
+    for outcome in run.outcomes(files, classify, learner.encoders.images_at_once, progress):
         results += by_file.pop(outcome.first.name)
         with failing_alone(remarks.problems):
             pictures.write(outcome.first.name)

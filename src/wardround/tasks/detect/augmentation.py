@@ -10,10 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional as F
 
 from wardround.tasks.detect.boxes import transformed
 from wardround.tasks.detect.model import View
@@ -62,47 +59,34 @@ class Augmentation:
             black_level=rng.uniform(-0.04, 0.06),
         )
 
-    def pixels(self, view: View, canvas: Array, device: torch.device) -> Tensor:
-        toned = (view.pixels.to(device)[None] / 255) ** self.gamma * self.gain + self.black_level
-        grid = self._source_grid(view, canvas, 1, device)
-        return F.grid_sample(toned.clamp(0, 1), grid, align_corners=False)
-
-    def features(self, view: View, canvas: Array, stride: int, device: torch.device) -> Tensor:
-        """Warp the cached features like the image, which saves encoding the warped image."""
-        assert view.features is not None
-        source = view.features[None]
-        grid = self._source_grid(view, canvas, stride, device)
-        moved = F.grid_sample(source.to(grid), grid, padding_mode="border", align_corners=False)
-        return moved * (grid.abs().amax(-1) <= 1)
+    def tones(self) -> Array:
+        """Return what each 8-bit grey value becomes, from 0 to 1."""
+        return ((np.arange(256) / 255) ** self.gamma * self.gain + self.black_level).clip(0, 1)
 
     def boxes(self, fractions: Array, view: View, canvas: Array) -> tuple[Array, NDArray[np.bool_]]:
         """Return the boxes in the canvas's pixels, and which of them are still visible enough."""
-        matrix = self.matrix * _size(view)
+        matrix = self.matrix * view.size
         whole = transformed(fractions, matrix, (0.5 + self.shift) * canvas - matrix.sum(1) / 2)
         seen = whole.clip(0, np.tile(canvas, 2))
         return seen, _areas(seen) > _MIN_VISIBLE_SHARE * _areas(whole)
 
-    def _source_grid(self, view: View, canvas: Array, stride: int, device: torch.device) -> Tensor:
-        inverse = np.linalg.inv(self.matrix) * canvas / _size(view)[:, None]
-        terms = np.vstack([inverse.T, -inverse @ (2 * self.shift)])[..., None, None]
-        across, down, start = torch.tensor(terms, dtype=torch.float32, device=device)
-        columns, rows = (int(side) // stride for side in canvas)
-        x, y = (torch.linspace(1 / n - 1, 1 - 1 / n, n, device=device) for n in (columns, rows))
-        # This equals F.affine_grid, which is slow on a CPU and loses precision under autocast.
-        grid: Tensor = across * x + (down * y[:, None] + start)
-        return grid.permute(1, 2, 0)[None]
+    def sources(self, view: View, canvas: Array, stride: int) -> tuple[Array, Array]:
+        """Return a term for each of the canvas's columns of cells, and one for each row.
+
+        Their sum is the x and y in the image, from -1 to 1, that a cell is taken from.
+        """
+        inverse = np.linalg.inv(self.matrix) * canvas / view.size[:, None]
+        x, y = ((np.arange(count) + 0.5) * 2 / count - 1 for count in canvas // stride)
+        start = -inverse @ (2 * self.shift)
+        return inverse[:, :1] * x, inverse[:, 1:] * y + start[:, None]
 
 
 def common_canvas(views: Sequence[View], multiple: int) -> Array:
     """Return the batch's mean width and height, rounded to whole cells."""
-    canvas: Array = np.round(np.mean([_size(view) for view in views], 0) / multiple) * multiple
+    canvas: Array = np.round(np.mean([view.size for view in views], 0) / multiple) * multiple
     return canvas
 
 
 def _areas(boxes: Array) -> Array:
     areas: Array = (boxes[:, 2:] - boxes[:, :2]).prod(1)
     return areas
-
-
-def _size(view: View) -> Array:
-    return np.array([view.pixels.shape[2], view.pixels.shape[1]], float)

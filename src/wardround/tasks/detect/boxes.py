@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +18,7 @@ CANDIDATES = 1000
 _TINY = 1e-7
 
 
-@dataclass(frozen=True)
-class Targets:
+class Targets(NamedTuple):
     """The true boxes of a batch, with a row for each box, in the batch's pixels."""
 
     image: Tensor
@@ -26,6 +26,8 @@ class Targets:
     box: Tensor
     #: For each image and class, whether its site labels the class. Only those scores are trained.
     labelled: Tensor
+    #: No box is wider or taller. A loss can then bound its work without waiting for the device.
+    longest_side: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class Detections:
 
     def moved_to(self, box: NDArray[np.float32]) -> Detections:
         """Give the boxes new corners, and drop those that are left without an area."""
-        return replace(self, box=box)[(box[:, 2:] > box[:, :2]).all(1)]
+        return replace(self, box=box).with_area()
+
+    def with_area(self) -> Detections:
+        return self[(self.box[:, 2:] > self.box[:, :2]).all(1)]
 
 
 def joined(parts: Sequence[Detections]) -> Detections:
@@ -74,10 +79,15 @@ def sizes(boxes: Tensor) -> Tensor:
     return boxes[..., 2:] - boxes[..., :2]
 
 
+def area(size: Tensor) -> Tensor:
+    """Width times height. The gradient of `prod` would make a GPU wait, to look for zeros."""
+    return size[..., 0] * size[..., 1]
+
+
 def iou(first: Tensor, second: Tensor) -> Tensor:
     shared = first[..., 2:].minimum(second[..., 2:]) - first[..., :2].maximum(second[..., :2])
-    overlap = shared.clamp(min=0).prod(-1)
-    return overlap / (sizes(first).prod(-1) + sizes(second).prod(-1) - overlap + _TINY)
+    overlap = area(shared.clamp(min=0))
+    return overlap / (area(sizes(first)) + area(sizes(second)) - overlap + _TINY)
 
 
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
@@ -99,34 +109,48 @@ def cell_centres(rows: int, columns: int, stride: int, device: torch.device) -> 
 
 def suppress(
     scores: Tensor, boxes: Tensor, max_iou: float, *, vote: bool, min_score: float = MIN_SCORE
-) -> Detections:
-    """Non-maximum suppression by class, of scores (class, cell) and boxes (class, cell, 4).
+) -> list[Detections]:
+    """Non-maximum suppression by class, of scores (image, class, cell) and their boxes.
 
     With `vote`, a kept box becomes the mean of those it suppresses, weighted by squared score.
     Those count even if they are under `min_score`, so a box is the same at any threshold.
     """
-    top, indices = scores.flatten().topk(min(CANDIDATES, scores.numel()))
-    top, indices = top[top >= MIN_SCORE], indices[top >= MIN_SCORE]
-    labels, cells = indices // scores.shape[1], indices % scores.shape[1]
-    score, label = top.cpu().numpy(), labels.cpu().numpy()
-    box = boxes[labels, cells].clamp(0, 1).cpu().numpy()
-    left, upper, right, lower = box.T.copy()
-    area, free = (right - left) * (lower - upper), (right > left) & (lower > upper)
+    top, indices = scores.flatten(1).topk(min(CANDIDATES, scores[0].numel()))
+    images = torch.arange(len(scores), device=scores.device)[:, None]
+    labels, cells = indices // scores.shape[2], indices % scores.shape[2]
+    corners = boxes[images, labels, cells].clamp(0, 1)
+    # One copy for the whole batch, so that a GPU is waited for only once.
+    tables = torch.cat([labels[..., None], top[..., None], corners], 2).cpu().numpy()
+    candidates = (Detections(t[:, 0].astype(np.int64), t[:, 2:], t[:, 1]) for t in tables)
+    return [
+        _suppressed(one[one.score >= MIN_SCORE].with_area(), max_iou, vote, min_score)
+        for one in candidates
+    ]
+
+
+def _suppressed(found: Detections, max_iou: float, vote: bool, min_score: float) -> Detections:
+    # With the first corner negated, one minimum gives all four edges of an overlap.
+    edges = (found.box * np.array([-1, -1, 1, 1], np.float32)).T.copy()
+    areas = (edges[:2] + edges[2:]).prod(0)
     kept: list[int] = []
-    merged = []
-    # Few candidates are ever kept, so NumPy computes one row of overlaps at a time.
-    while len(kept) < MAX_DETECTIONS and free.any():
-        if score[best := int(free.argmax())] < min_score:
-            break
-        width = np.minimum(right, right[best]) - np.maximum(left, left[best])
-        height = np.minimum(lower, lower[best]) - np.maximum(upper, upper[best])
-        overlap = np.maximum(width, 0) * np.maximum(height, 0)
-        group = free & (label == label[best])
-        group &= overlap > max_iou * (area + area[best] - overlap + _TINY)
-        group[best] = True
-        free &= ~group
+    groups = np.full(len(areas), -1)
+    of_class = {label: np.flatnonzero(found.label == label) for label in set(found.label.tolist())}
+    # Few candidates are ever kept, so one row of overlaps is computed at a time.
+    for best in range(int((found.score >= min_score).sum())):
+        if groups[best] >= 0:
+            continue
+        free = of_class[label := int(found.label[best])]
+        shared = np.minimum(edges[:, free], edges[:, best, None])
+        width, height = np.maximum(shared[:2] + shared[2:], 0)
+        overlap = width * height
+        taken = overlap > max_iou * (areas[free] + (areas[best] + _TINY) - overlap)
+        taken[0] = True  # the best one itself
+        groups[free[taken]], of_class[label] = len(kept), free[~taken]
         kept.append(best)
-        weights = score[group] ** 2
-        merged.append(weights @ box[group] / weights.sum() if vote else box[best])
-    corners = np.array(merged, np.float32).reshape(-1, 4).clip(0, 1)
-    return Detections(label[kept], corners, score[kept])
+        if len(kept) == MAX_DETECTIONS:
+            break
+    chosen = found[np.array(kept, np.intp)]
+    if not vote:
+        return chosen
+    weights = (groups == np.arange(len(kept))[:, None]) * found.score**2
+    return replace(chosen, box=(weights @ found.box / weights.sum(1, keepdims=True)).clip(0, 1))

@@ -22,12 +22,13 @@ from wardround.encoders.vit_weights import load_vit
 from wardround.imaging.drawing import spread
 from wardround.imaging.label_names import compare_names, lacking, names_a_side, plain_name
 from wardround.tasks.detect import audit
-from wardround.tasks.detect.augmentation import MILD, STRONG, Array, Augmentation, common_canvas
-from wardround.tasks.detect.boxes import MIN_SCORE, Detections, Targets
+from wardround.tasks.detect.augmentation import MILD, STRONG, Array, Augmentation
+from wardround.tasks.detect.batches import Batch, Example, batch_of
+from wardround.tasks.detect.boxes import MIN_SCORE, Detections
 from wardround.tasks.detect.data import BoxedCase, DetectData
 from wardround.tasks.detect.heads.pyramid import PyramidHead
 from wardround.tasks.detect.metrics import TrueBoxes, score_detections
-from wardround.tasks.detect.model import IMAGES_AT_ONCE, Detector, View
+from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.options import DetectOptions
 from wardround.tasks.detect.poses import PoseSearch
 from wardround.tasks.detect.review import DetectReview
@@ -39,10 +40,6 @@ _MAX_GRADIENT_NORM = 5.0
 _FULL_TUNING_RATE_SHARE = 0.02
 # Muon's learning rate, as a multiple of Adam's.
 _MUON_RATE = 7
-# The refiner learns its boxes by heart if it sees many more crops than this.
-_CROPS_PER_IMAGE = 2
-# Cached features are moved onto cells of this size, at which the heads take them in.
-_FEATURE_STRIDE = 16
 
 
 class DetectLearner(Learner[DetectData, SiteViews]):
@@ -50,7 +47,7 @@ class DetectLearner(Learner[DetectData, SiteViews]):
 
     def __init__(self, options: DetectOptions, plan: Json, runtime: Runtime) -> None:
         self.classes: list[str] = plan["classes"]
-        self._options, self._device = options, runtime.device
+        self._options = options
         self._numbers = {plain_name(name): number for number, name in enumerate(self.classes)}
         self._encoder = find_pretrained(options.encoder, plan["encoder_sha256"])
         encoder = load_vit(self._encoder, options.encoder_blocks)
@@ -90,16 +87,27 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         self, prepared: SiteViews, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
         cases = prepared.data.of("train")
+        model, batch_size = self.model, self._options.batch_size
+        strength = STRONG if isinstance(model.head, PyramidHead) else MILD
 
-        def loss_of(indices: list[int]) -> Tensor:
-            batch = [cases[index] for index in indices]
-            views = prepared.views(batch)
-            pixels, features, targets = self._augmented(batch, views, work.rng)
-            loss = self.model.head.loss(self.model(pixels, features), targets)
-            return loss + self._refiner_loss(batch, views, work.rng)
+        def load(indices: list[int], rng: np.random.Generator) -> Batch:
+            drawn = [cases[index] for index in indices]
+            examples = [
+                Example(view, *self._boxes(case), self._labelled(case.labelled))
+                for case, view in zip(drawn, prepared.views(drawn), strict=True)
+            ]
+            changes = [Augmentation.draw(rng, strength, may_mirror=model.may_mirror) for _ in drawn]
+            return batch_of(examples, changes, model.head.side_multiple, rng)
 
-        for indices in work.batches(len(cases), self._options.batch_size):
-            work.step(optimisers.values(), loss_of, indices, _MAX_GRADIENT_NORM)
+        def loss_of(batch: Batch) -> Tensor:
+            loss = model.head.loss(model(batch.pixels(), batch.features), batch.targets)
+            if model.refiner is None or not len((unmoved := batch.unmoved).box):
+                return loss
+            return loss + model.refiner.loss(batch.sources_of_unmoved(), unmoved.box, unmoved.label)
+
+        work.fit(
+            model, optimisers.values(), len(cases), batch_size, load, loss_of, _MAX_GRADIENT_NORM
+        )
         return Trained(dict.fromkeys(self._shared_parts, work.examples))
 
     def score(
@@ -128,7 +136,8 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         cases = spread(
             [case for case in prepared.data.of("train") if case.packed_boxes], audit.MAX_IMAGES
         )
-        found, _ = self._detect(prepared, cases)
+        # An audit asks only whether a box is roughly in its place.
+        found, _ = self._detect(prepared, cases, refine=False)
         audited, truths = [n for n, name in enumerate(self.classes) if name in outputs], []
         for case in cases:
             labels, boxes = self._boxes(case)
@@ -137,11 +146,11 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         return audit.audit(found, truths, self.classes)
 
     def _detect(
-        self, prepared: SiteViews, cases: Sequence[BoxedCase]
+        self, prepared: SiteViews, cases: Sequence[BoxedCase], *, refine: bool = True
     ) -> tuple[list[Detections], list[Tensor]]:
         """Return each case's detections, and its descriptor."""
-        batches = batched(cases, IMAGES_AT_ONCE, strict=False)
-        outputs = [self.model.detect(prepared.views(batch)) for batch in batches]
+        batches = batched(cases, self.model.images_at_once, strict=False)
+        outputs = [self.model.detect(prepared.views(batch), refine=refine) for batch in batches]
         return [image for found, _ in outputs for image in found], [
             row for _, rows in outputs for row in rows
         ]
@@ -155,44 +164,3 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         numbered = ((self._numbers.get(plain_name(box.label)), *box[1:]) for box in case.boxes)
         rows = np.array(sorted(row for row in numbered if row[0] is not None), float).reshape(-1, 5)
         return rows[:, 0].astype(np.int64), rows[:, 1:]
-
-    def _refiner_loss(
-        self, cases: Sequence[BoxedCase], views: Sequence[View], rng: np.random.Generator
-    ) -> Tensor | float:
-        """Train on some of the batch's boxes as drawn, since a turned box is only an estimate."""
-        if self.model.refiner is None:
-            return 0.0
-        rows = [
-            (view, label, box)
-            for case, view in zip(cases, views, strict=True)
-            for label, box in zip(*self._boxes(case), strict=True)
-        ]
-        if not rows:
-            return 0.0
-        drawn = rng.permutation(len(rows))[: _CROPS_PER_IMAGE * len(cases)]
-        sources, labels, boxes = zip(*(rows[n] for n in drawn), strict=True)
-        return self.model.refiner.loss(
-            [view.pixels.to(self._device) / 255 for view in sources],
-            torch.tensor(np.array(boxes), dtype=torch.float32, device=self._device),
-            torch.tensor(labels, device=self._device),
-        )
-
-    def _augmented(
-        self, cases: Sequence[BoxedCase], views: Sequence[View], rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor | None, Targets]:
-        """Return the augmented batch: its pixels, its cached features if any, and its boxes."""
-        canvas = common_canvas(views, self.model.head.side_multiple)
-        strength = STRONG if isinstance(self.model.head, PyramidHead) else MILD
-        pixels, features, rows = [], [], []
-        for image, (case, view) in enumerate(zip(cases, views, strict=True)):
-            augmentation = Augmentation.draw(rng, strength, may_mirror=self.model.may_mirror)
-            pixels.append(augmentation.pixels(view, canvas, self._device))
-            if view.features is not None:
-                features.append(augmentation.features(view, canvas, _FEATURE_STRIDE, self._device))
-            labels, fractions = self._boxes(case)
-            boxes, visible = augmentation.boxes(fractions, view, canvas)
-            rows.append(np.c_[np.full(len(labels), image), labels, boxes][visible])
-        table = torch.tensor(np.concatenate(rows), dtype=torch.float32, device=self._device)
-        labelled = torch.tensor([self._labelled(c.labelled) for c in cases], device=self._device)
-        targets = Targets(table[:, 0].long(), table[:, 1].long(), table[:, 2:], labelled)
-        return torch.cat(pixels), torch.cat(features) if features else None, targets

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,14 +14,14 @@ from torch.nn import functional as F
 from wardround.core.runtime import Runtime
 from wardround.encoders.vit import Adapter, VisionTransformer
 from wardround.tasks.detect.boxes import FAINT_SCORE, MIN_SCORE, Detections, suppress
-from wardround.tasks.detect.heads.centres import STRIDE, CentreHead
+from wardround.tasks.detect.heads.centres import STRIDE, CentreHead, FeatureMap
 from wardround.tasks.detect.heads.fine import FineHead
 from wardround.tasks.detect.heads.pyramid import PyramidHead
 from wardround.tasks.detect.heads.refiner import REFINED_FROM, Refiner
 from wardround.tasks.detect.heads.yolo import YoloHead
 from wardround.tasks.detect.options import DetectOptions
 
-IMAGES_AT_ONCE = 16
+_IMAGES_AT_ONCE = 16
 # The second look is larger by about this share.
 _ZOOM = 0.14
 
@@ -34,6 +34,11 @@ class View:
     pixels: Tensor
     #: The frozen encoder's features, if they were computed beforehand.
     features: Tensor | None = None
+
+    @property
+    def size(self) -> NDArray[np.float64]:
+        """The width and height."""
+        return np.array(self.pixels.shape[:0:-1], float)
 
 
 def fitted(height: float, width: float, longer_side: float, multiple: int) -> tuple[int, int]:
@@ -54,6 +59,7 @@ class Detector(nn.Module):
     ) -> None:
         super().__init__()
         self.options, self.runtime, self.may_mirror = options, runtime, may_mirror
+        self.images_at_once = runtime.at_once(_IMAGES_AT_ONCE)
         shape = encoder.shape
         self.encoder = encoder
         adapted_blocks = shape.depth if options.tuning == "lora" else 0
@@ -94,7 +100,7 @@ class Detector(nn.Module):
             by_shape[view.pixels.shape].append(index)
         for indices in by_shape.values():
             pixels = torch.stack([views[index].pixels for index in indices])
-            yield indices, pixels.to(self.runtime.device) / 255
+            yield indices, self.runtime.send(pixels) / 255
 
     def encode(self, pixels: Tensor) -> Tensor:
         if self.options.head != "yolo":
@@ -104,8 +110,8 @@ class Detector(nn.Module):
         features: Tensor = self.encoder(pixels, self.adapters)
         return features
 
-    def forward(self, pixels: Tensor, features: Tensor | None = None) -> Tensor:
-        output: Tensor = self.head(pixels, self.encode(pixels) if features is None else features)
+    def forward(self, pixels: Tensor, features: FeatureMap | None = None) -> Tensor:
+        output: Tensor = self.head(pixels, features or FeatureMap(self.encode(pixels)))
         return output
 
     def absorb_adapters(self) -> None:
@@ -130,7 +136,7 @@ class Detector(nn.Module):
 
     def _candidates(self, pixels: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
         with self.runtime.autocast():
-            output = self.head(pixels, features)
+            output = self.head(pixels, None if features is None else FeatureMap(features))
         scores, boxes = self.head.candidates(output)
         x0, y0, x1, y1 = boxes.unbind(-1)
         height, width = pixels.shape[2:]
@@ -159,7 +165,7 @@ class Detector(nn.Module):
         )
 
     def detect(
-        self, views: Sequence[View], min_score: float = MIN_SCORE
+        self, views: Sequence[View], min_score: float = MIN_SCORE, *, refine: bool = True
     ) -> tuple[list[Detections], Tensor]:
         """Return each view's detections, and the descriptors that tell unfamiliar images.
 
@@ -170,36 +176,38 @@ class Detector(nn.Module):
         descriptors = torch.empty(len(views), self.encoder.shape.width)
         for indices, pixels in self.batches(views):
             cached = [f for i in indices if (f := views[i].features) is not None]
-            features = torch.stack(cached).to(pixels) if cached else None
+            features = self.runtime.send(torch.stack(cached)).float() if cached else None
             scores, fractions, batch_descriptors = self.infer(pixels, features)
+            head, faintest = self.head, min(min_score, FAINT_SCORE)
+            each = suppress(scores, fractions, head.max_iou, vote=head.votes, min_score=faintest)
             descriptors[indices] = batch_descriptors.cpu()
-            rough = self._suppressed(scores, fractions, min(min_score, FAINT_SCORE))
-            each = map(partial(self._refined, min_score=min_score), pixels, rough, strict=True)
+            each = self._refined(pixels, each, min_score) if refine else each
             found |= dict(zip(indices, each, strict=True))
         return [found[index] for index in range(len(views))], descriptors
 
-    def _refined(self, image: Tensor, found: Detections, min_score: float) -> Detections:
-        chosen = found.score >= max(min_score, REFINED_FROM)
-        if self.refiner is None or not chosen.any():
+    def _refined(
+        self, pixels: Tensor, found: list[Detections], min_score: float
+    ) -> list[Detections]:
+        chosen = [one[one.score >= max(min_score, REFINED_FROM)] for one in found]
+        counts = [len(one.label) for one in chosen]
+        if self.refiner is None or not any(counts):
             return found
-        boxes, labels = (
-            torch.from_numpy(a[chosen]).to(image.device) for a in (found.box, found.label)
-        )
-        redrawn = found.box.copy()
+        boxes = [torch.from_numpy(one.box) for one in chosen]
+        labels = torch.from_numpy(np.concatenate([one.label for one in chosen]))
         with self.runtime.autocast():
-            redrawn[chosen] = self.refiner(image, boxes, labels).cpu().numpy()
-        return found.moved_to(redrawn)
-
-    def glimpse(self, views: Sequence[View]) -> list[Detections]:
-        """Detect in a fraction of the time, without the encoder, a second look or refining."""
-        found: dict[int, Detections] = {}
-        for indices, pixels in self.batches(views):
-            each = self._suppressed(*self._candidates(pixels, None), FAINT_SCORE)
-            found |= dict(zip(indices, each, strict=True))
-        return [found[index] for index in range(len(views))]
-
-    def _suppressed(self, scores: Tensor, boxes: Tensor, min_score: float) -> list[Detections]:
+            redrawn = self.refiner.redrawn(pixels.unbind(), *self.runtime.send((boxes, labels)))
+        # Detections are in order of score, so the chosen ones come first.
         return [
-            suppress(*image, self.head.max_iou, vote=self.head.votes, min_score=min_score)
-            for image in zip(scores, boxes, strict=True)
+            one.moved_to(np.concatenate([own.numpy(), one.box[len(own) :]]))
+            for one, own in zip(found, redrawn.cpu().split(counts), strict=True)
         ]
+
+    def glimpse(self, views: Sequence[View]) -> NDArray[np.float32]:
+        """Return each view's best score for each class, without the encoder or a second look."""
+        assert isinstance(self.head, PyramidHead)
+        order, best = [], []
+        for indices, pixels in self.batches(views):
+            with self.runtime.autocast():
+                best.append(self.head.best_scores(self.head(pixels, None)))
+            order += indices
+        return torch.cat(best).cpu().numpy()[np.argsort(order)]

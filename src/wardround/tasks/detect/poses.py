@@ -97,6 +97,10 @@ class Finding:
     descriptor: Tensor
 
 
+def _mean_score(by_class: NDArray[np.floating]) -> float:
+    return float((by_class * (by_class >= FAINT_SCORE)).mean())
+
+
 class PoseSearch:
     def __init__(self, detector: Detector, thresholds: Thresholds, min_score: float) -> None:
         """`thresholds` say what counts as found. Boxes from `min_score` on are kept."""
@@ -136,10 +140,12 @@ class PoseSearch:
     def _likeliest(self, views: Mapping[Pose, Sequence[View]], least: float) -> Pose | None:
         """Glimpse the frame in each pose, and return the best one that is stronger than `least`."""
         poses = [pose for pose in views for _ in views[pose]]
+        if not poses:  # a black frame has no part to look at
+            return None
         glimpses = self._detector.glimpse([view for pose in views for view in views[pose]])
         strengths = dict.fromkeys(views, 0.0)
-        for pose, found in zip(poses, glimpses, strict=True):
-            strengths[pose] = max(strengths[pose], self._strength(found))
+        for pose, best in zip(poses, glimpses, strict=True):
+            strengths[pose] = max(strengths[pose], _mean_score(best))
         better = [pose for pose, strength in strengths.items() if strength > least]
         return max(better, key=lambda pose: strengths[pose] * pose.preference, default=None)
 
@@ -147,7 +153,7 @@ class PoseSearch:
         """Return the mean over classes of the best score."""
         best = np.zeros(len(self._thresholds))
         np.maximum.at(best, found.label, found.score)
-        return float((best * (best >= FAINT_SCORE)).mean())
+        return _mean_score(best)
 
     def _classes_in(self, found: Detections) -> int:
         """Count the classes clearly above threshold. In ten poses, one is often just above it."""

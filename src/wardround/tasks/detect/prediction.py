@@ -19,7 +19,6 @@ from wardround.imaging.prediction_inputs import find_inputs
 from wardround.imaging.tables import write_table
 from wardround.tasks.detect.boxes import Detections
 from wardround.tasks.detect.learning import DetectLearner
-from wardround.tasks.detect.model import IMAGES_AT_ONCE
 from wardround.tasks.detect.options import PredictOptions
 from wardround.tasks.detect.poses import OTHER_POSES, UPRIGHT, Pose, PoseSearch
 from wardround.tasks.detect.thresholds import thresholds_of
@@ -72,7 +71,7 @@ def predict_files(
     run = PredictionRun(classes, out, remarks, reader_version=detector.options.reader_version)
     results: list[Json] = []
     inputs: list[Json] = []
-    for outcome in run.outcomes(files, detect, IMAGES_AT_ONCE, progress):
+    for outcome in run.outcomes(files, detect, detector.images_at_once, progress):
         by_frame = poses.pop(outcome.first.name)
         run.write_overlays(outcome, ["" if p == UPRIGHT else f"Read {p}." for p in by_frame])
         results += (result for in_frame in outcome.by_frame for result in in_frame)

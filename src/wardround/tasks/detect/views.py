@@ -10,7 +10,7 @@ from wardround.core.cache import Cache, Cached, method_key
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.scans import Case
 from wardround.tasks.detect.data import DetectData
-from wardround.tasks.detect.model import IMAGES_AT_ONCE, Detector, View
+from wardround.tasks.detect.model import Detector, View
 
 _OPTIONS_THAT_SHAPE_A_VIEW = {"image_size", "head", "encoder_size", "encoder_blocks", "tuning"}
 
@@ -23,7 +23,7 @@ class SiteViews:
         options = detector.options.model_dump(include=_OPTIONS_THAT_SHAPE_A_VIEW)
         method = method_key("detect", encoder_sha256, options, str(detector.runtime))
         self.cached = Cached[Case](
-            cache, lambda case: method + case.content, self._computed, IMAGES_AT_ONCE
+            cache, lambda case: method + case.content, self._computed, detector.images_at_once
         )
 
     def views(self, cases: Sequence[Case]) -> list[View]:

@@ -35,7 +35,6 @@ def training_batch(
     labelled: Sequence[Sequence[bool]],
     side: int,
     rng: np.random.Generator,
-    device: torch.device,
     may_mirror: bool,
 ) -> Batch:
     """Take a close-up of each image, and the whole of every second one: finding is the easier."""
@@ -48,20 +47,21 @@ def training_batch(
         known[row, np.array(labelled[n])] = window.inside(views[n].pixels.size, cells)
         for number, mask in views[n].masks.items():
             masks[row, number] = window.sample(mask, cells)
-    shown = _in_other_greys(torch.from_numpy(np.stack(pixels))[:, None].to(device), rng)
-    return Batch(shown, torch.from_numpy(masks).to(device), torch.from_numpy(known).to(device))
+    return Batch(*map(torch.from_numpy, (np.stack(pixels)[:, None], masks, known)))
 
 
-def _in_other_greys(pixels: Tensor, rng: np.random.Generator) -> Tensor:
+def in_other_greys(pixels: Tensor) -> Tensor:
     """Vary the contrast, the shading and the noise, as between scanners."""
     count, _, side, _ = pixels.shape
 
     def normal(spread: float, *shape: int) -> Tensor:
-        return spread * torch.from_numpy(rng.standard_normal(shape, np.float32)).to(pixels.device)
+        return spread * torch.randn(shape, device=pixels.device)
 
     gamma = normal(_GAMMA, count, 1, 1, 1).exp()
     shading = F.interpolate(normal(_SHADING, count, 1, 4, 4).exp(), side, mode="bilinear")
-    return pixels**gamma * shading + normal(_NOISE, count, 1, 1, 1) * normal(1, side, side)
+    # This is pixels**gamma, in a quarter of the time.
+    toned = (pixels.clamp(min=1e-9).log() * gamma).exp()
+    return toned * shading + normal(_NOISE, count, 1, 1, 1) * normal(1, side, side)
 
 
 def _whole(view: View, rng: np.random.Generator, may_mirror: bool) -> Window:

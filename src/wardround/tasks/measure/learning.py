@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import batched
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -19,12 +20,12 @@ from wardround.core.work import LocalWork
 from wardround.imaging.drawing import spread
 from wardround.imaging.label_names import compare_names, lacking, names_a_side
 from wardround.tasks.measure import audit, intervals
-from wardround.tasks.measure.augmentation import Batch, training_batch
+from wardround.tasks.measure.augmentation import Batch, in_other_greys, training_batch
 from wardround.tasks.measure.data import MeasureData, OutlinedCase
 from wardround.tasks.measure.geometry.measurements import Mask
 from wardround.tasks.measure.geometry.outlining import MIN_SCORE
 from wardround.tasks.measure.metrics import Comparison
-from wardround.tasks.measure.model import IMAGES_AT_ONCE, Segmenter
+from wardround.tasks.measure.model import Segmenter
 from wardround.tasks.measure.options import MeasureOptions
 from wardround.tasks.measure.overlays import against_the_truth
 from wardround.tasks.measure.review import scores_of
@@ -69,21 +70,16 @@ class MeasureLearner(Learner[MeasureData, SiteViews]):
         # Early on, a penalty for false alarms would teach the network never to draw a small class.
         absent_weight = min(1, 3 * (work.round - 1) / work.federation.rounds) ** 2
 
-        def loss_of(indices: list[int]) -> Tensor:
-            batch = [cases[index] for index in indices]
-            views, labelled = prepared.views(batch), [prepared.labelled(c.labelled) for c in batch]
-            drawn = training_batch(
-                views,
-                labelled,
-                options.image_size,
-                work.rng,
-                model.runtime.device,
-                model.may_mirror,
-            )
-            return outline_loss(model.network(drawn.pixels)[0], drawn, absent_weight)
+        def load(indices: list[int], rng: np.random.Generator) -> Batch:
+            drawn = [cases[index] for index in indices]
+            views, labelled = prepared.views(drawn), [prepared.labelled(c.labelled) for c in drawn]
+            return training_batch(views, labelled, options.image_size, rng, model.may_mirror)
 
-        for indices in work.batches(len(cases), options.batch_size):
-            work.step(optimisers.values(), loss_of, indices)
+        def loss_of(batch: Batch) -> Tensor:
+            logits, _ = model.network(in_other_greys(batch.pixels))
+            return outline_loss(logits, batch, absent_weight)
+
+        work.fit(model, optimisers.values(), len(cases), options.batch_size, load, loss_of)
         return Trained(dict.fromkeys(self.parts, work.examples))
 
     def score(
@@ -122,7 +118,7 @@ class MeasureLearner(Learner[MeasureData, SiteViews]):
         self, prepared: SiteViews, cases: Sequence[OutlinedCase], min_score: float = MIN_SCORE
     ) -> Iterator[tuple[OutlinedCase, dict[int, Mask], Tensor]]:
         """Yield each case with the model's masks, as `predict` draws them, and its descriptor."""
-        for batch in batched(cases, IMAGES_AT_ONCE, strict=False):
+        for batch in batched(cases, self.model.images_at_once, strict=False):
             spacings = [case.scan.shape.spacing for case in batch]
             frames = [prepared.frame(case) for case in batch]
             found, descriptors = self.model.outlines(frames, spacings, min_score)

@@ -13,8 +13,7 @@ from wardround.tasks.measure.geometry.windows import Grid
 from wardround.tasks.measure.network import UNet
 from wardround.tasks.measure.options import MeasureOptions
 
-IMAGES_AT_ONCE = 8
-_WINDOWS_AT_ONCE = 16
+_IMAGES_AT_ONCE, _WINDOWS_AT_ONCE = 8, 16
 
 
 class Segmenter(nn.Module):
@@ -23,6 +22,7 @@ class Segmenter(nn.Module):
     ) -> None:
         super().__init__()
         self.options, self.runtime, self.may_mirror = options, runtime, may_mirror
+        self.images_at_once = runtime.at_once(_IMAGES_AT_ONCE)
         self.network = UNet(classes, options.width)
         self.to(runtime.device)
 
@@ -39,7 +39,8 @@ class Segmenter(nn.Module):
 
     @torch.no_grad()
     def _run(self, windows: Grid) -> list[Grid]:
-        batches = torch.from_numpy(windows)[:, None].to(self.runtime.device).split(_WINDOWS_AT_ONCE)
+        pixels = self.runtime.send(torch.from_numpy(windows)[:, None])
+        batches = pixels.split(self.runtime.at_once(_WINDOWS_AT_ONCE))
         with self.runtime.autocast():
             outputs = [self.network(batch) for batch in batches]
         return [torch.cat(output).cpu().numpy() for output in zip(*outputs, strict=True)]

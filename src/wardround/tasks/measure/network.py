@@ -54,10 +54,10 @@ class UNet(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """From batch x 1 x side x side grey values, return the logits and a descriptor of each."""
-        spread, mean = torch.std_mean(pixels, (2, 3), keepdim=True)
-        levels = [
-            self.stem(((pixels - mean) / (spread + 0.02)).to(memory_format=torch.channels_last))
-        ]
+        centred = pixels - pixels.mean((2, 3), keepdim=True)
+        # This is the standard deviation, for which `torch.std` takes ten times as long.
+        spread = (centred.square().sum((2, 3), True) / (pixels.shape[2] ** 2 - 1)).sqrt()
+        levels = [self.stem(centred / (spread + 0.02))]
         for down, deepen in zip(self.down, self.deepen, strict=True):
             halved = down(levels[-1])
             levels.append(halved + deepen(halved))

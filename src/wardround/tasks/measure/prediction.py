@@ -20,7 +20,6 @@ from wardround.tasks.measure.geometry.measurements import Mask, Measured, leaves
 from wardround.tasks.measure.geometry.outlining import Outline
 from wardround.tasks.measure.intervals import factors_of
 from wardround.tasks.measure.learning import MeasureLearner
-from wardround.tasks.measure.model import IMAGES_AT_ONCE
 from wardround.tasks.measure.options import PredictOptions
 from wardround.tasks.measure.overlays import with_callipers
 from wardround.tasks.measure.results import columns, row_of
@@ -105,7 +104,7 @@ def predict_files(
     )
     writer = _Writer(run, out, classes, factors_of(calibration))
     rows, inputs, distances = [], [], {}
-    for outcome in run.outcomes(files, outline, IMAGES_AT_ONCE, progress):
+    for outcome in run.outcomes(files, outline, learner.model.images_at_once, progress):
         plane = best.pop(outcome.first.name)
         rows += writer.write(outcome, plane)
         inputs.append(_input_row(outcome, plane, classes))

@@ -31,9 +31,9 @@ class Output:
     variance: Tensor | None
 
 
-def beta_nll(imputed: Tensor, variance: Tensor, true: Tensor) -> Tensor:
+def beta_nll(imputed: Tensor, variance: Tensor, true: Tensor, weights: Tensor | int = 1) -> Tensor:
     nll = variance.log() / 2 + (true - imputed) ** 2 / (2 * variance)
-    return (variance.detach() ** _BETA * nll).mean()
+    return (variance.detach() ** _BETA * nll * weights).mean()
 
 
 def masked_bce(logits: Tensor, values: Tensor) -> Tensor:
@@ -87,7 +87,8 @@ class Network(nn.Module, ABC):
 
     def forward(self, features: Features) -> Output:
         method, has_report = self.options.missing_text, features.has_report
-        any_report = torch.compiler.is_exporting() or bool(has_report.any())
+        if (any_report := features.any_report) is None:
+            any_report = torch.compiler.is_exporting() or bool(has_report.any())
         image = self.embed_image(features.image)
         strangeness = self.image_scaling.strangeness(features.image.detach())
         if self.options.network == "attention":  # the paper does not scale the variance
@@ -114,10 +115,12 @@ class Network(nn.Module, ABC):
 
     def loss(self, output: Output, has_report: Tensor, values: Tensor) -> Tensor:
         loss = self.label_loss(output, has_report, values)
-        if output.imputed is None or not has_report.any():
+        if output.imputed is None or output.logits is output.image_only_logits:  # no report
             return loss
         # The target is detached, or it would learn to be easy to impute, and collapse.
-        imputed, true = output.imputed[has_report], output.text[has_report].detach()
+        imputed, true = output.imputed, output.text.detach()
+        # These make a mean one over the cases with a report. Picking those would make a GPU wait.
+        weights = (has_report / has_report.float().mean())[:, None]
         if output.variance is None:
-            return loss + F.mse_loss(imputed, true)
-        return loss + beta_nll(imputed, output.variance[has_report], true)
+            return loss + ((imputed - true).square() * weights).mean()
+        return loss + beta_nll(imputed, output.variance, true, weights)

@@ -1,12 +1,19 @@
 """A head of two scales: it finds structures by the encoder's features, and edges by the pixels."""
 
+import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from wardround.tasks.detect.heads.centres import STRIDE, CentreHead, conv, doubled, output_layer
+from wardround.tasks.detect.heads.centres import (
+    STRIDE,
+    CentreHead,
+    FeatureInlet,
+    FeatureMap,
+    conv,
+    doubled,
+    output_layer,
+)
 
 _STEM_WIDTH, _FINE_WIDTH, _COARSE_WIDTH = 24, 48, 96
-_FEATURE_DROPOUT = 0.1
 
 
 class FineHead(CentreHead):
@@ -16,20 +23,19 @@ class FineHead(CentreHead):
         super().__init__()
         self.stem = nn.Sequential(conv(1, _STEM_WIDTH, 6, 4), conv(_STEM_WIDTH, _FINE_WIDTH, 3, 2))
         self.down = conv(_FINE_WIDTH, _COARSE_WIDTH, 3, 2)
-        self.features = nn.Sequential(
-            nn.Dropout2d(_FEATURE_DROPOUT), conv(feature_width, _COARSE_WIDTH, 1)
-        )
+        self.features = FeatureInlet(feature_width, _COARSE_WIDTH)
         self.coarse = nn.ModuleList(
             conv(_COARSE_WIDTH, _COARSE_WIDTH, dilation=d) for d in (1, 2, 4)
         )
         self.up = nn.Conv2d(_COARSE_WIDTH, _FINE_WIDTH, 1)
         self.fine = nn.ModuleList(conv(_FINE_WIDTH, _FINE_WIDTH) for _ in range(2))
         self.out = output_layer(_FINE_WIDTH, classes)
+        self.to(memory_format=torch.channels_last)
 
-    def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, features: FeatureMap) -> Tensor:
         detail = self.stem(pixels * 4 - 1)
         coarse = self.down(detail)
-        coarse = coarse + self.features(F.interpolate(features, coarse.shape[2:], mode="bilinear"))
+        coarse = coarse + self.features.on_cells(features, coarse.shape[2:])
         for block in self.coarse:
             coarse = coarse + block(coarse)
         fine = detail + doubled(self.up(coarse))

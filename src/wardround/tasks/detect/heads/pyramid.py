@@ -6,11 +6,12 @@ the middle scale. The head also learns to do without them, which makes a first l
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from wardround.tasks.detect.heads.centres import (
     STRIDE,
     CentreHead,
+    FeatureInlet,
+    FeatureMap,
     Residual,
     conv,
     doubled,
@@ -18,7 +19,6 @@ from wardround.tasks.detect.heads.centres import (
 )
 from wardround.tasks.detect.heads.refiner import Refiner
 
-_FEATURE_DROPOUT = 0.1
 _SHARE_WITHOUT_FEATURES = 0.5
 
 
@@ -32,9 +32,7 @@ class PyramidHead(CentreHead):
         stem, fine, middle, coarse = width // 2, width, 2 * width, 3 * width
         self.stem = nn.Sequential(conv(1, stem, 6, 4), conv(stem, fine, 3, 2))
         self.down = conv(fine, middle, 3, 2)
-        self.features = nn.Sequential(
-            nn.Dropout2d(_FEATURE_DROPOUT), conv(feature_width, middle, 1)
-        )
+        self.features = FeatureInlet(feature_width, middle)
         self.middle = Residual(middle)
         self.coarse = nn.Sequential(
             conv(middle, coarse, 3, 2),
@@ -52,11 +50,11 @@ class PyramidHead(CentreHead):
         layers = (layer for layer in self.modules() if isinstance(layer, nn.Conv2d))
         return [one.weight for one in layers if one.in_channels > 1 and one is not self.out]
 
-    def forward(self, pixels: Tensor, features: Tensor | None) -> Tensor:
+    def forward(self, pixels: Tensor, features: FeatureMap | None) -> Tensor:
         fine = self.stem(pixels * 4 - 1)
         middle = self.down(fine)
         if features is not None:
-            joined = self.features(F.interpolate(features, middle.shape[2:], mode="bilinear"))
+            joined = self.features.on_cells(features, middle.shape[2:])
             if self.training:
                 joined = joined * (torch.rand_like(joined[:, :1, :1, :1]) > _SHARE_WITHOUT_FEATURES)
             middle = middle + joined

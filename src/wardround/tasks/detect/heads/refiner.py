@@ -4,11 +4,13 @@ Each crop shows its structure at the same size and place, so a few hundred boxes
 where the edges lie.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wardround.tasks.detect.boxes import centres, iou, sizes
+from wardround.tasks.detect.boxes import area, centres, iou, sizes
 from wardround.tasks.detect.heads.centres import Residual, conv
 
 #: A box with a lower score is left as it is.
@@ -20,6 +22,8 @@ _CONTEXT, _LEAST_MARGIN = 2.6, 1.4
 _JITTER = 0.15
 # The first look saw the whole scan, so its box keeps a say.
 _FIRST_LOOK_SHARE = 0.2
+# Each box is seen in two crops of these relative sizes. The second is mirrored, where that may be.
+_NEAR_LOOK, _FAR_LOOK = 0.9, 1.12
 
 
 class Refiner(nn.Module):
@@ -36,26 +40,37 @@ class Refiner(nn.Module):
 
     def forward(self, image: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
         """Redraw the boxes of one image (1, y, x). They are in fractions of it."""
-        size = _size_of(image)
-        boxes = (boxes.unflatten(1, (2, 2)) * size).flatten(1)
-        mirror = boxes.new_tensor([-1 if self._may_mirror else 1, 1])
-        looks = [
-            self._boxes_in(_crops(image, centres(boxes), sides), centres(boxes), sides, labels)
-            for sides in (_crop_sides(boxes) * 0.9, _crop_sides(boxes) * 1.12 * mirror)
-        ]
-        redrawn = torch.lerp((looks[0] + looks[1]) / 2, boxes, _FIRST_LOOK_SHARE)
-        return (torch.unflatten(redrawn, 1, (2, 2)) / size).flatten(1).clamp(0, 1)
+        return self.redrawn([image], [boxes], labels)
 
-    def loss(self, images: list[Tensor], fractions: Tensor, labels: Tensor) -> Tensor:
-        """Learn each true box from a crop of its own image, which is (1, y, x) from 0 to 1."""
-        boxes = fractions * torch.stack([_size_of(image) for image in images]).repeat(1, 2)
-        unit, count = sizes(boxes).prod(1, keepdim=True).sqrt().clamp(min=1), len(boxes)
-        centre = centres(boxes) + torch.randn(count, 2).to(boxes) * _JITTER * unit
-        sides = _crop_sides(boxes) * (torch.randn(count, 1).to(boxes) * _JITTER).exp()
+    def redrawn(self, images: Sequence[Tensor], boxes: Sequence[Tensor], labels: Tensor) -> Tensor:
+        """Redraw the boxes of several images of one size, and return them all in that order."""
+        size = _size_of(images[0]).repeat(2)
+        rough = torch.cat(list(boxes)) * size
+        width, height = _crop_sides(rough).unbind(1)
+        far = torch.stack([-width if self._may_mirror else width, height], 1) * _FAR_LOOK
+        sides = torch.stack([_crop_sides(rough) * _NEAR_LOOK, far], 1).flatten(0, 1)
+        centre, labels = centres(rough).repeat_interleave(2, 0), labels.repeat_interleave(2)
+        grids = _grids(centre, sides, size[:2])
+        by_image = grids.split([2 * len(own) for own in boxes]) if len(images) > 1 else [grids]
+        strips = [
+            F.grid_sample(image[None], grid.flatten(0, 1)[None], align_corners=False)
+            for image, grid in zip(images, by_image, strict=True)
+        ]
+        crops = torch.cat(strips, 2).view(-1, 1, _SIDE, _SIDE)
+        looks = self._boxes_in(crops, centre, sides, labels).unflatten(0, (-1, 2))
+        return (torch.lerp(looks.mean(1), rough, _FIRST_LOOK_SHARE) / size).clamp(0, 1)
+
+    def loss(self, images: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
+        """Learn each true box, in pixels, from a crop of its own image (box, 1, y, x)."""
+        unit = area(sizes(boxes))[:, None].sqrt().clamp(min=1)
+        centre = centres(boxes) + torch.randn_like(boxes[:, :2]) * _JITTER * unit
+        width, height = (_crop_sides(boxes) * (torch.randn_like(unit) * _JITTER).exp()).unbind(1)
         if self._may_mirror:
-            sides[:, 0] *= torch.randint(2, (count,)).to(boxes) * 2 - 1
-        crops = torch.cat(list(map(_crops, images, centre[:, None], sides[:, None], strict=True)))
-        gamma, gain = torch.empty(2, count, 1, 1, 1).uniform_(-0.3, 0.3).exp().to(crops)
+            width = torch.where(torch.rand_like(width) < 0.5, -width, width)
+        sides = torch.stack([width, height], 1)
+        grids = _grids(centre, sides, _size_of(images[0]))
+        crops = F.grid_sample(images, grids, align_corners=False)
+        gamma, gain = ((torch.rand_like(unit) * 0.6 - 0.3).exp()[..., None, None] for _ in range(2))
         found = self._boxes_in(crops**gamma * gain, centre, sides, labels)
         edge_error: Tensor = ((found - boxes).abs() / unit).mean(1)
         return (1 - iou(found, boxes) + edge_error).mean()
@@ -80,10 +95,8 @@ def _crop_sides(boxes: Tensor) -> Tensor:
     return torch.maximum(_CONTEXT * (size[:, :1] * size[:, 1:]).sqrt(), _LEAST_MARGIN * size)
 
 
-def _crops(image: Tensor, centre: Tensor, sides: Tensor) -> Tensor:
-    """Cut crops out of one image, in its pixels. A negative width mirrors a crop."""
-    steps = (torch.arange(_SIDE, device=image.device) + 0.5) / _SIDE - 0.5
-    square = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)
-    points = (centre[:, None, None] + square * sides[:, None, None]) / _size_of(image) * 2 - 1
-    strip = F.grid_sample(image[None], points.flatten(0, 1)[None], align_corners=False)
-    return strip.view(-1, 1, _SIDE, _SIDE)
+def _grids(centre: Tensor, sides: Tensor, size: Tensor) -> Tensor:
+    """Return the crops' grids for `grid_sample`, from pixels. A negative width mirrors a crop."""
+    steps = (torch.arange(_SIDE, device=centre.device) + 0.5) / _SIDE - 0.5
+    x, y = ((centre[..., None] + steps * sides[..., None]) / size[:, None] * 2 - 1).unbind(1)
+    return torch.stack([x[:, None].expand(-1, _SIDE, -1), y[..., None].expand(-1, -1, _SIDE)], -1)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wardround.tasks.detect.boxes import Targets, cell_centres, centres, complete_iou, sizes
+from wardround.tasks.detect.heads.centres import FeatureMap
 
 _WIDTH, _BOX_WIDTH, _CLASS_WIDTH = 256, 64, 224
 # The distance to each side is a distribution over 16 bins, one cell apart. They start at -1, so
@@ -76,8 +77,8 @@ class YoloHead(nn.Module):
         # This matches the memory layout of the encoder's features.
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, pixels: Tensor, features: Tensor) -> Tensor:
-        shared = self.neck(features)
+    def forward(self, pixels: Tensor, features: FeatureMap) -> Tensor:
+        shared = self.neck(features.values)
         return torch.cat([self.sides(shared), self.classes(shared)], 1)
 
     def _decode(self, output: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -99,8 +100,10 @@ class YoloHead(nn.Module):
         logits, sides, boxes, cells = self._decode(output)
         target, cell, quality = assign(logits.detach(), boxes.detach(), cells, targets, self.stride)
         image, true_box = targets.image[target], targets.box[target]
-        target_scores = torch.zeros_like(logits)
-        target_scores[image, cell, targets.label[target]] = quality
+        # A match that another box has won has a quality of 0, so it adds nothing.
+        place = (image * logits.shape[1] + cell) * logits.shape[2] + targets.label[target]
+        target_scores = logits.new_zeros(logits.numel()).scatter_reduce(0, place, quality, "amax")
+        target_scores = target_scores.view(logits.shape)
         class_loss = F.binary_cross_entropy_with_logits(logits, target_scores, reduction="none")
         box_loss = 1 - complete_iou(boxes[image, cell], true_box)
         to_sides = torch.cat([cells[cell] - true_box[:, :2], true_box[:, 2:] - cells[cell]], 1)
@@ -137,5 +140,5 @@ def assign(
 
     alignment, overlap = alignment * won, overlap * won
     scale = overlap.amax(1, keepdim=True) / alignment.amax(1, keepdim=True).clamp(min=1e-30)
-    target, cell = won.nonzero(as_tuple=True)
-    return target, cell, (alignment * scale)[target, cell]
+    target = torch.arange(len(best), device=best.device).repeat_interleave(best.shape[1])
+    return target, best.flatten(), (alignment * scale).gather(1, best).flatten()
