@@ -99,6 +99,8 @@ def test_with_too_few_patients_it_is_unsure_and_says_so():
     logits = torch.tensor([[-9.0], [9.0]])
     answers = limits.rule(PLAIN).answers(logits, none, torch.zeros(2, 1), none)
     assert answers.tolist() == [[2], [1]]
+    sentence, lacks_answers = limits.in_one_sentence([IMAGE_ONLY])
+    assert lacks_answers and "never answers absent" in sentence and sentence.count(".") == 1
     (gap,) = limits.gaps(IMAGE_ONLY)
     assert "never answers absent" in gap and "on 8 with a finding present" in gap
     assert "needs at least 9" in gap

@@ -1,5 +1,6 @@
 """examples/segment, found by the entry point that its pyproject.toml declares."""
 
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -60,7 +61,12 @@ def test_it_deploys_and_each_site_gets_the_model_and_its_card(demo, deploy):
     sites = [deployment.join(name) for name in ("north", "south", "unseen")]
     for run in [party.result() for party in (coordinator, *sites)]:
         for file in ("model.safetensors", "README.md"):
-            assert (run.model / file).read_bytes() == (demo.run.model / file).read_bytes()
+            # Midnight may fall between the two runs.
+            ours, theirs = (
+                re.sub(rb"Trained on: [\d-]+", b"dated", (one.model / file).read_bytes())
+                for one in (run, demo.run)
+            )
+            assert ours == theirs
 
 
 def test_check_names_a_missing_mask(demo, tmp_path):

@@ -107,6 +107,13 @@ def test_evaluate_writes_a_report_and_never_replaces_one(run, tmp_path):
     rows = rows_of(tmp_path / "out/commissioning.csv")
     assert {row["structure"] for row in rows} == {"Scanned body", "'=<i>cord"}
 
+    (case, _) = rows_of(tmp_path / "out/commissioning-tables/photons.csv")
+    means = json.loads((tmp_path / "out/metrics.json").read_text())["mean"]
+    for ending, name in (("", "gamma"), (", uncorrected", "gamma_cbct")):
+        figure = float(case[f"Gamma 2%, 2 mm{ending}"])
+        assert figure == pytest.approx(means[f"{name}/photon"], abs=1e-3)
+    assert "SSIM of a body of water" in rows_of(tmp_path / "out/tables/scores.csv")[0]
+
     assert CliRunner().invoke(app, command).exit_code == 0
     assert (tmp_path / "out/earlier-1/commissioning.html").read_text() == page
     assert json.loads((tmp_path / "out/metrics.json").read_text())["mean"]["gamma/photon"] is None

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import wardround
 from wardround.cli.commands import app
 from wardround.cli.display import show_cautions, show_results
+from wardround.core.study.reading import read_study
 from wardround.report.compared import Compared
 from wardround.report.comparison_page import answers_of
 from wardround.report.results import Results
@@ -17,6 +18,7 @@ from wardround.report.score_tables import site_table
 from wardround.report.tables import Cell, PageRow, PageTable, count_cell, write_csv
 from wardround.tasks.classify.task import ClassifyTask
 from wardround.tasks.detect.task import DetectTask
+from wardround.workflows.deployment.terms import terms_of
 
 CALIBRATED = {"answers": {"image_only": {}}}
 
@@ -183,3 +185,4 @@ def test_the_card_has_the_studys_name_date_and_owner(toy_study, tmp_path):
     assert "Lines &lt;b&gt;, trained on" in run.report.read_text()
     assert "Physics" not in (run.model / "model.json").read_text()
     assert wardround.train(toy_study, run.folder, overrides={"name": "Other"}).finished
+    assert terms_of(read_study(toy_study, keys), "a") == terms_of(read_study(toy_study), "a")

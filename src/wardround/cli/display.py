@@ -56,6 +56,8 @@ def show_results(results: Results) -> None:
         names = list(results.shown(results.task.class_metrics, [f"/{c}" for c in results.classes]))
         by_class = {c: {n: means.get(f"{n}/{c}") for n in names} for c in results.classes}
         patients = [results.class_patients(sites, name).values for name in by_class]
+        if len(results.external) > 1:
+            console().print(f"Each {results.task.class_noun}, where a training site scores it:")
         has_dashes |= _show_table(results.task.class_noun, by_class, names, patients)
     if has_dashes:
         console().print("A dash: undefined, or too few patients have what the figure is about.")

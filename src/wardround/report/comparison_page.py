@@ -55,7 +55,8 @@ def write_comparison_page(folder: Path) -> None:
         run = RunRecord.read(folder / details["run"])
         sections += [_matrix_section(compared, *pair) for pair in judged]
         for section in score_sections(run.results, study["privacy"]["min_patients"]):
-            sections.append(replace(section, title=f"The federated model: {section.title.lower()}"))
+            title = f"The federated model: {section.title[0].lower()}{section.title[1:]}"
+            sections.append(replace(section, title=title))
         sections += [*training_sections(run), privacy_section(run), method_section(run)]
         answers[0] = replace(answers[0], text="\n".join([answers[0].text, *cautions(run.results)]))
         about = on_study(run)
@@ -101,7 +102,7 @@ def _arms_section(compared: Compared, metric: str, measure: Measure, by_arm: Jso
             row_marks = marks(row, compared.external, worst)
             rows.append(PageRow(row.strip(), [count_cell(count or None), *cells], row_marks))
     title, better = capitalised(measure.title), "Lower" if measure.lower_is_better else "Higher"
-    gains = f"A gain is that of the arm {compared.leading}, and is coloured if it is clear. "
+    gains = f"A gain is that of {compared.leading} over another arm. A clear one is coloured. "
     return PageSection(
         f"{title} by site",
         f"{better} is better. {gains * bool(compared.rivals)}Small print and lines are 95% "

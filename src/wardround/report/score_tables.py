@@ -1,16 +1,17 @@
 """The tables and sentences about a model's test scores: overall, by class and by site."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from wardround.core.statistics.like_with_like import main_metric
 from wardround.core.task import Metrics, Task
 from wardround.report.pages import NO_SCORE, Answer, PageSection, capitalised
 from wardround.report.results import Results, main_class_metric
-from wardround.report.tables import Cell, PageRow, PageTable, number
+from wardround.report.tables import DASH, Cell, PageRow, PageTable, number
 
 ON_FURTHER_INPUT = (
-    "A score that needs an input which only some sites have is given, and averaged, only at those."
+    "A score that only some sites can give, such as one with reports, is averaged over those alone."
 )
 
 
@@ -28,6 +29,7 @@ def answer(results: Results, row: str) -> Answer:
         patients = results.patients(sites)
         count = patients.values[""]
         basis = f", on {patients.text} patient{'s' * (count != 1)}" if count else ""
+        basis += " in all" * bool(count and len(sites) > 1)
         text = f"{capitalised(' and '.join(clauses))}{basis}."
     return Answer(row.strip(), results.external.get(row, False), text)
 
@@ -85,12 +87,13 @@ def class_table(results: Results, sites: Sequence[str]) -> PageTable:
 
 
 def by_class_and_site(tables: Mapping[str, PageTable], external: Mapping[str, bool]) -> PageTable:
-    """Join the sites' tables of classes into one, with each class's rows together."""
+    """Join the sites' tables of classes into one, by class. Empty rows are left out."""
     first = next(iter(tables.values()))
     rows = [
         PageRow(row.name, [_site_cell(site, external[site]), *row.cells])
         for same_class in zip(*(table.rows for table in tables.values()), strict=True)
         for site, row in zip(tables, same_class, strict=True)
+        if any(cell.text != DASH for cell in row.cells)
     ]
     columns = [first.columns[0], "Site", *first.columns[1:]]
     return PageTable(columns, rows, f"{first.name}-by-site", names=2)
@@ -119,12 +122,16 @@ def score_sections(results: Results, min_patients: int) -> list[PageSection]:
         return sections
     whose = f"These are the scores of {first}. " * several
     if len(sites) > 1:
-        whose = "Each score is the mean over the training sites that give one. "
+        whose = "Means and counts are over the training sites that give a score. "
     overall = class_table(results, sites)
     text = whose + on_class_patients(task, overall)
     sections.append(PageSection(f"Each {task.class_noun}", text, [overall]))
     if several:
         tables = {site: class_table(results, [site]) for site in results.external}
+        for site in (site for site in tables if results.external[site] and site != first):
+            title, own = f"Each {task.class_noun} at {site}", tables[site]
+            own = replace(own, name=f"classes-at-{site}")
+            sections.append(PageSection(title, "This site did not train in this study.", [own]))
         table = by_class_and_site(tables, results.external)
         title = f"Each {task.class_noun} at each site"
         sections.append(PageSection(title, on_class_patients(task, table), [table]))
@@ -156,12 +163,15 @@ def worst_sites(task: Task, scores: Mapping[str, Metrics], metric: str) -> tuple
     ]
     remark = f"The worst site is marked by its {measure.title}."
     if any(own != classes[0] for own in classes):
-        remark = f"The sites do not all give a score for every {task.class_noun}, so "
-        if not (common := sorted(set.intersection(*classes))):
-            return [], f"{remark}none is marked as the worst."
-        values = {site: fmean(scores[site][name] or 0 for name in common) for site in values}
-        names = ", ".join(name.removeprefix(by_class) for name in common)
-        remark += f"the worst is marked by its {measure.title} over those that all do: {names}."
+        unlike = f"Not every site scores every {task.class_noun}, so"
+        if common := sorted(set.intersection(*classes)):
+            values = {site: fmean(scores[site][name] or 0 for name in common) for site in values}
+            names = ", ".join(name.removeprefix(by_class) for name in common)
+            remark = f"{unlike} the worst is marked by its {measure.title} for {names} alone."
+        elif all(classes):
+            return [], f"{unlike} none is marked as the worst."
+        else:  # a small site withholds all classes, and nothing tells which it has
+            remark += f" {unlike} their means may be over different ones."
     if len(set(values.values())) < 2:
         return [], ""
     worst = (max if measure.lower_is_better else min)(values.values())

@@ -202,7 +202,7 @@ class Study:
         """Return the study's name and owner, or their defaults, and today's date."""
         return {
             "name": self.name or f"The {self.task} study",
-            "owner": self.owner or f"The training sites: {', '.join(self.training_sites)}",
+            "owner": self.owner or f"The training sites ({', '.join(self.training_sites)})",
             "date": datetime.now().astimezone().date().isoformat(),
         }
 

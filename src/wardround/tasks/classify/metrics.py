@@ -56,22 +56,29 @@ def counts_by_score(true: Array, probability: Array) -> tuple[Array, Array]:
     return np.bincount(rank, true == 1), np.bincount(rank, true == 0)
 
 
-def auc_of_draws(true: Array, probability: Array, counts: Array) -> Array:
-    """Return the AUC of each bootstrap draw. `counts[draw, case]` is a weight. Ties count half."""
-    negatives = np.flatnonzero(true == 0)
+def auc_by_draw(true: Array, probability: Array) -> Callable[[Array], Array]:
+    """Rank the cases once, and return the function that gives the AUC of each bootstrap draw.
+
+    It takes `counts[draw, case]`, a weight. Ties count half, and unknown cases not at all.
+    """
+    negatives, positives = np.flatnonzero(true == 0), np.flatnonzero(true == 1)
     negatives = negatives[np.argsort(probability[negatives])]
-    below = np.pad(counts[:, negatives].cumsum(1), [(0, 0), (1, 0)])
     lower, upper = (
-        below[:, np.searchsorted(probability[negatives], probability[true == 1], side)]
+        np.searchsorted(probability[negatives], probability[positives], side)
         for side in ("left", "right")
     )
-    positives = counts[:, true == 1]
-    auc: Array = (positives * (lower + upper) / 2).sum(1) / positives.sum(1) / below[:, -1]
+
+    def auc(counts: Array) -> Array:
+        below = np.zeros((len(counts), len(negatives) + 1))
+        np.cumsum(counts.take(negatives, 1), 1, out=below[:, 1:])
+        drawn, beaten = counts.take(positives, 1), (below.take(lower, 1) + below.take(upper, 1)) / 2
+        return np.asarray((drawn * beaten).sum(1) / drawn.sum(1) / below[:, -1])
+
     return auc
 
 
 def roc_auc(true: Array, probability: Array) -> float:
-    return float(auc_of_draws(true, probability, np.ones((1, len(true))))[0])
+    return float(auc_by_draw(true, probability)(np.ones((1, len(true))))[0])
 
 
 def rarer_patients(patients: Array, values: Array) -> dict[int, set[str]]:

@@ -1,6 +1,6 @@
 """A site's test results in detail: bootstrap draws, curves, and the error of each case."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from wardround.core.statistics.intervals import Resample, mean_of_defined, means
 from wardround.core.task import Metrics, Tile
 from wardround.imaging.scans import Case
 from wardround.tasks.classify.labels.columns import UNKNOWN
-from wardround.tasks.classify.metrics import Array, auc_of_draws, counts_by_score, rarer_patients
+from wardround.tasks.classify.metrics import Array, auc_by_draw, counts_by_score, rarer_patients
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 21)
 _BIN_EDGES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
@@ -34,13 +34,19 @@ class ClassifyReview:
 
     def resample(self, counts: Array) -> dict[str, Array]:
         draws = dict(self._operating_points(counts))
-        for suffix in self.probabilities:
-            aucs = {
-                f"auc{suffix}/{label}": auc_of_draws(true, probs, counts[:, known])
-                for label, known, true, probs in self._columns(suffix)
-            }
+        for suffix, by_label in self._aucs.items():
+            aucs = {f"auc{suffix}/{label}": auc(counts) for label, auc in by_label.items()}
             draws |= aucs | {f"auc{suffix}": mean_of_defined([*aucs.values()], len(counts))}
         return draws
+
+    @cached_property
+    def _aucs(self) -> dict[str, dict[str, Callable[[Array], Array]]]:
+        return {
+            suffix: {
+                label: auc_by_draw(true, probs) for label, true, probs in self._columns(suffix)
+            }
+            for suffix in self.probabilities
+        }
 
     @cached_property
     def _operating_points(self) -> Resample:
@@ -89,19 +95,20 @@ class ClassifyReview:
             lines += [f"{title}: {', '.join(named)}"] if named else []
         return Tile(case.picture(), "\n".join(lines))
 
-    def _columns(self, suffix: str) -> Iterator[tuple[str, Array, Array, Array]]:
-        """Yield each label with both answers, its mask of known cases, truth and prediction."""
+    def _columns(self, suffix: str) -> Iterator[tuple[str, Array, Array]]:
+        """Yield each label that has both answers, with its truth and its prediction."""
         columns = zip(self.labels, self.values.T, self.probabilities[suffix].T, strict=True)
         for label, true, probs in columns:
             if (true == 0).any() and (true == 1).any():
-                yield label, (known := true != UNKNOWN), true[known], probs[known]
+                yield label, true, probs
 
     def _roc(self, suffix: str) -> Iterator[Plot]:
         """Plot the mean ROC curve, without rare labels, whose steps would show patients' ranks."""
         patients, curves = np.array([case.patient for case in self.cases]), []
-        for _, known, true, probs in self._columns(suffix):
-            if min(len(set(patients[known][true == n])) for n in (0, 1)) >= self.min_patients:
-                tpr, fpr = (np.r_[0, n.cumsum() / n.sum()] for n in counts_by_score(true, probs))
+        for _, true, probs in self._columns(suffix):
+            if min(len(set(patients[true == n])) for n in (0, 1)) >= self.min_patients:
+                counts = counts_by_score(true[true != UNKNOWN], probs[true != UNKNOWN])
+                tpr, fpr = (np.r_[0, n.cumsum() / n.sum()] for n in counts)
                 curves.append(np.interp(_FALSE_POSITIVE_RATES, fpr, tpr))
         if curves:
             yield Plot(

@@ -10,6 +10,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from wardround.core.figures import Measure, share
+from wardround.core.privacy.min_patients import SubgroupFigure
 from wardround.core.task import Json, Metrics
 from wardround.tasks.measure.geometry.measurements import (
     QUANTITIES,
@@ -148,7 +149,8 @@ def over_classes(metrics: Metrics, rows: Sequence[Json], min_patients: int) -> M
     for name in (name for name in metrics if "/" not in name):
         if names := reported_classes(metrics, name):
             known = [v for n in names if n not in withheld and (v := metrics[n]) is not None]
-            combined[name] = fmean(known) if known else None
+            patients = len({row["patient"] for row in rows if row[name] is not None})
+            combined[name] = SubgroupFigure(fmean(known), patients) if known else None
     return combined | dict.fromkeys(withheld)
 
 

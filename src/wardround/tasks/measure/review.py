@@ -52,7 +52,7 @@ class MeasureReview(CaseReview):
         for name in MEASURES:
             if by_class := [draws[n] for n in reported_classes(self.metrics, name)]:
                 draws[name] = mean_of_defined(by_class, len(counts))
-        return draws
+        return {name: one for name, one in draws.items() if self.metrics[name] is not None}
 
     def class_patients(self) -> dict[str, set[str]]:
         # A class can be missed only where the site has outlined it.
