@@ -25,6 +25,10 @@ def changed(before, after):
     return {name for name in after if before.get(name) != after[name]}
 
 
+def sheets(files):
+    return {name for name in files if name.endswith("data-protection.html")}
+
+
 @pytest.fixture
 def provision(toy_study, tmp_path):
     def make(host="localhost", port=8443, **options):
@@ -51,10 +55,10 @@ def test_adding_renewing_and_moving_change_only_what_they_must(provision, tmp_pa
     provision(overrides=added, renew=["b"])
     second = contents(tmp_path / "kits")
     new = {f"St. Märta 2/{file}" for file in ("kit.json", "identity.pem", "rootCA.pem")}
-    assert changed(first, second) == new | {"b/identity.pem"}
+    assert changed(first, second) - sheets(second) == new | {"b/identity.pem"}
     provision(port=9443)
     moved = {f"{name}/kit.json" for name in ("coordinator", "a", "b", "c")}
-    assert changed(second, contents(tmp_path / "kits")) == moved
+    assert changed(second, contents(tmp_path / "kits")) - sheets(second) == moved
 
 
 def test_an_expired_kit_is_named_and_then_renewed(provision, toy_study, tmp_path, monkeypatch):

@@ -46,6 +46,8 @@ def test_train_stops_too_until_the_classes_are_listed(study, tmp_path):
     run = wardround.train(study, tmp_path / "run", overrides=listed)
     unhidden = json.loads((run.folder / "run.json").read_text())["unhidden"]
     assert unhidden == {"the output secret_finding": ["south"]}
+    foreseen = wardround.check(study, tmp_path / "checked", overrides=listed).consents
+    assert foreseen == {"south": 'consent = ["secret_finding"]'}
     card = (run.model / "README.md").read_text()
     assert "the output secret\\_finding (south)" in card and "saw only the sum" not in card
 

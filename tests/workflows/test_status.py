@@ -17,6 +17,7 @@ from wardround.core.files import locked
 from wardround.core.progress import Progress
 from wardround.report.status.history import seconds_left
 from wardround.report.status.page import status_page
+from wardround.workflows.comparison.comparing_site import ComparingSite
 from wardround.workflows.runs import watcher
 from wardround.workflows.runs.relayed_progress import RelayedProgress
 
@@ -110,10 +111,28 @@ def test_a_stopped_run_says_so_and_gets_its_report_once_resumed(toy_study, stopp
     assert "Stopped: 2 of 6" in (stopped / "report.html").read_text()
     monkeypatch.setattr(terminal_progress, "_SECONDS_BETWEEN_LOG_LINES", -1)
     sets = [word for setting in SIX_ROUNDS for word in ("--set", setting)]
-    log = command("train", toy_study, "--out", stopped, *sets).stderr
+    log = command("train", toy_study, "--out", stopped, *sets).output
     assert "Learning curves" in (stopped / "report.html").read_text()
     assert re.findall(r"Training, (\d+)%", log) == ["50", "67", "83"]
     assert all(re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ", line) for line in log.splitlines())
+
+
+def test_a_run_is_not_finished_before_its_comparison(toy_study, tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    folder, tests = tmp_path / "run", {"evaluate": [str(tmp_path / "run/model")]}
+    with monkeypatch.context() as patch:
+        patch.setattr(ComparingSite, "_scores", interrupt)
+        for out, overrides in ((folder, {"compare_with_local": True}), (tmp_path / "test", tests)):
+            with pytest.raises(KeyboardInterrupt):
+                wardround.train(toy_study, out, overrides=overrides)
+    assert "while comparing" in command("status", folder).stdout
+    assert "Stopped: a test of given models" in command("status", tmp_path / "test").stdout
+    run = wardround.train(toy_study, tmp_path / "test", overrides=tests)
+    assert wardround.status(run.folder).state == "finished"
+    assert "refresh" not in run.report.read_text()
+    assert not wardround.check(toy_study, tmp_path / "checked", overrides=tests).plan
 
 
 def test_a_dead_or_silent_process_is_not_running(stopped):
@@ -214,9 +233,11 @@ def test_a_sites_fraction_grows_over_several_bars_and_restarts_with_a_request():
     def work(request):
         for bar in (relayed.bar, relayed.last_bar):
             with bar("Work", 2) as advance:
+                with relayed.last_bar("A step", 1) as inner:
+                    inner(1)
                 advance(1)
                 advance(1)
 
     for _ in range(2):
         relayed.anew_for(work)(b"")
-    assert told == [0.25, 0.5, 0.75, 1] * 2
+    assert told == [0, 0.25, 0.5, 0.5, 0.75, 1] * 2

@@ -21,27 +21,51 @@ _SHOWN_VALUES = 4
 
 def check(
     study: Study,
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The folder for the contact sheets.")
-    ] = Path("wardround-check"),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the sheets.")] = Path(
+        "wardround-check"
+    ),
     site: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Check only this site. Repeatable.")
     ] = None,
+    kit: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Check only this kit's site.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="That site's data folder, as for join.")
+    ] = None,
     settings: Settings = None,
 ) -> None:
-    """Read each site's data and say what is wrong. Nothing is trained."""
+    """Say what is wrong with the data, and write a sheet for the data protection officer."""
+    from wardround.report.sheet.page import table_of
+    from wardround.workflows.check import AT_A_HOSPITAL
+
     checked = wardround.check(
-        study, out, sites=site, overrides=settings or (), progress=TerminalProgress()
+        study,
+        out,
+        sites=site,
+        kit=kit,
+        data=data,
+        overrides=settings or (),
+        progress=TerminalProgress(),
     )
     for found in checked.sites.values():
         _show(found)
     if checked.plan:
         console().print(checked.plan)
+    for name, line in checked.consents.items():
+        console().print(
+            f"Masking cannot hide all that {name} trains. Across hospitals, it takes part only "
+            f"with this line under {table_of(name)} in its own study file:\n  {line}",
+            style="yellow",
+        )
+    console().print(f"For the data protection officer: {checked.sheet}")
     if not (count := len(checked.problems)):
         console().print("No problems found. Look at the contact sheets before you train.")
         return
     heading = f"{count} problem{'s' * (count > 1)}:"
     console(stderr=True).print("\n  ".join([heading, *checked.problems]), style="red")
+    if not data and not all(found.cases for found in checked.sites.values()):
+        console(stderr=True).print(AT_A_HOSPITAL)
     raise typer.Exit(2)
 
 

@@ -20,6 +20,7 @@ from wardround.cli.arguments import (
 )
 from wardround.cli.check import check
 from wardround.cli.compare import compare, report
+from wardround.cli.console import timed_results
 from wardround.cli.deployment import fetch, join, provision, serve
 from wardround.cli.display import (
     console,
@@ -87,7 +88,8 @@ def train(study: Study, out: RunFolder, settings: Settings = None, cache: Featur
     run = wardround.train(
         study, out, overrides=settings or (), cache=cache, progress=TerminalProgress()
     )
-    show_run(run)
+    with timed_results():
+        show_run(run)
 
 
 def predict(

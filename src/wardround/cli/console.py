@@ -1,6 +1,9 @@
 """Where the commands print. Users' text is printed as it is, and never read as markup."""
 
+import io
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 
 from rich.console import Console
 
@@ -15,3 +18,14 @@ def print_timed(output: Console, text: str, style: str | None = None) -> None:
         now = time.strftime("%Y-%m-%d %H:%M:%S")
         text = "\n".join(f"{now} {line}" for line in text.split("\n"))
     output.print(text, style=style)
+
+
+@contextmanager
+def timed_results() -> Iterator[None]:
+    """Give the time to the block's standard output too, as the end of a run's log."""
+    if console().is_terminal:
+        yield
+        return
+    with redirect_stdout(io.StringIO()) as results:
+        yield
+    print_timed(console(), "\n".join(filter(str.strip, results.getvalue().splitlines())))

@@ -7,6 +7,7 @@ import typer
 
 import wardround
 from wardround.cli.arguments import Features, RunFolder, Settings, Study
+from wardround.cli.console import timed_results
 from wardround.cli.display import console, show_run
 from wardround.cli.terminal_progress import TerminalProgress
 
@@ -36,7 +37,8 @@ def provision(
     )
     console().print(
         "Give each party its own folder, by a safe way: it holds a private key. Keep "
-        f"{out / 'authority.pem'} to yourself, for adding sites and renewing."
+        f"{out / 'authority.pem'} to yourself, for adding sites and renewing. Each folder's "
+        "data-protection.html is for that party's data protection officer, and holds no secret."
     )
 
 
@@ -61,7 +63,8 @@ def serve(
 ) -> None:
     """Coordinate a study across hospitals, or continue an unfinished run."""
     run = wardround.serve(study, kit, out, overrides=settings or (), progress=TerminalProgress())
-    show_run(run)
+    with timed_results():
+        show_run(run)
 
 
 def join(
@@ -79,4 +82,5 @@ def join(
     run = wardround.join(
         study, kit, data, out, overrides=settings or (), cache=cache, progress=TerminalProgress()
     )
-    show_run(run)
+    with timed_results():
+        show_run(run)

@@ -25,7 +25,7 @@ def show_run(run: Run) -> None:
     results = results_of(run)
     show_results(results)
     console().print(f"These are scores on test data. The model is in {run.model}")
-    if run.report.exists():  # a site that joined has none
+    if run.report.exists():
         console().print(f"The report is {run.report}")
     if run.comparison:
         show_comparison(run.comparison)

@@ -159,6 +159,8 @@ class Survey:
     labels: Mapping[str, Mapping[Split, int]] = field(default_factory=dict)
     #: The classes that the study asks for, and the site does not label.
     lacking: Sequence[str] = ()
+    #: Those of `labels` that no training case has an answer for.
+    untrained: Collection[str] = field(default=(), kw_only=True)
     #: Under a heading such as "Size in pixels", how many cases have each value.
     facts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     #: Each case's content hash, name and split, to find scans that two sites both hold.
@@ -287,6 +289,10 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
     reads_volumes = False
     #: The DICOM modalities that its models are usually for. `listen` is wary of any other.
     modalities: Collection[str] = ()
+    #: For the data protection sheet, in plain words: what a site's `summary` holds besides the
+    #: outputs' names, and what the learner's `sums` hold.
+    summary_holds = ""
+    sums_hold = ""
     #: The name of its entry point, which `find_task` fills in.
     name = ""
 

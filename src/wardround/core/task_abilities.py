@@ -1,6 +1,7 @@
 """What only some tasks can do. To have an ability, define its method: no subclassing is needed."""
 
 from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -64,6 +65,28 @@ class TaskWithPhantoms(Protocol):
 class TaskWithPrivacyRules[OptionsT = Any](Protocol):
     def privacy_faults(self, options: OptionsT) -> Iterable[str]:
         """Say why these options cannot be combined with privacy.epsilon."""
+
+
+@dataclass(frozen=True)
+class OptionalParts:
+    """The parts that only sites with a certain kind of data train."""
+
+    #: That kind of data, such as "reports".
+    need: str
+    #: For each part's key, what it does, in words for a data protection officer.
+    meanings: Mapping[str, str]
+
+
+@runtime_checkable
+class TaskWithOptionalParts[OptionsT = Any, SiteT = Any, DataT = Any](Protocol):
+    """Lets the data protection sheet foresee what `untrained_parts` will say."""
+
+    def optional_parts(self, options: OptionsT) -> OptionalParts: ...
+
+    def trains_optional_parts(
+        self, site: SiteT, data: DataT | None, min_patients: int
+    ) -> bool | None:
+        """None if only the site's data can tell, and it is not at hand."""
 
 
 @runtime_checkable

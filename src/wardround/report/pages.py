@@ -2,6 +2,7 @@
 
 import base64
 import io
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,6 +20,9 @@ from wardround.report.tables import MEAN, MEAN_OF_ALL, PageTable, Tone, file_nam
 TABLES = "tables"
 NO_SCORE = "No score: it is undefined on these test patients, or they are too few to report on."
 _LONGER_SIDE, _WIDE_SIDE = 520, 1400
+
+#: The status page is written on another thread, and must never replace the finished report.
+WRITING_A_PAGE = threading.Lock()
 
 _templates = Environment(
     loader=PackageLoader("wardround.report"),
@@ -77,7 +81,8 @@ def write_page(path: Path, template: str, *, private: bool = False, **content: A
         links |= _write_tables(path.parent, article, private=private)
     page = render_page(template, links=links, **content)
     # A file name on the page may not be valid Unicode.
-    write_bytes(path, page.encode(errors="replace"), private=private)
+    with WRITING_A_PAGE:
+        write_bytes(path, page.encode(errors="replace"), private=private)
 
 
 def _write_tables(folder: Path, article: Article, *, private: bool) -> dict[int, str]:

@@ -8,7 +8,9 @@ from pathlib import Path
 from wardround.core.errors import InputError, suggest
 from wardround.core.files import holds_files, make_folder
 from wardround.core.progress import Progress
+from wardround.core.registry import find_task
 from wardround.core.study.reading import Overrides, read_study
+from wardround.report.sheet.page import SHEET_FILE, Sheet
 from wardround.workflows import StrPath
 
 AUTHORITY = "authority.pem"
@@ -31,6 +33,7 @@ def provision(
 
     Sites will connect to `host` and `port`, and new kits last `days`. An existing kit keeps its key
     unless it is named in `renew` or is about to expire. `overrides` replaces keys of the study.
+    Each kit also gets a current sheet for the data protection officer.
     Raises InputError for a wrong study, address or name, or an `out` that holds other files.
 
         kits = wardround.provision("study.toml", "study.example.org", 8443, out="kits")
@@ -38,7 +41,8 @@ def provision(
     from wardround.engines.flare import kits
 
     progress, folder = progress or Progress(), Path(out)
-    sites = read_study(Path(study), overrides, deployed=True).sites
+    settings = read_study(Path(study), overrides, deployed=True)
+    sites, task = settings.sites, find_task(settings.task)
     _check_address(host, port)
     if not 1 <= days <= MAX_DAYS:
         raise InputError(f"--days must be from 1 to {MAX_DAYS}, not {days}.")
@@ -64,6 +68,9 @@ def provision(
             kit, change = kits.write_record(folder / name, record), "new address"
         else:
             change = "unchanged"
+        sheet = Sheet(settings, task, Path(study), site, {})
+        if sheet.write(folder / name / SHEET_FILE) and change == "unchanged":
+            change += f" but for its {SHEET_FILE}"
         progress.say(f"{kit.folder}: {change}, valid until {kit.expires:%Y-%m-%d}")
     return {name: folder / name for name in parties}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from wardround.core.errors import InputError
 from wardround.report.comparison_page import write_comparison_page
 from wardround.report.run_page import write_run_page
-from wardround.report.status.page import is_status_page
+from wardround.report.status.page import holds_report
 from wardround.report.tensorboard import write_curves
 from wardround.workflows import StrPath
 from wardround.workflows.runs.run_folder import Run
@@ -37,5 +37,5 @@ def write_report(folder: StrPath, *, tensorboard: StrPath | None = None) -> Path
 
 
 def report_if_missing(run: Run) -> None:
-    if not run.report.exists() or is_status_page(run.report):
+    if not holds_report(run.report):
         write_report(run.folder)

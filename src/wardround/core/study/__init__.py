@@ -193,6 +193,13 @@ class Study:
         return self.federation.quorum or len(self.training_sites)
 
     @property
+    def fewest_to_hide_an_output(self) -> int:
+        """A part that too few sites train in a round is left unchanged. An output is only some rows
+        of a part and cannot be, so it needs enough sites even if a quorum lets some be absent.
+        """
+        return FEWEST_TO_HIDE + len(self.training_sites) - self.sites_needed
+
+    @property
     def tables(self) -> dict[str, Section]:
         """The tables that shape the model, by their names in a study file."""
         common = {"federation": self.federation, "privacy": self.privacy, self.task: self.options}

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -53,11 +53,16 @@ class _TopLevel(Section):
 
 
 def read_study(
-    path: Path, *overrides: Overrides, deployed: bool = False, private: bool = True
+    path: Path,
+    *overrides: Overrides,
+    deployed: bool = False,
+    here: Collection[str] = (),
+    private: bool = True,
 ) -> Study:
     """Read and validate a study file. Raise InputError if anything in it is wrong.
 
-    With `deployed`, the file's data folders are ignored, because each site gives its own.
+    With `deployed`, the file's data folders are ignored, because each site gives its own. Only
+    those of the sites in `here` are kept.
     With `private=False`, the [privacy] table is ignored and secure aggregation is off.
     """
     try:
@@ -73,7 +78,9 @@ def read_study(
         content["privacy"] = {"secure_aggregation": False}
     if deployed and isinstance(content.get("sites"), dict):
         tables = [name for name, table in content["sites"].items() if isinstance(table, dict)]
-        content = _merge(content, {"sites": {name: {"data": name} for name in tables}})
+        content = _merge(
+            content, {"sites": {name: {"data": name} for name in tables if name not in here}}
+        )
     try:
         return _build(content, path.resolve().parent)
     except InputError as error:

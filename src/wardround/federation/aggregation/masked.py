@@ -33,13 +33,10 @@ class MaskedAggregation(PlainAggregation):
     def unhidden(self, plan: Plan) -> dict[str, list[str]]:
         parts = plan.trainers_of("trained_parts")
         outputs = {OUTPUT + n: s for n, s in plan.trainers_of("trained_outputs").items()}
-        # A part that too few sites train in a round is left unchanged. An output is only some rows
-        # of a part and cannot be, so it needs enough sites even if a quorum lets some be absent.
-        may_be_absent = len(self.study.training_sites) - self.study.sites_needed
         return {part: sites for part, sites in parts.items() if len(sites) < FEWEST_TO_HIDE} | {
             name: sites
             for name, sites in outputs.items()
-            if len(sites) - may_be_absent < FEWEST_TO_HIDE
+            if len(sites) < self.study.fewest_to_hide_an_output
         }
 
     def add_sums(self, question: Question[Offering]) -> Tensors:

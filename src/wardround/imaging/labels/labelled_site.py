@@ -35,6 +35,11 @@ class LabelledData[CaseT: Case](SplitCases[CaseT], ABC):
     lacking: list[str]
     notes: list[str]
 
+    @cached_property
+    @abstractmethod
+    def labelled(self) -> list[str]:
+        """The classes that this site trains and scores."""
+
     def summary(self, min_patients: int) -> Json:
         return {"classes": self.classes}
 
@@ -42,6 +47,7 @@ class LabelledData[CaseT: Case](SplitCases[CaseT], ABC):
         return Survey(
             labels=self.counts,
             lacking=self.lacking,
+            untrained=lacking(self.classes, self.labelled),
             facts=describe_scans(self.cases),
             contents=contents_of(self.cases),
             tiles=self._tiles(),

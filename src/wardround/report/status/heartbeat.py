@@ -19,7 +19,7 @@ from wardround.core.files import read_text
 HEARTBEAT_FILE = "status.json"
 _SILENT_AFTER_SECONDS = 60
 
-#: With "left", the process ended without an error, but the run is not over.
+#: With "left", the process ended without an error, although a site may still lack the model.
 Ending = Literal["interrupted", "failed", "left"]
 State = Literal["running", "silent", "stopped", "killed", "finished"]
 
@@ -32,6 +32,8 @@ class Heartbeat:
     ending: Ending | None
     #: The site whose folder this is. None for the coordinator's.
     site: str | None
+    #: False if the study only tests given models.
+    trains: bool
     stage: str
     roles: dict[str, str]
     #: For each site, whether it is "connected", what it is "doing", and how much is "done".

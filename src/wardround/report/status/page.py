@@ -18,8 +18,10 @@ _MOST_POINTS = 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 468, 12, 212
 
 
-def is_status_page(file: Path) -> bool:
-    return _MARK in read_start(file, 4096)
+def holds_report(file: Path) -> bool:
+    """False if it is missing, a status page, or one that a power cut has left empty."""
+    start = read_start(file, 4096)
+    return bool(start) and _MARK not in start
 
 
 def status_page(status: Status) -> str:

@@ -38,8 +38,10 @@ class Status:
     time: datetime.datetime
     #: The site whose folder this is. None for the coordinator's.
     site: str | None
-    #: Such as "training". Empty if it is not known, or if nothing follows a finished run.
+    #: Such as "training". Empty if it is not known, or the run is finished.
     stage: str
+    #: False if the study only tests given models.
+    trains: bool
     #: The number of rounds that are done, and of all rounds once they are planned.
     round: int
     rounds: int | None
@@ -74,10 +76,13 @@ def read_status(folder: Path) -> Status:
             rounds_at_site(log, site) if site else (read_json_lines(log), set_aside)
         )
 
+    # The heartbeat outlives the final test while the model is handed over or compared.
+    is_finished = bool(metrics) and (not beat or beat.ending == "left")
     study = begun.get("study", {"sites": {}, "federation": {}})
     roles = beat.roles if beat else {name: s["role"] for name, s in study["sites"].items()}
     early_end = next((line["stops_after"] for line in history if "stops_after" in line), None)
-    rounds = early_end or study["federation"].get("rounds")
+    trains = beat.trains if beat else not study.get("evaluate")
+    rounds = (early_end or study["federation"].get("rounds")) if trains else None
     left = None
     if rounds and not metrics:
         left = seconds_left(history, rounds, study["federation"]["validate_every"])
@@ -91,14 +96,15 @@ def read_status(folder: Path) -> Status:
     }
     written = [file for file in (log, folder / "metrics.json") if file.exists()] or [folder]
     time = beat.time if beat else max(file.stat().st_mtime for file in written)
-    names = [metrics.get("mean"), *(one.validation for one in sites.values())]
+    scores = [metrics.get("mean", {}), *(one.validation for one in sites.values())]
     return Status(
         folder=folder,
-        state="finished" if metrics else process,
+        state="finished" if is_finished else process,
         ending=beat.ending if beat else None,
         time=datetime.datetime.fromtimestamp(time).astimezone(),
         site=site,
-        stage=beat.stage if beat and (live or not metrics) else "",
+        stage=beat.stage if beat and not is_finished else "",
+        trains=trains,
         round=history[-1]["round"] if history else 0,
         rounds=rounds,
         may_stop_early=bool(study["federation"].get("stop_early") and not early_end),
@@ -107,10 +113,17 @@ def read_status(folder: Path) -> Status:
         set_aside=set_aside,
         missing=history[-1].get("rejected", {}) if history else {},
         without_model=_without_model(folder, list(roles)) if metrics and beat and not site else [],
-        metric=next((name for scores in names for name in scores or ()), None),
+        metric=_main_metric([name for one in scores for name in one]),
         metrics=metrics or None,
         history=history,
     )
+
+
+def _main_metric(names: Sequence[str]) -> str | None:
+    """As `like_with_like.main_metric`, which needs the task, and so PyTorch."""
+    if not names:
+        return None
+    return twin if (twin := f"{names[0]}_image_only") in names else names[0]
 
 
 def _optional(file: Path) -> dict[str, Any]:
@@ -119,8 +132,13 @@ def _optional(file: Path) -> dict[str, Any]:
 
 def _site_of(folder: Path, begun: Mapping[str, Any]) -> str | None:
     """The coordinator's folder has no site's own files, and only a site's lists no cases."""
-    sites = list(folder.glob("sites/*/"))
-    return sites[0].name if len(sites) == 1 and not begun.get("cases") else None
+    sites = _sites_here(folder)
+    return sites[0] if len(sites) == 1 and not begun.get("cases") else None
+
+
+def _sites_here(folder: Path) -> list[str]:
+    # A name in brackets is no site's, such as that of the earlier models' records.
+    return [site.name for site in folder.glob("sites/[!(]*/")]
 
 
 def _log_of(folder: Path, site: str | None) -> Path:
@@ -142,7 +160,7 @@ def _validation(history: Sequence[Round], site: str) -> dict[str, Any]:
 def _without_model(folder: Path, sites: Sequence[str]) -> list[str]:
     """The checkpoint is kept until every site has the model."""
     checkpoint = folder / "checkpoint"
-    if not checkpoint.exists() or any(folder.glob("sites/*/")):
+    if not checkpoint.exists() or _sites_here(folder):
         return []
     handed = checkpoint / "handed-over.json"
     reached = read_json(handed) if handed.exists() else []

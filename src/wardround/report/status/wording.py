@@ -18,6 +18,8 @@ def headline(status: Status) -> str:
     state = status.state.capitalize()
     if status.state == "finished":
         return f"{state} after round {status.round}" if status.round else state
+    if not status.trains:
+        return f"{state}: a test of given models, without training"
     if not status.rounds:
         return f"{state}: round 1 has not begun"
     if status.site and status.sites[status.site].external:
@@ -34,7 +36,7 @@ def explanation(status: Status) -> str:
     when = f"at {time}, while {status.stage}" if status.stage else f"at {time}"
     match status.state:
         case "running":
-            return f"It was {status.stage or 'last heard of'} at {time}."
+            return f"As of {time}, it is {status.stage}." if status.stage else ""
         case "stopped" if status.ending:
             return f"{_ENDINGS[status.ending]} {when}. {_CONTINUES}"
         case "stopped":
@@ -46,14 +48,14 @@ def explanation(status: Status) -> str:
                 f"Its last sign of life was {when}. Its process is frozen or killed, its machine "
                 "is off, or its disk is full."
             )
-    return f"It was still {status.stage} at {time}." if status.stage else f"It ended at {time}."
+    return f"It ended at {time}."
 
 
 def warnings(status: Status) -> Iterator[str]:
     if away := [name for name, site in status.sites.items() if site.connected is False]:
         if status.site:
             yield "This site is not connected to the coordinator."
-        elif status.state != "finished":
+        elif not status.metrics:  # a site that has all it needs may leave
             yield f"Not connected: {', '.join(away)}."
     for name, reason in status.set_aside.items():
         yield f"{name} is set aside: {reason}."
@@ -84,13 +86,15 @@ def table(status: Status) -> tuple[list[str], list[list[str]]]:
 
 
 def _work(status: Status, site: SiteStatus) -> str:
-    if status.state not in ("running", "finished") or not status.stage:
+    if status.state != "running" or not status.stage:
         return ""
     if site.connected is False and not status.site:
-        return "awaited" if site.doing else ""
+        return "must connect" if site.doing else ""
     if site.done:
         return f"{site.doing}, {site.done:.0%}"
-    return site.doing or ("" if status.stage in ("starting", "reading data") else "waiting")
+    return site.doing or (
+        "" if status.stage in ("starting", "reading data") else "waiting for others"
+    )
 
 
 def _score(scores: Mapping[str, float | None], metric: str | None, suffix: str = "") -> str:

@@ -84,6 +84,9 @@ class ClassifyData(SplitCases[ReportedCase]):
                 for label, column in zip(self.labels, self.values.T, strict=True)
             },
             lacking=self.lacking,
+            untrained=list(
+                compress(self.labels, (self.values[self.indices("train")] == UNKNOWN).all(0))
+            ),
             facts=describe_scans(self.cases) | {"With a report": reports},
             contents=contents_of(self.cases),
             tiles=self._tiles(),

@@ -10,7 +10,7 @@ from wardround.encoders.pretrained import find_pretrained
 from wardround.encoders.vit_weights import is_plain_vit
 from wardround.imaging.label_names import agree_on_names, plain_name
 from wardround.imaging.reader_version import with_latest_reader
-from wardround.tasks.classify import data, phantom
+from wardround.tasks.classify import data, phantom, report_parts
 from wardround.tasks.classify.conformal import (
     IMAGE_ONLY,
     MODES,
@@ -52,6 +52,7 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     private_defaults = PRIVATE_DEFAULTS
     kept_options = ("standardised_attention",)
     outputs_key = "labels"
+    sums_hold = "sums of the numbers that describe its images and any reports"
     modalities = ("CR", "DX")
 
     read_site = staticmethod(data.read_site)
@@ -62,6 +63,8 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     footprint = staticmethod(footprint_of)
     export = staticmethod(portable)
     caution = staticmethod(caution_if_unsure)
+    optional_parts = staticmethod(report_parts.optional_parts)
+    trains_optional_parts = staticmethod(report_parts.trains_optional_parts)
 
     def privacy_faults(self, options: ClassifyOptions) -> Iterator[str]:
         if options.feature_scaling != "direction":

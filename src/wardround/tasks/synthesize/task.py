@@ -32,6 +32,7 @@ _FINEST_PIXEL_MM, _FINEST_SLICE_MM = 1.0, 2.0
 class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData]):
     options = SynthesizeOptions
     site_options = SynthesizeSite
+    summary_holds = "its scans' mean resolution"
     recipes = RECIPES
     metrics = MEASURES
     class_metrics = TISSUE_MEASURES

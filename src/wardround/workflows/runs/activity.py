@@ -1,6 +1,5 @@
 """What each site of a run is doing now. The run notes it in memory, and the watcher reads it."""
 
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -41,8 +40,6 @@ class Activity:
         self.stage = "starting"
         #: As `Engine.work_done`: None for a site that is not connected.
         self.work_done: Callable[[str], float | None] = lambda site: None
-        #: Held while the status page is written, so that it never replaces the finished report.
-        self.page_lock = threading.Lock()
         self._work = {site: _Work() for site in sites}
 
     def asked(self, site: str, request: bytes) -> None:

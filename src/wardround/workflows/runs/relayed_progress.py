@@ -13,6 +13,7 @@ class RelayedProgress(Progress):
     def __init__(self, shown: Progress, relay: Callable[[float], None]) -> None:
         self._shown, self._relay = shown, relay
         self._done = 0.0
+        self._open_bars = 0
 
     def anew_for(self, handle: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
         """Wrap the site's handler, so that each request counts from 0."""
@@ -26,16 +27,19 @@ class RelayedProgress(Progress):
     def about(self, site: str) -> Self:
         return self
 
-    def bar(self, title: str, total: float) -> AbstractContextManager[Advance]:
+    @contextmanager
+    def bar(self, title: str, total: float) -> Iterator[Advance]:
         # Nobody knows yet how many bars will follow, so this one fills half of what is left.
-        return self._relayed(title, total, 0.5)
+        with self._relayed(title, total, 0.5) as advance:
+            yield advance
 
     def last_bar(self, title: str, total: float) -> AbstractContextManager[Advance]:
         return self._relayed(title, total, 1)
 
     @contextmanager
     def _relayed(self, title: str, total: float, share: float) -> Iterator[Advance]:
-        per_unit = share * (1 - self._done) / (total or 1)
+        # A bar inside another is a step of that one, as a round is of a site's own training.
+        per_unit = 0 if self._open_bars else share * (1 - self._done) / (total or 1)
         with self._shown.bar(title, total) as show:
 
             def advance(amount: float) -> None:
@@ -43,7 +47,11 @@ class RelayedProgress(Progress):
                 self._relay(self._done)
                 show(amount)
 
-            yield advance
+            self._open_bars += 1
+            try:
+                yield advance
+            finally:
+                self._open_bars -= 1
 
     def say(self, text: str) -> None:
         self._shown.say(text)

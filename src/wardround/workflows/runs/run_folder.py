@@ -188,8 +188,7 @@ class RunWriter:
         write_json(self._file, self._begun)
 
     def finish(self, metrics: Json) -> None:
-        with self.activity.page_lock:
-            write_json(self.run.folder / "metrics.json", metrics)
+        write_json(self.run.folder / "metrics.json", metrics)
 
     def tidy(self) -> None:
         """Delete what only resuming needed. The caches hold copies of patients' images."""

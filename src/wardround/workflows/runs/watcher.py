@@ -10,9 +10,12 @@ from pathlib import Path
 
 from wardround.core.files import partial_path
 from wardround.core.task import Json
+from wardround.report.pages import WRITING_A_PAGE
 from wardround.report.status.heartbeat import HEARTBEAT_FILE, Ending, Heartbeat, this_machine
-from wardround.report.status.page import is_status_page, status_page
+from wardround.report.status.page import holds_report, status_page
 from wardround.report.status.reading import read_status
+from wardround.workflows.comparison.across_sites import has_work_left
+from wardround.workflows.comparison.of_a_run import RunComparison
 from wardround.workflows.runs.run_folder import RunWriter
 
 _SECONDS_BETWEEN_BEATS = 1.0
@@ -29,7 +32,7 @@ def watching(writer: RunWriter, site: str | None = None, *, local: bool = False)
 
     `site` names the site whose folder this is. With `local`, all sites take turns in this process.
     """
-    if writer.run.finished and not (writer.run.folder / HEARTBEAT_FILE).exists():
+    if _is_over(writer, site) and not (writer.run.folder / HEARTBEAT_FILE).exists():
         yield
         return
     watcher, over = _Watcher(writer, site, local), threading.Event()
@@ -54,6 +57,14 @@ def watching(writer: RunWriter, site: str | None = None, *, local: bool = False)
         watcher.update(ending)
 
 
+def _is_over(writer: RunWriter, site: str | None) -> bool:
+    """A finished run may still have to hand over its model, or to compare it."""
+    if not writer.run.finished or writer.checkpoints.exist:
+        return False
+    comparison = RunComparison(writer)
+    return not (has_work_left(comparison) and site in (None, *comparison.sites()))
+
+
 class _Watcher:
     def __init__(self, writer: RunWriter, site: str | None, local: bool) -> None:
         self._writer, self._site, self._local = writer, site, local
@@ -64,14 +75,14 @@ class _Watcher:
         try:
             self._beat(ending)
             if ending or time.monotonic() >= self._next_page:
-                self._write_page(is_last=bool(ending))
+                self._write_page()
         except Exception:
             # A run is worth more than its status, which says so itself if it falls silent.
             _log.debug("The run's status could not be written.", exc_info=True)
 
     def _beat(self, ending: Ending | None) -> None:
         file = self._run.folder / HEARTBEAT_FILE
-        if ending and self._run.finished and not self._writer.checkpoints.exist:
+        if ending and _is_over(self._writer, self._site):
             file.unlink(missing_ok=True)
             return
         study = self._writer.unsized
@@ -81,6 +92,7 @@ class _Watcher:
             pid=os.getpid(),
             ending=ending,
             site=self._site,
+            trains=not study.evaluated,
             stage=self._activity.stage,
             roles={name: site.role for name, site in study.sites.items()},
             sites=self._sites(),
@@ -96,15 +108,11 @@ class _Watcher:
                 state |= {"connected": None, "doing": state["doing"] * (name == at_work)}
         return sites
 
-    def _write_page(self, *, is_last: bool) -> None:
-        started, run = time.thread_time(), self._run
-        # Once the run is finished, the page is left for its report to replace, if one comes.
-        if run.finished and not (is_last and is_status_page(run.report)):
-            return
-        page = status_page(read_status(run.folder))
-        with self._activity.page_lock:
-            if is_last or not run.finished:
-                _replace(run.report, page)
+    def _write_page(self) -> None:
+        started, report = time.thread_time(), self._run.report
+        with WRITING_A_PAGE:
+            if not holds_report(report):
+                _replace(report, status_page(read_status(self._run.folder)))
         pause = (time.thread_time() - started) / _PAGES_SHARE_OF_A_CORE
         self._next_page = time.monotonic() + max(_SECONDS_BETWEEN_PAGES, pause)
 

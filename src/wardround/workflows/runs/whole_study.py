@@ -140,7 +140,7 @@ def _run_rounds(
     update_format = UpdateFormat.of(
         learners.for_plan(plan.content).learner, study.federation.compression
     )
-    with progress.bar("Training", study.federation.rounds) as advance:
+    with progress.last_bar("Training", study.federation.rounds) as advance:
         # A resumed run's bar goes on from where it was.
         advance(state.round + study.federation.rounds - state.last_round(study.federation.rounds))
         while state.round < (last := state.last_round(study.federation.rounds)):

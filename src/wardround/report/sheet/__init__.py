@@ -1,0 +1,1 @@
+"""The one-page sheet on a study, for a hospital's data protection officer."""
