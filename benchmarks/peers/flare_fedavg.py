@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +41,7 @@ def round_starts(folder, port, rounds, waits):
 
     A wait is FLARE's polling; None is its own.
     """
-    kits = _provision(folder, port)
-    processes = [_start(kits / "localhost", "server")]
-    processes += [_start(kits / site, "client", f"uid={site}") for site in SITES]
-    server, held = psutil.Process(processes[0].pid), []
+    held = []
 
     def note_memory(*_):
         with suppress(psutil.NoSuchProcess):
@@ -53,8 +50,7 @@ def round_starts(folder, port, rounds, waits):
             )
         return True
 
-    try:
-        session = new_secure_session(ADMIN, str(kits / ADMIN), timeout=120)
+    with deployed(folder, port) as (session, server):
         starts = []
         for number, wait in enumerate(waits):
             job = folder / f"job{number}"
@@ -62,8 +58,23 @@ def round_starts(folder, port, rounds, waits):
             session.monitor_job(session.submit_job(str(job)), timeout=600, cb=note_memory)
             starts.append((_starts(job), max(held)))
             held.clear()
-        session.close()
         return starts
+
+
+@contextmanager
+def deployed(folder, port, allowed=()):
+    """Start all parties, with more `allowed` classes. Yield the admin's session and the server."""
+    kits = _provision(folder, port)
+    for file in kits.glob("*/local/resources.json*"):
+        resources = json.loads(file.read_text())
+        resources["class_allow_list"] += allowed
+        file.write_text(json.dumps(resources))
+    processes = [_start(kits / "localhost", "server")]
+    processes += [_start(kits / site, "client", f"uid={site}") for site in SITES]
+    try:
+        session = new_secure_session(ADMIN, str(kits / ADMIN), timeout=120)
+        yield session, psutil.Process(processes[0].pid)
+        session.close()
     finally:
         for process in processes:
             for each in [*psutil.Process(process.pid).children(recursive=True), process]:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from wardround.workflows.export import export
     from wardround.workflows.fetch import fetch
     from wardround.workflows.init import init
+    from wardround.workflows.job import job
     from wardround.workflows.join import join
     from wardround.workflows.listen import listen
     from wardround.workflows.load import load
@@ -33,6 +34,7 @@ __all__ = [
     "export",
     "fetch",
     "init",
+    "job",
     "join",
     "listen",
     "load",

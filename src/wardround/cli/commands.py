@@ -21,7 +21,7 @@ from wardround.cli.arguments import (
 from wardround.cli.check import check
 from wardround.cli.compare import compare, report
 from wardround.cli.console import timed_results
-from wardround.cli.deployment import fetch, join, provision, serve
+from wardround.cli.deployment import fetch, job, join, provision, serve
 from wardround.cli.display import (
     console,
     results_of,
@@ -202,5 +202,5 @@ def export(model: Model, out: Results) -> None:
 
 
 _ON_ONE_MACHINE = (demo, init, check, train, status, compare, report, predict, evaluate, export)
-for command in (*_ON_ONE_MACHINE, listen, provision, fetch, serve, join):
+for command in (*_ON_ONE_MACHINE, listen, provision, fetch, serve, join, job):
     app.command()(messages_for_errors()(command))

@@ -1,5 +1,6 @@
 """The commands that run a study across hospitals."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -84,3 +85,23 @@ def join(
     )
     with timed_results():
         show_run(run)
+
+
+def job(
+    study: Study,
+    out: Annotated[Path, typer.Option(metavar="JOB", help="The folder for the job.")],
+) -> None:
+    """Write a study as a job for an existing NVIDIA FLARE deployment."""
+    from wardround.engines.job import CONTROLLER, EXECUTOR
+
+    wardround.job(study, out)
+    allowed = json.dumps({"format_version": 2, "class_allow_list": [CONTROLLER, EXECUTOR]})
+    console().print(
+        f"Wrote {out}. Before it is submitted, each party adds its class to class_allow_list in "
+        "its kit's local/resources.json:\n"
+        f'  the server: "{CONTROLLER}"\n'
+        f'  each site:  "{EXECUTOR}"\n'
+        "Each then starts FLARE with full paths in WARDROUND_STUDY and WARDROUND_OUT.\n"
+        "For FLARE's simulator, give --threads the number of sites, and first save this line as "
+        f"local/resources.json in its workspace:\n  {allowed}"
+    )

@@ -89,6 +89,10 @@ class Switchboard(ABC):
         slot = self._slots[site]
         return slot.work_done if slot.connected else None
 
+    def _awaited(self) -> list[str]:
+        """The sites that have a request to answer."""
+        return [site for site, slot in self._slots.items() if slot.request_id]
+
     def _notice_departures(self) -> None:
         with self._changed:
             for slot in self._slots.values():
