@@ -4,6 +4,9 @@ import numpy as np
 from pydicom import FileMetaDataset, uid
 from scan_files import item
 
+from wardround.imaging.volumes.contours import mask_of
+from wardround.imaging.volumes.structures import read_structure_set
+
 
 def circle(centre, radius, count=60):
     turn = np.linspace(0, 2 * np.pi, count, endpoint=False)
@@ -50,3 +53,10 @@ def save_structures(path, structures, frame="1.2.3.4", series=None, **tags):
     path.parent.mkdir(parents=True, exist_ok=True)
     content.save_as(path, enforce_file_format=True)
     return path
+
+
+def read_structures(path, grid, transform=None):
+    """Read a structure set with wardround, as a mask on the grid for each outlined structure."""
+    found = read_structure_set(path)
+    drawn = [structure for structure in found.structures if structure.outlines]
+    return {s.name: mask_of(s.outlines, found.slice_mm, grid, transform) for s in drawn}

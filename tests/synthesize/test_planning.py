@@ -19,10 +19,9 @@ from ct_files import (
 from dicom_validator import assert_valid
 from scan_files import item
 from stored_files import write_folder
-from structure_files import ball, save_structures
+from structure_files import ball, read_structures, save_structures
 
 import wardround
-from wardround.imaging.volumes.structures import read_structures
 
 SHAPE, PLANNING_FRAME = (24, 40, 40), "1.2.3.5"
 RADIUS = 24

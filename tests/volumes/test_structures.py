@@ -4,11 +4,10 @@ import pytest
 import SimpleITK as sitk
 from ct_files import array, image_of, moved, save_series
 from matplotlib.path import Path
-from structure_files import ball, circle, save_structures
+from structure_files import ball, circle, read_structures, save_structures
 
 from wardround.core.errors import InputError
 from wardround.imaging.volumes.contours import mask_of, on_slices
-from wardround.imaging.volumes.structures import read_structures
 
 GRID = image_of(np.zeros((20, 50, 60)), (1, 1.5, 2), (-30, -37, -20))
 LEVELS = np.arange(-20, 20, 2)

@@ -80,15 +80,20 @@ def rasterise(parts: Sequence[Points], width: int, height: int) -> Mask:
     mask = np.zeros((height, width), np.bool_)
     for part in parts:
         # Rounded, so that the same corner in fractions and in pixels is the same number.
-        corners = (part * (width, height)).round(2)
-        rows, columns = _crossings(corners, width, height)
-        if len(rows):
-            top, left = rows.min(), columns.min()
-            flips = np.zeros((rows.max() + 1 - top, columns.max() + 1 - left), np.bool_)
-            np.logical_xor.at(flips, (rows - top, columns - left), True)
-            inside = np.logical_xor.accumulate(flips, 1)[:, :-1]
-            mask[top : top + inside.shape[0], left : left + inside.shape[1]] |= inside
+        fill_polygon(mask, (part * (width, height)).round(2))
     return mask
+
+
+def fill_polygon(mask: Mask, corners: Points) -> None:
+    """Set the pixels whose centre is inside. The first pixel spans 0 to 1 on both axes."""
+    height, width = mask.shape
+    rows, columns = _crossings(corners, width, height)
+    if len(rows):
+        top, left = rows.min(), columns.min()
+        flips = np.zeros((rows.max() + 1 - top, columns.max() + 1 - left), np.bool_)
+        np.logical_xor.at(flips, (rows - top, columns - left), True)
+        inside = np.logical_xor.accumulate(flips, 1)[:, :-1]
+        mask[top : top + inside.shape[0], left : left + inside.shape[1]] |= inside
 
 
 def _crossings(

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.measure import find_contours
 
+from wardround.core.errors import InputError
+from wardround.imaging.labels.drawings import fill_polygon
 from wardround.imaging.volumes.geometry import Mask, Voxels
 
 #: A row of x, y, z for each point. In millimetres in the patient's frame, unless named otherwise.
@@ -191,15 +193,11 @@ def _plane_at(positions: Points, planes: Points, step: float) -> NDArray[np.intp
     return np.where(positions <= ends[found] + 1e-6, found, -1)
 
 
-def _filled(polygon: Points, rows: int, columns: int) -> NDArray[np.uint8]:
-    """Mask the pixels that have an odd number of edges to their left.
-
-    `skimage.draw.polygon` tests every pixel against every edge, which takes minutes for a body.
-    """
-    (x0, y0, _), (x1, y1, _) = polygon.T, np.roll(polygon, -1, 0).T
-    levels = np.arange(rows)[:, np.newaxis]
-    row, edge = np.nonzero((y0 <= levels) != (y1 <= levels))
-    x = x0[edge] + (row - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
-    crossings = np.zeros((rows, columns + 1), np.uint8)
-    np.bitwise_xor.at(crossings, (row, np.ceil(x).clip(0, columns).astype(int)), 1)
-    return np.bitwise_xor.accumulate(crossings, 1)[:, :-1]
+def _filled(polygon: Points, rows: int, columns: int) -> Mask:
+    """Mask the pixels whose centres are inside a polygon that is given in their indices."""
+    mask = np.zeros((rows, columns), bool)
+    try:
+        fill_polygon(mask, polygon[:, :2] + 0.5)
+    except ValueError as error:
+        raise InputError(f"A contour cannot be filled: {error}.") from error
+    return mask

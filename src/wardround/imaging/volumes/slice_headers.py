@@ -13,6 +13,7 @@ from pydicom.tag import Tag
 
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
+from wardround.imaging.dicom.frame_headers import functional_groups
 from wardround.imaging.formats.recording import decoding
 
 _CT_CLASSES = {
@@ -112,14 +113,13 @@ def _frames(path: Path, content: Dataset) -> Iterator[Dataset]:
             f"{path} is cut short, or lacks its frames' positions: it has {count} frames, and "
             f"{len(frames)} items in (5200,9230). Export it again, as one file for each slice."
         )
-    shared = content.get("SharedFunctionalGroupsSequence") or ()
     common = content[: Tag("SharedFunctionalGroupsSequence")]
-    for number, own in enumerate(frames, 1):
-        header = common[:]
-        for keyword in _GROUPS:
-            for item in (item for groups in (*shared, own) for item in groups.get(keyword) or ()):
-                header.update({tag: item[tag] for tag in item.keys() if not tag.is_private})  # noqa: SIM118
-        header.add_new("ReferencedFrameNumber", "IS", number)
+    for index in range(count):
+        header, groups = common[:], functional_groups(content, index)
+        for item in (groups[keyword][0] for keyword in _GROUPS if keyword in groups):
+            public = (item[tag] for tag in list(item.keys()) if not tag.is_private)
+            header.update({element.tag: element for element in public if not element.is_empty})
+        header.add_new("ReferencedFrameNumber", "IS", index + 1)
         header.filename = str(path)
         yield header
 

@@ -1,4 +1,4 @@
-"""Read an RT Structure Set, as contours in the patient's frame or as masks on a grid."""
+"""Read an RT Structure Set, as contours in the patient's frame."""
 
 import warnings
 from dataclasses import dataclass
@@ -6,14 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-import SimpleITK as sitk
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
-from wardround.imaging.volumes.contours import Points, mask_of, plane_distance
-from wardround.imaging.volumes.geometry import Mask
+from wardround.imaging.volumes.contours import Points, plane_distance
 
 _AREAS = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 _NO_LENGTH = 0xFFFF_FFFF
@@ -40,22 +38,6 @@ class StructureSet:
     structures: list[Structure]
     #: The distance between the slices that it was drawn on. None if no structure spans two.
     slice_mm: float | None
-
-
-def read_structures(
-    path: Path, grid: sitk.Image, transform: sitk.Transform | None = None
-) -> dict[str, Mask]:
-    """Return a mask on the grid, indexed z, y, x, for each structure that has closed contours.
-
-    A voxel is inside if its centre is. `transform` is rigid, and maps the grid's frame to that of
-    the structures, as `Reference.rigid` does. Raises `InputError` if the file cannot be used.
-    """
-    found = read_structure_set(path)
-    return {
-        structure.name: mask_of(structure.outlines, found.slice_mm, grid, transform)
-        for structure in found.structures
-        if structure.outlines
-    }
 
 
 def read_structure_set(path: Path) -> StructureSet:

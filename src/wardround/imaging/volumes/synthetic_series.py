@@ -168,7 +168,7 @@ def _shared_header(
 
 
 def _slice(header: Dataset, hu: sitk.Image, index: int, source: Dataset | None) -> Dataset:
-    image = copy.deepcopy(header)
+    image = header[:]  # a new data set that shares the elements, none of which is changed
     make_instance(image, index + 1, uid.ExplicitVRLittleEndian)
     if source is None:
         image.ImagePositionPatient = decimals(hu.TransformIndexToPhysicalPoint((0, 0, index)))

@@ -130,24 +130,43 @@ def water_filled(ct: Voxels) -> Voxels:
 
 
 def score_case(
-    synthetic: Voxels, uncertainty: Voxels | None, scan: ConeBeamScan, reference: Reference
+    synthetic: Voxels,
+    uncertainty: Voxels | None,
+    scan: ConeBeamScan,
+    reference: Reference,
+    baselines: Metrics | None = None,
 ) -> Metrics:
-    ct, mask = reference.hu, reference.mask
-    tissues = {name: mask & (low <= ct) & (ct < high) for name, (low, high) in TISSUES.items()}
-    figures: Metrics = {}
-    for suffix, image in (("", synthetic), ("_cbct", scan.hu), ("_water", water_filled(ct))):
-        for metric in (mae, psnr, ssim, ms_ssim):
-            figures[metric.__name__ + suffix] = metric(image, ct, mask)
-        figures[f"wepl_mm{suffix}"] = path_length_error(image, ct, mask, scan.spacing)
-        figures |= {f"mae{suffix}/{name}": mae(image, ct, part) for name, part in tissues.items()}
+    """Pass the case's `baselines` if they are known from an earlier round."""
+    figures = _score_image(synthetic, scan, reference)
+    figures |= baselines or score_baselines(scan, reference)
     if uncertainty is not None:
-        figures |= _uncertainty_metrics(np.abs(synthetic[mask] - ct[mask]), uncertainty[mask])
+        figures |= _uncertainty_metrics(synthetic, uncertainty, reference)
     return figures
 
 
-def _uncertainty_metrics(error: Voxels, expected: Voxels) -> Metrics:
+def _score_image(
+    image: Voxels, scan: ConeBeamScan, reference: Reference, suffix: str = ""
+) -> Metrics:
+    ct, mask = reference.hu, reference.mask
+    figures = {m.__name__ + suffix: m(image, ct, mask) for m in (mae, psnr, ssim, ms_ssim)}
+    figures[f"wepl_mm{suffix}"] = path_length_error(image, ct, mask, scan.spacing)
+    for name, (low, high) in TISSUES.items():
+        figures[f"mae{suffix}/{name}"] = mae(image, ct, mask & (low <= ct) & (ct < high))
+    return figures
+
+
+def score_baselines(scan: ConeBeamScan, reference: Reference) -> Metrics:
+    """Score the uncorrected scan and a body of water, which depend on no model."""
+    water = water_filled(reference.hu)
+    of_cbct = _score_image(scan.hu, scan, reference, "_cbct")
+    return of_cbct | _score_image(water, scan, reference, "_water")
+
+
+def _uncertainty_metrics(synthetic: Voxels, uncertainty: Voxels, reference: Reference) -> Metrics:
     from scipy import stats  # imported here, since prediction does not need it
 
+    mask = reference.mask
+    error, expected = np.abs(synthetic[mask] - reference.hu[mask]), uncertainty[mask]
     step = max(1, len(error) // _RANKED_VOXELS)
     error, expected = error[::step], expected[::step]
     varies = np.ptp(error) > 0 and np.ptp(expected) > 0

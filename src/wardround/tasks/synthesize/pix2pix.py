@@ -74,7 +74,7 @@ class Pix2PixLearner(SynthesisLearner):
         for examples in work.batches(len(prepared.slices), self._options.batch_size):
             planes = [torch.from_numpy(prepared.slices.read(n)[:, 0]) for n in examples]
             padded = torch.stack([self._padded(plane) for plane in planes])
-            batch = _augmented(padded.to(self._runtime.device).float(), work.rng)
+            batch = _augmented(self._runtime.send(padded).float(), work.rng, self._runtime)
             work.step([optimisers["generator"]], self._generator_loss, batch)
             work.step([optimisers["discriminator"]], self._adversary_loss, batch, reported=False)
         return Trained({"generator": work.examples})
@@ -109,11 +109,13 @@ class Pix2PixLearner(SynthesisLearner):
     def _generated(self, planes: Tensor) -> Tensor:
         top, left = ((self.size - side) // 2 for side in planes.shape[1:])
         results = []
-        for batch in planes.split(self._options.batch_size):
+        for batch in self._runtime.send(planes).split(
+            self._runtime.at_once(self._options.batch_size)
+        ):
             with self._runtime.autocast():
-                output = self._generator(self._padded(batch)[:, None].to(self._runtime.device))
-            results.append(output[:, 0, top:, left:][:, : batch.shape[1], : batch.shape[2]].cpu())
-        return torch.cat(results)
+                output = self._generator(self._padded(batch)[:, None])
+            results.append(output[:, 0, top:, left:][:, : batch.shape[1], : batch.shape[2]])
+        return torch.cat(results).cpu()
 
     def _input(self, scan: ConeBeamScan) -> Voxels:
         return np.where(scan.mask, scan.hu.clip(CBCT_LOW, CBCT_HIGH) - CBCT_LOW, 0)
@@ -135,16 +137,18 @@ def _cross_entropy(logits: Tensor, *, real: bool) -> Tensor:
     return functional.binary_cross_entropy_with_logits(logits, torch.full_like(logits, real))
 
 
-def _augmented(planes: Tensor, rng: np.random.Generator) -> Batch:
+def _augmented(planes: Tensor, rng: np.random.Generator, runtime: Runtime) -> Batch:
     """Apply random flips and a rotation, and shift the cone-beam scan's intensity."""
     count = len(planes)
     angle = rng.uniform(-_MAX_ROTATION, _MAX_ROTATION, count) * (rng.random(count) < 0.5)
     cos, sin, zero = np.cos(angle), np.sin(angle), np.zeros(count)
     theta = np.stack([[cos, -sin, zero], [sin, cos, zero]]).transpose(2, 0, 1)
     theta *= rng.choice([-1, 1], (count, 2, 1))
-    grid = functional.affine_grid(planes.new_tensor(theta), list(planes.shape), align_corners=False)
+    grid = functional.affine_grid(
+        runtime.send(torch.from_numpy(theta).float()), list(planes.shape), align_corners=False
+    )
     cbct, ct, mask = functional.grid_sample(planes, grid, align_corners=False).split(1, dim=1)
     mask = mask.round()
-    shift = planes.new_tensor(rng.uniform(-1, 1, (count, 1, 1, 1))) * _MAX_INTENSITY_SHIFT
-    cbct = (cbct / (CBCT_HIGH - CBCT_LOW) + shift * (cbct > 0)).clamp(0, 1)
+    shift = runtime.send(torch.from_numpy(rng.uniform(-1, 1, (count, 1, 1, 1))).float())
+    cbct = (cbct / (CBCT_HIGH - CBCT_LOW) + shift * _MAX_INTENSITY_SHIFT * (cbct > 0)).clamp(0, 1)
     return Batch(cbct, ct * mask / (CT_HIGH - AIR) * 2 - 1, mask)

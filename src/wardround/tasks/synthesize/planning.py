@@ -125,7 +125,7 @@ class Planning:
             return None
         if self._likeness is not None and not self._fits:
             raise InputError(f"{file.path} cannot be placed, as the planning CT does not fit.")
-        if ct and (file.names_series_of(ct.stored) or file.shares_frame_with(ct.stored)):
+        if ct and file.fits_on(ct.stored):
             return ct.rigid
         if file.shares_frame_with(scan):
             return None

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from wardround.tasks.synthesize.augmentation import as_another_scanner
 from wardround.tasks.synthesize.residual_network import NEIGHBOURS
-from wardround.tasks.synthesize.scanner_physics import REACH, reconstruction_error
+from wardround.tasks.synthesize.scanner_physics import REACH, normal_noise, reconstruction_error
 
 # Treatment machines have fields of view of about 250 mm, or up to 500 with an offset detector.
 _RADII_MM = (115, 125, 125, 135, 150, 220)
@@ -33,12 +33,15 @@ def rescanned(slab: Tensor, pixel_mm: float, rng: np.random.Generator) -> Tensor
 
     body = around_centre(slab[1], REACH * radius, _SCENE_PIXELS)
     # Organs move in the plane and through it.
-    movement = torch.tensordot(torch.randn(2), torch.stack(torch.gradient(body[NEIGHBOURS])), 1)
+    movement = torch.tensordot(
+        normal_noise(rng, 2), torch.stack(torch.gradient(body[NEIGHBOURS])), 1
+    )
     movement = rng.random() ** 2 * (0.3 * movement + (body[-1] - body[0]) / 2)
     error = rng.uniform(0.3, 1) * reconstruction_error(body[NEIGHBOURS], movement, radius_mm, rng)
 
     cbct, ct, mask = around_centre(slab.flatten(0, 1), radius, side).unflatten(0, (3, -1))
-    scan = as_another_scanner(cbct.lerp(ct, rng.random())[None], ct[None])[0]
+    generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+    scan = as_another_scanner(cbct.lerp(ct, rng.random())[None], ct[None], generator)[0]
     scan = _blurred_by_motion(scan, _MAX_MOTION_MM / pixel_mm * rng.random() ** 2, rng)
     axis = (torch.arange(side) + 0.5) * 2 / side - 1
     distance = torch.hypot(axis[:, None], axis)
@@ -70,7 +73,7 @@ def _blurred_by_motion(scan: Tensor, pixels: float, rng: np.random.Generator) ->
 
 def _shaded(scan: Tensor, distance: Tensor, rng: np.random.Generator) -> Tensor:
     """Add shading of random shapes, so that no network can rely on the simulation's own."""
-    noise = torch.randn(1, 3, *[int(rng.integers(2, 6))] * 2)
+    noise = normal_noise(rng, 1, 3, *[int(rng.integers(2, 6))] * 2)
     anywhere, dark, bright = functional.interpolate(noise, distance.shape, mode="bicubic")[0]
     # Tissue fades towards the edge on some sides, and has a thin bright rim on others.
     distance = distance.clamp(max=1)

@@ -17,13 +17,13 @@ from wardround.core.runtime import Runtime
 from wardround.core.task import Json, Trained
 from wardround.core.work import LocalWork
 from wardround.imaging.drawing import spread
-from wardround.imaging.volumes.geometry import Voxels, bounds
+from wardround.imaging.volumes.geometry import Mask, Voxels, bounds
 from wardround.imaging.volumes.hounsfield import AIR, DENSEST, tissue_level
 from wardround.tasks.synthesize.augmentation import as_another_scanner
 from wardround.tasks.synthesize.learning import PreparedSlices, SynthesisLearner, Synthetic
 from wardround.tasks.synthesize.options import SynthesizeOptions
 from wardround.tasks.synthesize.rescanning import window
-from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector, TwoStages
+from wardround.tasks.synthesize.residual_network import NEIGHBOURS, Corrector, TwoStages, Window
 from wardround.tasks.synthesize.resizing import resized, without_fine_noise
 from wardround.tasks.synthesize.scans import ConeBeamScan, Reference
 from wardround.tasks.synthesize.slices import Slice
@@ -75,17 +75,18 @@ class ResidualLearner(SynthesisLearner):
     def train(
         self, prepared: PreparedSlices, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
-        for examples in work.batches(len(prepared.slices), self._options.batch_size):
+        def load(examples: list[int], rng: np.random.Generator) -> Tensor:
             slabs = (prepared.slices.read(example, NEIGHBOURS) for example in examples)
-            patches = np.stack([_random_patch(slab, self._patch, work.rng) for slab in slabs], 1)
-            cbct, ct, mask = torch.from_numpy(patches).to(self._runtime.device).float()
-            cbct, ct = cbct / HU_PER_DENSITY, ct / HU_PER_DENSITY
-            batch = (as_another_scanner(cbct, ct), ct, mask[:, NEIGHBOURS])
-            work.step(optimisers.values(), self._loss, batch)
+            patches = [_random_patch(slab, self._patch, rng) for slab in slabs]
+            return torch.from_numpy(np.stack(patches, 1))
+
+        cases, size = len(prepared.slices), self._options.batch_size
+        work.fit(self.model, optimisers.values(), cases, size, load, self._loss)
         return Trained({"generator": work.examples})
 
-    def _loss(self, batch: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-        cbct, ct, mask = batch
+    def _loss(self, patches: Tensor) -> Tensor:
+        cbct, ct = patches[:2] / HU_PER_DENSITY
+        cbct, mask = as_another_scanner(cbct, ct), patches[2, :, NEIGHBOURS].float()
         correction, expected = self._corrector(cbct)
         return loss_of(cbct[:, NEIGHBOURS] + correction, expected, ct, mask)
 
@@ -97,7 +98,7 @@ class ResidualLearner(SynthesisLearner):
             errors, cts, examples = [], [], prepared.slices.examples_of(number)
             for example in spread(examples, _AUDITED_SLICES + 2)[1:-1] or examples:
                 cbct, ct, mask = prepared.slices.read(example, NEIGHBOURS).astype(np.float32)
-                correction, _, *gain = self._corrected(cbct)
+                correction, _, *gain = self._corrected(cbct, mask[None, NEIGHBOURS] > 0)
                 made = cbct[NEIGHBOURS] * (gain[0][0] if gain else 1) + correction[0]
                 inside = mask[NEIGHBOURS] > 0
                 cts.append(ct[NEIGHBOURS][inside])
@@ -119,7 +120,9 @@ class ResidualLearner(SynthesisLearner):
         volume = self._calibrated(scan, box)
         edges = [(NEIGHBOURS, NEIGHBOURS), (0, 0), (0, 0)]
         small = resized(volume, shape)
-        correction, expected, *gain = self._corrected(np.pad(small, edges, mode="edge"))
+        # Resizing back draws on the same voxels that resizing the mask reaches.
+        wanted = resized(scan.mask[box], shape) > 0
+        correction, expected, *gain = self._corrected(np.pad(small, edges, mode="edge"), wanted)
         if gain:
             # The gain would magnify noise that is too fine for the network to see.
             volume = without_fine_noise(volume, small)
@@ -130,25 +133,33 @@ class ResidualLearner(SynthesisLearner):
         uncertainty[box] = resized(expected, volume.shape) * scan.mask[box]
         return Synthetic(hu, uncertainty)
 
-    def _corrected(self, calibrated: Voxels) -> list[Voxels]:
-        """Return `correct`'s results in HU, for the slices that have neighbours."""
+    def _corrected(self, calibrated: Voxels, wanted: Mask) -> list[Voxels]:
+        """Return `correct`'s results in HU, for the slices that have neighbours.
+
+        They hold only where they are `wanted`.
+        """
         _, rows, columns = calibrated.shape
         ends = (0, -columns % self.multiple, 0, -rows % self.multiple)
-        volume = functional.pad(torch.from_numpy(calibrated)[None], ends, mode="replicate")[0]
+        volume = self._runtime.send(torch.from_numpy(calibrated))[None] / HU_PER_DENSITY
+        volume = functional.pad(volume, ends, mode="replicate")[0]
         slabs = volume.unfold(0, 2 * NEIGHBOURS + 1, 1).permute(0, 3, 1, 2)
-        results = []
-        for batch in slabs.split(max(1, _PIXELS_AT_ONCE // (rows * columns))):
-            batch = batch.to(self._runtime.device) / HU_PER_DENSITY
-            results.append(self.correct(batch)[..., :rows, :columns].cpu())
-        outputs = torch.cat(results, 1).numpy()
-        outputs[:2] *= HU_PER_DENSITY
-        return list(outputs)
+        results = slabs.new_zeros(self._corrector.results, *wanted.shape)
+        count = max(1, self._runtime.at_once(_PIXELS_AT_ONCE) // (rows * columns))
+        for start in range(0, len(slabs), count):
+            batch = slice(start, start + count)
+            if wanted[batch].any():
+                part = bounds(wanted[batch])[1:]
+                results[:, batch, *part] = self.correct(slabs[batch], part)
+        results[:2] *= HU_PER_DENSITY
+        return list(results.cpu().numpy())
 
-    def correct(self, slabs: Tensor) -> Tensor:
+    def correct(self, slabs: Tensor, part: Window | None = None) -> Tensor:
         """Return the correction, its expected error and any gain, averaged over a mirroring."""
+        width = slabs.shape[-1]
+        opposite = part and (part[0], slice(width - part[1].stop, width - part[1].start))
         with self._runtime.autocast():
-            plain = torch.stack(self._corrector(slabs))
-            mirrored = torch.stack(self._corrector(slabs.flip(-1))).flip(-1)
+            plain = torch.stack(self._corrector(slabs, window=part))
+            mirrored = torch.stack(self._corrector(slabs.flip(-1), window=opposite)).flip(-1)
         return (plain + mirrored) / 2
 
     def _hu_of(self, scan: ConeBeamScan) -> Voxels:

@@ -16,6 +16,11 @@ _OUTPUT_SCALE = 0.25
 _TYPICAL_ERROR = 0.03
 _COARSE_SIDE, _COARSE_LEVELS = 32, 4
 _MAX_LOG_GAIN = 1.5
+# How far a block's two convolutions see, and the last one.
+_BLOCK_REACH, _OUT_REACH = 2, 1
+
+#: Some rows and columns of a slice.
+type Window = tuple[slice, ...]
 
 
 class _Block(nn.Module):
@@ -48,7 +53,8 @@ class _UNet(nn.Module):
         inner = (self.encode, self.down, self.up, self.decode)
         return [p for layers in inner for p in layers.parameters() if p.ndim == 4]
 
-    def outputs(self, slices: Tensor, *more: Tensor) -> Tensor:
+    def outputs(self, slices: Tensor, *more: Tensor, window: Window | None = None) -> Tensor:
+        """With a `window`, return only that part. The decoder then skips what it does not need."""
         from_water = slices - 1
         # The second input magnifies soft tissue, whose contrast is a hundredth of bone's.
         soft = torch.tanh(5 * from_water[:, NEIGHBOURS, None])
@@ -58,24 +64,59 @@ class _UNet(nn.Module):
         for down, encode in zip(self.down, self.encode[1:], strict=True):
             skips.append(features)
             features = encode(down(features))
+        held = _needed(window, len(skips)) if window else []
+        if held:
+            features = features[..., *_halved(held[-1])]
         for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
-            features = decode(functional.interpolate(up(features), scale_factor=2) + skips.pop())
+            skip = skips.pop()[..., *held[-1]] if held else skips.pop()
+            features = decode(functional.interpolate(up(features), scale_factor=2).add_(skip))
+            if len(held) > 1:
+                outer = held.pop()
+                features = features[..., *_within(_halved(held[-1]), outer)]
         outputs: Tensor = self.out(features).float()
-        return outputs
+        return outputs[..., *_within(window, held[0])] if window else outputs
+
+
+def _needed(window: Window, levels: int) -> list[Window]:
+    """Return, for each level from the finest, the part on which the window's result depends."""
+    needed, reach = [], _OUT_REACH + _BLOCK_REACH
+    for _ in range(levels):
+        # Even ends, so that each pixel of the next level is either all inside or all outside.
+        ends = ((max(0, side.start - reach), side.stop + reach + 1) for side in window)
+        needed.append(tuple(slice(start // 2 * 2, stop // 2 * 2) for start, stop in ends))
+        window, reach = _halved(needed[-1]), _BLOCK_REACH
+    return needed
+
+
+def _halved(window: Window) -> Window:
+    return tuple(slice(side.start // 2, side.stop // 2) for side in window)
+
+
+def _within(inner: Window, outer: Window) -> Window:
+    """Count `inner` from the corner of `outer`."""
+    pairs = zip(inner, outer, strict=True)
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)
 
 
 class Corrector(_UNet):
+    #: How many tensors `forward` returns.
+    results = 2
+
     def __init__(self, width: int, levels: int, more_inputs: int = 0) -> None:
         super().__init__(width, levels, 2 * NEIGHBOURS + 2 + more_inputs, 2)
 
-    def forward(self, slices: Tensor, *more: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, slices: Tensor, *more: Tensor, window: Window | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Return the middle slice's correction, and the expected absolute error after it."""
-        correction, log_error = self.outputs(slices, *more).unbind(1)
+        correction, log_error = self.outputs(slices, *more, window=window).unbind(1)
         return correction * _OUTPUT_SCALE, _TYPICAL_ERROR * log_error.clamp(-5, 5).exp()
 
 
 class TwoStages(nn.Module):
     """One U-Net finds a gain from a coarse view of the whole slice, and one corrects the rest."""
+
+    results = 3
 
     def __init__(self, width: int, levels: int) -> None:
         super().__init__()
@@ -88,13 +129,15 @@ class TwoStages(nn.Module):
     def log_gain(self, coarse: Tensor) -> Tensor:
         return _MAX_LOG_GAIN * torch.tanh(self.shading.outputs(coarse) * _OUTPUT_SCALE)
 
-    def forward(self, slices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, slices: Tensor, window: Window | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the correction to add after the gain, the expected error, and the gain."""
         coarse = self.log_gain(coarse_view(slices))
         log_gain = functional.interpolate(coarse, slices.shape[2:], mode="bilinear")
         # The second stage is told the gain, since errors are larger where the shading was strong.
-        correction, expected = self.detail(slices * log_gain.exp(), log_gain)
-        return correction, expected, log_gain[:, 0].exp()
+        correction, expected = self.detail(slices * log_gain.exp(), log_gain, window=window)
+        return correction, expected, log_gain[:, 0, *window or ()].exp()
 
 
 def coarse_view(slices: Tensor) -> Tensor:

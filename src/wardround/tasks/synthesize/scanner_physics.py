@@ -57,11 +57,15 @@ def _measured(true: Tensor, rng: np.random.Generator) -> Tensor:
     # The gantry sags, so the filter is not where it was at calibration. This leaves a crescent.
     measured += rng.normal(0, 0.1) * torch.cos(angles + rng.uniform(0, 7)) * across**3
     # A bin with a wrong gain leaves a ring, and rays with few photons leave streaks.
-    gains = torch.randn(_BINS) * (torch.rand(_BINS) < 0.2)
+    gains = normal_noise(rng, _BINS) * torch.from_numpy(rng.random(_BINS) < 0.2)
     measured += rng.uniform(0, 0.004) * (gains + gains.flip(0))
-    return measured + rng.uniform(0, 0.004) * torch.randn_like(true) * (measured / 2).exp().clamp(
-        max=20
-    )
+    noise = normal_noise(rng, *true.shape) * (measured / 2).exp().clamp(max=20)
+    return measured + rng.uniform(0, 0.004) * noise
+
+
+def normal_noise(rng: np.random.Generator, *shape: int) -> Tensor:
+    """Draw from `rng`, since threads that load batches cannot share PyTorch's generator."""
+    return torch.from_numpy(rng.standard_normal(shape, np.float32))
 
 
 def extrapolated(measured: Tensor, length: float) -> Tensor:

@@ -55,12 +55,16 @@ class SliceStore:
         ends = self._slice_ends[case]
         middle = np.searchsorted(ends, example - self._case_ends[case], side="right")
         numbers = np.clip(middle + np.arange(-neighbours, neighbours + 1), 0, len(ends) - 1)
-        return np.stack([_unpacked(self._cache[f"{self._keys[case]}/{n}"]) for n in numbers], 1)
+        first, *others = (self._cache[f"{self._keys[case]}/{n}"] for n in numbers)
+        # Neighbours share a shape, so their slow NPY headers need no parsing.
+        plane = _unpacked(first)
+        rest = (np.frombuffer(other[-plane.nbytes :], plane.dtype) for other in others)
+        return np.stack([plane, *(values.reshape(plane.shape) for values in rest)], 1)
 
 
 def _packed(array: NDArray[np.integer]) -> bytes:
     content = io.BytesIO()
-    np.save(content, array)
+    np.save(content, np.ascontiguousarray(array))
     return content.getvalue()
 
 

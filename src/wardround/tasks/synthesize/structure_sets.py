@@ -34,6 +34,10 @@ class StructureFile:
     def shares_frame_with(self, volume: Volume) -> bool:
         return volume.tag("FrameOfReferenceUID") in self.frames
 
+    def fits_on(self, volume: Volume) -> bool:
+        """Whether its contours are in the volume's frame, by its series or its frame's UID."""
+        return self.names_series_of(volume) or self.shares_frame_with(volume)
+
     def is_of_another_patient(self, volume: Volume) -> bool:
         return len({self.patient, volume.tag("PatientID").casefold()} - {""}) > 1
 

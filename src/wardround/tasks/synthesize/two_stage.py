@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +34,14 @@ _SHADING_WEIGHT = 0.5
 _POCKET_MM, _DENSE_BONE, _EXTRA_WEIGHT = 25, 1.5, 1.0
 
 
+class _Example(NamedTuple):
+    #: Whole slices, as (scan, CT and mask; slice; row; column).
+    slab: Tensor
+    #: Where the second stage's patch starts.
+    corner: tuple[int, int]
+    is_rescanned: bool
+
+
 class TwoStageLearner(ResidualLearner):
     network = TwoStages
     _corrector: TwoStages
@@ -43,40 +52,38 @@ class TwoStageLearner(ResidualLearner):
     def train(
         self, prepared: PreparedSlices, optimisers: Mapping[str, Optimizer], work: LocalWork
     ) -> Trained:
-        for examples in work.batches(len(prepared.slices), self._options.batch_size):
-            slabs = [
-                self._augmented(prepared.slices.read(example, NEIGHBOURS), work.rng)
-                for example in examples
-            ]
-            batch = [
-                (
-                    slab.to(self._runtime.device),
-                    patch_corner(slab[2, NEIGHBOURS].numpy(), self._patch, work.rng),
-                )
-                for slab in slabs
-            ]
-            work.step(optimisers.values(), self._loss_of_both_stages, batch)
+        def load(examples: list[int], rng: np.random.Generator) -> list[_Example]:
+            return [self._example(prepared.slices.read(n, NEIGHBOURS), rng) for n in examples]
+
+        cases, size = len(prepared.slices), self._options.batch_size
+        work.fit(self.model, optimisers.values(), cases, size, load, self._loss_of_both_stages)
         return Trained({"generator": work.examples})
 
-    def _augmented(self, stored: Slice, rng: np.random.Generator) -> Tensor:
-        """Return a whole slab as another scanner might have taken it, flipped at random."""
+    def _example(self, stored: Slice, rng: np.random.Generator) -> _Example:
+        """Flip a slab at random, perhaps scan it again, and choose its patch."""
         head_to_foot, left_to_right = rng.choice([-1, 1], 2)
         slab = torch.from_numpy(stored[:, ::head_to_foot, :, ::left_to_right].astype(np.float32))
         slab[:2] /= HU_PER_DENSITY
+        is_rescanned = False
         if rng.random() < _RESCANNED_SHARE:
             other = rescanned(slab, self.pixel_mm, rng)
             # A field of view between two arms may hold nothing.
             if (mask := other[2, NEIGHBOURS, None].numpy() > 0).any():
                 margin = math.ceil(MARGIN_MM / self.pixel_mm * rng.uniform(1, 4))
                 _, rows, columns = bounds(mask, [0, margin, margin])
-                return other[..., rows, columns]
-        slab[0] = as_another_scanner(slab[None, 0], slab[None, 1])[0]
-        return slab
+                slab, is_rescanned = other[..., rows, columns], True
+        return _Example(
+            slab, patch_corner(slab[2, NEIGHBOURS].numpy(), self._patch, rng), is_rescanned
+        )
 
-    def _loss_of_both_stages(self, batch: Sequence[tuple[Tensor, tuple[int, int]]]) -> Tensor:
-        log_gains = self._corrector.log_gain(torch.cat([coarse_view(s[None, 0]) for s, _ in batch]))
+    def _loss_of_both_stages(self, batch: Sequence[_Example]) -> Tensor:
+        for slab, _, is_rescanned in batch:
+            if not is_rescanned:  # slabs differ in size, so each is augmented by itself
+                slab[0] = as_another_scanner(slab[None, 0], slab[None, 1])[0]
+        coarse_views = torch.cat([coarse_view(example.slab[None, 0]) for example in batch])
+        log_gains = self._corrector.log_gain(coarse_views)
         shading_errors, patches, gain_patches = [], [], []
-        for (slab, corner), coarse in zip(batch, log_gains, strict=True):
+        for (slab, corner, _), coarse in zip(batch, log_gains, strict=True):
             log_gain = functional.interpolate(coarse[None], slab.shape[2:], mode="bilinear")[0]
             cbct, ct, mask = slab[:, NEIGHBOURS]
             shading_errors.append(((cbct * log_gain.exp() - ct).abs() * mask).sum() / mask.sum())

@@ -86,7 +86,7 @@ def _from_structure_sets(
     (file,) = files
     found, on_scan = read_structure_set(file.path), _is_on_scan(file, scan, ct)
     # A CT that is no DICOM series cannot say whether the structures are its own.
-    fits = on_scan or _is_on_ct(file, ct) or not ct.stored.headers
+    fits = on_scan or file.fits_on(ct.stored) or not ct.stored.headers
     if not fits or file.is_of_another_patient(scan.stored):
         raise InputError(f"{file.path} was drawn on neither of the case's scans.")
     transform = grid.to_scan if on_scan else None
@@ -95,12 +95,8 @@ def _from_structure_sets(
     return masks, {s.name: s.kind if s.kind in _TARGET_KINDS else s.name[:3].upper() for s in drawn}
 
 
-def _is_on_ct(file: StructureFile, ct: Reference) -> bool:
-    return file.names_series_of(ct.stored) or file.shares_frame_with(ct.stored)
-
-
 def _is_on_scan(file: StructureFile, scan: ConeBeamScan, ct: Reference) -> bool:
-    in_its_frame = file.shares_frame_with(scan.stored) and not _is_on_ct(file, ct)
+    in_its_frame = file.shares_frame_with(scan.stored) and not file.fits_on(ct.stored)
     return file.names_series_of(scan.stored) or in_its_frame
 
 

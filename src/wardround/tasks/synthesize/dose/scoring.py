@@ -20,7 +20,7 @@ _MAIN_METRIC = {"gamma/photon": Measure("Gamma")}
 
 def with_doses(
     scores: Scores,
-    synthesize: Callable[[ConeBeamScan], Synthetic],
+    result_of: Callable[[int, ConeBeamScan], Synthetic],
     data: SynthesizeData,
     split: Split,
     min_patients: int,
@@ -32,9 +32,9 @@ def with_doses(
     by_case: dict[str, Metrics] = {}
     figures: list[Json] = []
     with progress.bar("Calculating dose", len(cases)) as advance:
-        for case in cases:
+        for index, case in enumerate(cases):
             scan, ct = case.read(deformable=data.deformable)
-            doses = compare_doses(synthesize(scan).hu, scan, ct, case.files, data.dose_curves)
+            doses = compare_doses(result_of(index, scan).hu, scan, ct, case.files, data.dose_curves)
             for note in doses.notes:
                 progress.warn(f"{case.name}: {note}")
             rows = chapters.structure_rows(doses)
