@@ -113,8 +113,8 @@ def remaining_risks(study: Study, facts: Mapping[str, SiteFacts]) -> Iterator[st
         yield (
             f"Differential privacy, with epsilon {epsilon:g} for each {unit}, limits what the "
             f"updates and the model reveal of any one training {unit}, whatever the others do. "
-            "Epsilon 1 is strict, and 8 is loose. It holds for one run, and not for what an "
-            "earlier model had learnt."
+            "Epsilon 1 is strict, and 8 is loose. Training anew spends it again, and it "
+            "does not cover an earlier model that had none."
         )
     else:
         yield (
