@@ -10,8 +10,9 @@ from wardround import InputError
 from wardround.imaging import lookalikes, tables
 from wardround.imaging.formats import recording
 from wardround.imaging.frames import FrameReader
-from wardround.imaging.images import NameIndex, list_files
+from wardround.imaging.images import list_files
 from wardround.imaging.lookalikes import first_lookalike, thumbnail
+from wardround.imaging.name_index import NameIndex
 from wardround.imaging.tables import read_table
 from wardround.tasks.detect.phantom import SCANNERS, draw_phantom
 

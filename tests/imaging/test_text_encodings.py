@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+from wardround import InputError
 from wardround.core.files import read_text
 from wardround.core.study.reading import read_study
 from wardround.imaging.tables import read_table
@@ -41,6 +42,7 @@ def test_a_short_western_european_table(tmp_path, encoding):
     [
         ("cp1253", "Χωρίς παθολογικά ευρήματα"),
         ("cp1251", "Легкие без очаговых теней"),
+        ("cp874", "ปอดปกติ ไม่พบความผิดปกติ"),
         ("cp932", "肺野に異常なし"),
         ("gbk", "双肺未见明显异常"),
     ],
@@ -68,6 +70,12 @@ def test_an_accent_far_down_decides_too(tmp_path, encoding):
     text = "image,report\n" + f"a.png,{'normal ' * 200}\n" * 200 + "b.png,José\n"
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(text.encode(encoding)))
     assert cells(tmp_path / "a.csv.gz")[-1] == ("b.png", "José")
+
+
+def test_a_pasted_non_breaking_space_is_named(tmp_path):
+    (tmp_path / "study.toml").write_text('seed = 1\ntask =\N{NO-BREAK SPACE}"detect"', "utf-8")
+    with pytest.raises(InputError, match="Line 2 has a non-breaking space"):
+        read_study(tmp_path / "study.toml")
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

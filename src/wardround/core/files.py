@@ -64,8 +64,16 @@ def decode_text(content: bytes) -> str:
     """
     # With a western domain as its hint, a few accents are not taken for Czech or Baltic ones.
     detected = chardetng_py.detect(content, allow_utf8=True, tld=b"fr")
-    text: str = webencodings.decode(content, detected, errors="strict")[0]
+    label = detected.replace("cp874", "windows-874")  # the one name that webencodings lacks
+    text: str = webencodings.decode(content, label, errors="strict")[0]
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def odd_space_hint(text: str) -> str:
+    """Return advice to add to a syntax error, if text pasted from a page may have caused it."""
+    if (place := text.find("\N{NO-BREAK SPACE}")) < 0:
+        return ""
+    return f" Line {text.count('\n', 0, place) + 1} has a non-breaking space. Type a plain one."
 
 
 def lines_of(text: str) -> Iterator[str]:

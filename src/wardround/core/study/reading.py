@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, ValidationError
 
 from wardround.core.errors import InputError, raise_problems, suggest
-from wardround.core.files import read_text
+from wardround.core.files import odd_space_hint, read_text
 from wardround.core.privacy.rules import settle_privacy
 from wardround.core.registry import find_task, task_names
 from wardround.core.study import (
@@ -65,12 +65,13 @@ def read_study(
     those of the sites in `here` are kept.
     With `private=False`, the [privacy] table is ignored and secure aggregation is off.
     """
+    text = read_text(path)
     try:
-        content = tomllib.loads(read_text(path))
+        content = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and a path with "
-            "backslashes needs single ones."
+            f"backslashes needs single ones.{odd_space_hint(text)}"
         ) from error
     for override in chain.from_iterable(map(_as_tables, overrides)):
         content = _merge(content, override)

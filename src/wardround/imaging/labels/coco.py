@@ -15,7 +15,7 @@ from wardround.core.errors import InputError, some_of
 from wardround.core.files import read_json, read_text
 from wardround.core.task import Box, Split
 from wardround.imaging.formats.recording import FIRST_READER
-from wardround.imaging.images import Files, NameIndex
+from wardround.imaging.images import Files
 from wardround.imaging.labels.annotations import (
     Annotations,
     SiteFiles,
@@ -36,6 +36,7 @@ from wardround.imaging.labels.drawings import (
     rotated,
 )
 from wardround.imaging.labels.marks import number_in
+from wardround.imaging.name_index import NameIndex
 from wardround.imaging.scans import Scan, Shape
 from wardround.imaging.split_folders import split_in_path
 

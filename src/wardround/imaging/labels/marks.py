@@ -11,7 +11,7 @@ from PIL import Image
 from pydantic import ValidationError
 
 from wardround.core.errors import InputError, some_of
-from wardround.imaging.images import NameIndex, without_suffix
+from wardround.imaging.images import without_suffix
 from wardround.imaging.labels.annotations import (
     Annotations,
     SiteFiles,
@@ -23,6 +23,7 @@ from wardround.imaging.labels.annotations import (
 )
 from wardround.imaging.labels.class_lists import DrawnNames, is_background
 from wardround.imaging.labels.drawings import Bitmap, Drawing, Points, Polygons, bounds_of
+from wardround.imaging.name_index import NameIndex
 from wardround.imaging.scans import Scan
 
 _CIRCLE = np.exp(np.linspace(0, 2j * math.pi, 720, endpoint=False))
@@ -53,7 +54,8 @@ def number_in(text: str | None, name: str) -> float:
 
 
 def ellipse(centre: Sequence[float] | Points, radius_x: float, radius_y: float) -> Points:
-    return np.add(centre, np.stack([radius_x * _CIRCLE.real, radius_y * _CIRCLE.imag], 1))
+    rim: Points = np.stack([radius_x * _CIRCLE.real, radius_y * _CIRCLE.imag], 1)
+    return rim + np.asarray(centre, np.float64)
 
 
 class MarkedImages:

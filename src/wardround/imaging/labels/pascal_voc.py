@@ -8,10 +8,11 @@ from xml.etree.ElementTree import Element
 
 from wardround.core.cases.splits import SPLIT_WORDS
 from wardround.core.files import read_text, read_xml
-from wardround.imaging.images import Files, NameIndex, plain_path
+from wardround.imaging.images import Files, plain_path
 from wardround.imaging.labels.annotations import Annotations, SiteFiles, find_documents
 from wardround.imaging.labels.drawings import rectangle, rotated
 from wardround.imaging.labels.marks import Mark, MarkedImages, number_in
+from wardround.imaging.name_index import NameIndex
 
 
 def find_voc(files: Files) -> list[str]:

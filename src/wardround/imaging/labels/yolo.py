@@ -14,7 +14,7 @@ import numpy as np
 from wardround.core.errors import InputError, Remarks, some_of
 from wardround.core.files import lines_of, read_text
 from wardround.core.task import Box, Split
-from wardround.imaging.images import Files, NameIndex, plain_path, without_suffix
+from wardround.imaging.images import Files, plain_path, without_suffix
 from wardround.imaging.labels.annotations import (
     ENOUGH_TO_EXPECT_A_BOX,
     MAX_DRAWINGS_IN_IMAGE,
@@ -26,6 +26,7 @@ from wardround.imaging.labels.annotations import (
 from wardround.imaging.labels.drawings import Drawing, Polygons
 from wardround.imaging.labels.yolo_settings import NAME_LISTS, class_names, read_settings
 from wardround.imaging.labels.yolo_splits import listed_splits
+from wardround.imaging.name_index import NameIndex
 from wardround.imaging.scans import Shape
 from wardround.imaging.split_folders import split_in_path
 

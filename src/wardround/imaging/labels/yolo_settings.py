@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from wardround.core.errors import InputError, some_of
-from wardround.core.files import read_text
+from wardround.core.files import odd_space_hint, read_text
 from wardround.imaging.images import names_at_top
 from wardround.imaging.labels.annotations import check_class_names
 
@@ -17,11 +17,12 @@ _MAX_YAML_BYTES = 2**20
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
+    text = read_text(path, _MAX_YAML_BYTES)
     try:
         # Read all values as text: plain YAML reads a class called `no` as False, and `01` as 1.
-        content = yaml.load(read_text(path, _MAX_YAML_BYTES), Loader=yaml.BaseLoader)
+        content = yaml.load(text, Loader=yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
+        raise InputError(f"{path} is not valid YAML: {error}{odd_space_hint(text)}") from error
     entries = content.items() if isinstance(content, dict) else ()
     return {key.casefold(): value for key, value in entries}
 

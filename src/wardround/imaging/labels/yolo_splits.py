@@ -9,7 +9,8 @@ from wardround.core.cases.splits import SPLIT_WORDS
 from wardround.core.errors import Problems, Remarks, some_of
 from wardround.core.files import read_text
 from wardround.core.task import Split
-from wardround.imaging.images import Files, NameIndex, names_at_top, plain_path
+from wardround.imaging.images import Files, names_at_top, plain_path
+from wardround.imaging.name_index import NameIndex
 from wardround.imaging.split_folders import split_in_path
 
 _MAX_PATHS = 1000

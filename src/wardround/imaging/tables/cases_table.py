@@ -7,7 +7,8 @@ from pathlib import Path
 
 from wardround.core.cases.splits import SPLIT_WORDS
 from wardround.core.errors import InputError, some_of
-from wardround.imaging.images import NameIndex, names_at_top
+from wardround.imaging.images import names_at_top
+from wardround.imaging.name_index import NameIndex
 from wardround.imaging.tables import Row, Table, read_table
 
 IMAGE_COLUMNS = ("image", "case")
