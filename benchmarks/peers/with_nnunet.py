@@ -79,6 +79,7 @@ def predict(work, images, out, mode="result"):
     )
     model = work / "trained" / DATASET / "nnUNetTrainer__nnUNetPlans__2d"
     predictor.initialize_from_trained_model_folder(str(model), use_folds=[0])
+    Path(out).mkdir(exist_ok=True)
     # On one core, the default's worker processes would only add their start-up.
     predictor.predict_from_files_sequential(images, out)
 
