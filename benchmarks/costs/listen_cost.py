@@ -2,10 +2,12 @@
 
 python -m benchmarks.costs.listen_cost MODEL [--scans 30] [--size 800 600]
 python -m benchmarks.costs.listen_cost MODEL --slices 90 --scans 2 --size 512 512
+python -m benchmarks.costs.listen_cost MODEL --scans 5000 --at-once 100 --size 80 60
 
-The scans are simulated: fetal heads, or with --slices a head's cone-beam CT. Each is sent once the
-result of the one before has come. The delay runs from the last acknowledgement to the last result
-file. Memory and CPU time are those of the node's two processes together, on Linux.
+The scans are simulated: fetal heads, or with --slices a head's cone-beam CT. Each batch is sent
+once the results of the one before have come. The delay runs from its last acknowledgement to its
+last result file.
+Memory and CPU time are those of the node's two processes together, on Linux.
 """
 
 import argparse
@@ -86,7 +88,7 @@ def send(images, port):
     return acknowledged
 
 
-def measure(node, images, scans, arrivals):
+def measure(node, images, scans, at_once, arrivals):
     def line_with(pattern):
         for line in node.stderr:
             if match := re.search(pattern, line):
@@ -97,9 +99,10 @@ def measure(node, images, scans, arrivals):
 
     port, delays = int(line_with(r"port (\d+)")[1]), []
     _, started = usage_of(node.pid)
-    for count in range(1, scans + 1):
-        acknowledged = send(images, port)
-        line_with("is sent")
+    for count in range(at_once, scans + 1, at_once):
+        acknowledged = send(images * at_once, port)
+        for _ in range(at_once):
+            line_with("is sent")
         delays.append(max(arrivals.get() for _ in range(arrivals.qsize())) - acknowledged)
         if count % max(1, scans // 10) == 0:
             print(f"{count} scans: {usage_of(node.pid)[0]:.0f} MB", flush=True)
@@ -124,7 +127,7 @@ def main(arguments):
         command += ["--out", out, "--send-to", f"PACS@{HERE}:{server.server_address[1]}"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as node:
             try:
-                measure(node, images, arguments.scans, arrivals)
+                measure(node, images, arguments.scans, arguments.at_once, arrivals)
             finally:
                 node.terminate()
     archive.shutdown()
@@ -135,5 +138,7 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("--scans", type=int, default=30)
     parser.add_argument("--size", type=int, nargs=2, default=[800, 600])
-    parser.add_argument("--slices", type=int)
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--at-once", type=int, default=1)
+    kinds.add_argument("--slices", type=int)
     main(parser.parse_args())
