@@ -51,6 +51,7 @@ def test_without_allow_only_this_machine_may_call(tmp_path):
         ({"allow": ["PACS"]}, "TITLE@HOST"),
         ({"allow": "@127.0.0.1"}, "no AE title"),
         ({"send_to": "PACS@127.0.0.1"}, "TITLE@HOST:PORT"),
+        ({"send_to": "PACS@127.0..1:104"}, "TITLE@HOST:PORT"),
         ({"send_to": "127.0.0.1:104"}, "TITLE@HOST:PORT"),
         ({"title": "A-TITLE-THAT-IS-TOO-LONG"}, "16"),
         ({"keep_days": -1}, "negative"),
@@ -71,14 +72,14 @@ def test_an_archive_may_have_an_ipv6_address():
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_no_header_value_reaches_a_path_or_the_log(tmp_path):
     with node_at(tmp_path / "node") as node:
-        odd = image(1, SOPInstanceUID="../../4711", SeriesInstanceUID="/4711")
+        odd = image(1, SOPInstanceUID="../../outside", SeriesInstanceUID="/outside")
         assert send(node.port, [odd, image(2, ImageComments="DAMAGED"), *ct_slices(1)]) == [0] * 3
         node.wait_until_idle()
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert sum(path.parts[-3] == "received" for path in files) == 2
     assert (tmp_path / "node").stat().st_mode & 0o77 == 0
     told = " ".join([*node.lines, *map(str, files)]).replace(str(tmp_path), "")
-    assert "4711" not in told.replace(str(node.port), "") and "Phantom" not in told
+    assert not any(value in told for value in ("outside", "ID-4711", "Phantom"))
     reasons = node.rows("SELECT state, reason FROM jobs WHERE reason != ''")
     assert reasons == [
         ("failed", "it is damaged"),

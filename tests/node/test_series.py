@@ -40,6 +40,7 @@ def test_positions_show_a_gap_that_the_numbers_hide():
         ]
 
     assert "missing" in objection(twice(at(0, 2, 4, 8, 10)))
+    assert "one place" in objection(at(0, 0, 2, 2))
     assert not objection(at(0, 2, 4, 8, 12, 16))  # two thicknesses
     assert "missing" in objection(at(0, 2, 4, 8, 12, 16, numbered=False))
     assert not objection(at(0, 2.1, 4, 6, numbered=False))
@@ -110,6 +111,13 @@ def test_slices_come_in_any_order_and_over_any_associations(ct_node, archive):
     assert archive.numbers() == list(range(1, 9))
 
 
+def test_slices_that_an_anonymiser_gave_one_uid_are_still_a_series(ct_node):
+    with ct_node() as node:
+        send(node.port, ct_slices(4, SOPInstanceUID="2.25.7777777.1"))
+        node.wait_until_idle()
+    assert len(list(node.out.glob("results/*/*.dcm"))) == 4
+
+
 def test_a_part_waits_while_its_association_is_open_or_after_it_broke(ct_node, archive):
     slices = ct_slices(6)
     with ct_node() as node:
@@ -157,6 +165,20 @@ def test_late_slices_give_a_new_result_of_the_whole(ct_node, archive):
         send(node.port, slices)
         node.wait_for("version-3 is sent")
     assert len(archive.received) == 3 + 5 + 6
+
+
+def test_an_unsent_result_of_a_part_is_withdrawn(ct_node, archive):
+    slices = ct_slices(4)
+    archive.stop()
+    with ct_node() as node:
+        send(node.port, slices[:2])
+        node.wait_for("cannot be sent")
+        send(node.port, slices[2:])
+    archive.start()
+    with ct_node(keep_days=0) as node:
+        node.wait_for("version-2 is sent")
+        wait_for(lambda: not list(node.out.glob("results/*")))
+    assert archive.numbers() == [1, 2, 3, 4]
 
 
 def test_a_series_is_held_to_the_scanners_usual_count_and_given_up_at_last(ct_node, monkeypatch):

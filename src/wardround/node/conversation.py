@@ -2,10 +2,12 @@
 
 import threading
 from dataclasses import dataclass, field
+from typing import cast
 
 from pydicom import Dataset, uid
 from pynetdicom import AllStoragePresentationContexts, build_context, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.pdu_primitives import A_RELEASE
 
 from wardround.node import limits
@@ -100,7 +102,7 @@ class Conversation:
             asked = {one.abstract_syntax for one in request.presentation_context_definition_list}
             # pynetdicom would copy a list of all classes for each association, which is slow.
             event.assoc.acceptor.supported_contexts = [
-                build_context(kind, list(_TRANSFER_SYNTAXES)) for kind in asked & _SOP_CLASSES
+                build_context(str(kind), list(_TRANSFER_SYNTAXES)) for kind in asked & _SOP_CLASSES
             ]
 
     def _reject(self, codes: tuple[int, int, int], reason: str) -> None:
@@ -114,7 +116,8 @@ class Conversation:
 
     def _store(self, event: evt.Event) -> Dataset:
         answer, spool = Dataset(), self._spools[0]
-        instance, self._objects = str(event.request.AffectedSOPInstanceUID), self._objects + 1
+        instance = str(cast(C_STORE, event.request).AffectedSOPInstanceUID)
+        self._objects += 1
         if event.context.abstract_syntax == uid.CTImageStorage:
             self._refused_slices.add(instance)
         try:
@@ -151,7 +154,7 @@ class Conversation:
             self._series[scan.job] = first, self._objects
 
     def _note_release(self, event: evt.Event) -> None:
-        if isinstance(event.primitive, A_RELEASE):
+        if isinstance(event.primitive, A_RELEASE):  # type: ignore[attr-defined]
             self._end(released=True)
 
     def _end(self, *, released: bool) -> None:

@@ -55,7 +55,7 @@ class Inbox:
                 | {"facts": json.dumps(scan.facts)},
             )
             if job and job["state"] == "done":  # a late slice shows that its result was of a part
-                database.execute("DELETE FROM outbox WHERE job = ?", (scan.job,))
+                _withdraw_result(database, scan.job)
             was_there = path.exists()
             try:
                 self._folder.place(file, path)
@@ -163,6 +163,12 @@ def _insert_job(database: sqlite3.Connection, key: str, scan: Scan, state: str) 
             time.time(),
         ),
     )
+
+
+def _withdraw_result(database: sqlite3.Connection, job: str) -> None:
+    query = "REPLACE INTO delivered SELECT folder, ? FROM outbox WHERE job = ?"
+    database.execute(query, (time.time(), job))
+    database.execute("DELETE FROM outbox WHERE job = ?", (job,))
 
 
 def _require_room(database: sqlite3.Connection, scan: Scan, *, is_new: bool) -> None:

@@ -53,7 +53,7 @@ CREATE TABLE IF NOT EXISTS outbox (
     tries INTEGER DEFAULT 0, due REAL DEFAULT 0
 );
 CREATE INDEX IF NOT EXISTS outbox_of_folder ON outbox (folder);
--- Result folders that the archive has taken in full.
+-- Result folders that the archive has taken in full, or that were withdrawn.
 CREATE TABLE IF NOT EXISTS delivered (folder TEXT PRIMARY KEY, time REAL);
 CREATE INDEX IF NOT EXISTS delivery_times ON delivered (time);
 PRAGMA user_version = {_FORMAT};

@@ -11,8 +11,9 @@ from pydicom import Dataset, uid
 from pydicom.filereader import read_partial
 
 from wardround.imaging.formats.recording import MAX_PIXELS
+from wardround.imaging.volumes.slice_headers import is_slice
 from wardround.node import limits
-from wardround.node.wholeness import SliceFacts, facts_of
+from wardround.node.wholeness import SliceFacts, facts_of, integer_in
 
 # C-STORE statuses (PS3.4, B.2.3).
 OUT_OF_RESOURCES, NOT_OF_ITS_CLASS, CANNOT_UNDERSTAND = 0xA700, 0xA900, 0xC000
@@ -86,9 +87,11 @@ def _scan(header: Dataset, wanted: Wanted) -> Scan:
     kind = uid.UID(header.file_meta.MediaStorageSOPClassUID)
     # Only a code is kept, as it is logged.
     modality = re.sub(r"[^A-Z]", "", _text(header, "Modality").upper())[:16]
-    # As in archives, these four identify an object: anonymisers can repeat a UID.
+    # The SOP Instance UID is not enough, since some anonymisers give all slices the same one.
     ids = [_text(header, keyword) for keyword in ("PatientID", *_IDENTITY)]
-    key, series_key = _hash(ids), _hash(ids[:-1])
+    facts = facts_of(header) if wanted.volumes else None
+    key = _hash([*ids, integer_in(header, "InstanceNumber"), facts and facts.position])
+    series_key = _hash(ids[:-1])
     if unwanted := _why_unwanted(header, kind, modality, wanted):
         return Scan(key, series_key, ids[-2], modality, unwanted)
     for keyword in (*_IDENTITY, "Rows", "Columns"):
@@ -99,7 +102,7 @@ def _scan(header: Dataset, wanted: Wanted) -> Scan:
         raise RefusalError(CANNOT_UNDERSTAND, "It has too many pixels or frames")
     if not wanted.volumes or kind in _MULTI_FRAME_CT:
         return Scan(key, series_key, ids[-1], modality)
-    if (facts := facts_of(header)) is None:
+    if facts is None:
         raise RefusalError(NOT_OF_ITS_CLASS, "It has no valid position or orientation")
     return Scan(key, series_key, ids[-2], modality, facts=facts)
 
@@ -110,8 +113,8 @@ def _why_unwanted(header: Dataset, kind: uid.UID, modality: str, wanted: Wanted)
         return "it is a result of wardround"
     if "Image" not in kind.name or (wanted.volumes and not is_ct):
         return f"the model does not read {kind.name}"
-    if "LOCALIZER" in _text(header, "ImageType"):
-        return "it is a localiser"
+    if not is_slice(header):
+        return "it is a localiser or a saved screen"
     if wanted.volumes:
         return _why_no_cone_beam(header)
     if wanted.modalities and modality not in wanted.modalities:
@@ -141,5 +144,5 @@ def _text(header: Dataset, *keywords: str) -> str:
     return " ".join(str(header.get(keyword) or "") for keyword in keywords).strip()
 
 
-def _hash(texts: list[str]) -> str:
-    return hashlib.sha256(repr(texts).encode()).hexdigest()[:32]
+def _hash(values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:32]

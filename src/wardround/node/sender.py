@@ -70,8 +70,10 @@ class Sender:
             for parcel in parcels:
                 if parcel.sop_class not in accepted:
                     self._postpone(parcel, "its class is not accepted")
-                elif stop.is_set() or not association.is_established:
+                elif stop.is_set():
                     return
+                elif not association.is_established:
+                    raise ConnectionError("it has broken off")
                 elif file := self._outbox.file_of(parcel):
                     self._send(association, parcel, file)
         finally:

@@ -15,7 +15,7 @@ TlsDirection = Literal["both", "receive", "send"]
 
 # Up to 16 printable ASCII characters, without a backslash (PS3.5, 6.2).
 _TITLE = re.compile(r"[ -\[\]-~]{1,16}")
-_HOST_AND_PORT = re.compile(r"\[?([\w.:%-]+?)\]?:([0-9]{1,5})")
+_HOST_AND_PORT = re.compile(r"\[?((?:[\w:%-]{1,63}\.)*[\w:%-]{1,63}\.?)\]?:(\d{1,5})", re.ASCII)
 
 
 class Caller(NamedTuple):

@@ -29,6 +29,7 @@ _HALF_LENGTH_MM = (40, 135)
 # A gap this much wider than its neighbours has lost a slice.
 _WIDE_GAP = 1.5
 _SETTLING_SECONDS, _LONGEST_QUIET_SECONDS = 1, 600
+_LARGEST_NUMBER = 2**31
 _SEND_AGAIN = "If it is whole, send all of it once more"
 
 
@@ -74,11 +75,11 @@ def facts_of(header: Dataset) -> SliceFacts | None:
     if not isocentre and _CENTRED_SCANNER.match(scanner):
         isocentre = [0, 0, 0]
     return SliceFacts(
-        float(normal @ origin),
-        _integer(header, "InstanceNumber"),
-        max(_integer(header, keyword) or 0 for keyword in _SERIES_COUNTS),
-        _integer(header, "ImagesInAcquisition") or 0,
-        _integer(header, "AcquisitionNumber"),
+        round(float(normal @ origin), 3),
+        integer_in(header, "InstanceNumber"),
+        max(integer_in(header, keyword) or 0 for keyword in _SERIES_COUNTS),
+        integer_in(header, "ImagesInAcquisition") or 0,
+        integer_in(header, "AcquisitionNumber"),
         float(normal @ isocentre) if len(isocentre) == 3 else None,
         str([header.get(keyword) for keyword in _PROTOCOL]) if scanner.strip() else "",
     )
@@ -132,6 +133,8 @@ def _hole(slices: Sequence[SliceFacts]) -> str:
     if len(slices) < 2:
         return "it has a single slice"
     gaps, numbers = np.diff([s.position for s in slices]), _instance_numbers(slices)
+    if gaps.min() == 0:
+        return "two of its slices lie in one place, as in a scan of several phases"
     if gaps.max() <= _WIDE_GAP * gaps.min():
         return ""
     # Only gapless numbers show that uneven slices are the protocol's, and never for a lone gap.
@@ -169,8 +172,8 @@ def _numbers(header: Dataset, keyword: str) -> list[float]:
         values = np.array(header.get(keyword), float).ravel()
     except ValueError:
         return []
-    return values.tolist() if np.isfinite(values).all() else []
+    return values.tolist() if (np.abs(values) < _LARGEST_NUMBER).all() else []
 
 
-def _integer(header: Dataset, keyword: str) -> int | None:
+def integer_in(header: Dataset, keyword: str) -> int | None:
     return next(map(int, _numbers(header, keyword)), None)

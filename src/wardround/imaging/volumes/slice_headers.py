@@ -59,7 +59,7 @@ def headers_of(path: Path) -> list[Dataset]:
         content.SOPClassUID = kind
         for keyword in _IDENTIFIERS:
             content.get(keyword)  # parse it now, while warnings are off
-        headers = [header for header in _frames(path, content) if _is_slice(header)]
+        headers = [header for header in _frames(path, content) if is_slice(header)]
         for header in headers:
             for keyword, count in _GEOMETRY.items():
                 values = numbers(header, keyword)
@@ -124,6 +124,6 @@ def _frames(path: Path, content: Dataset) -> Iterator[Dataset]:
         yield header
 
 
-def _is_slice(header: Dataset) -> bool:
+def is_slice(header: Dataset) -> bool:
     kinds = np.ravel(header.get("FrameType") or header.get("ImageType") or "")
     return _NOT_SLICES.isdisjoint(kinds)
