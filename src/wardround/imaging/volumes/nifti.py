@@ -45,7 +45,7 @@ def _affine(header: nibabel.Nifti1Header) -> tuple[NDArray[np.float64], tuple[st
     forms = []
     for get_form in (header.get_sform, header.get_qform):
         with suppress(ValueError):  # a quaternion that is no rotation
-            form, code = get_form(coded=True)
+            form, code = get_form(coded=True)  # type: ignore[no-untyped-call]
             if code and np.isfinite(form).all() and np.linalg.det(form):
                 forms.append(form[:3] * _RAS_TO_LPS)
     if not forms:  # ITK, and so most viewers, take such a file's axes as LPS

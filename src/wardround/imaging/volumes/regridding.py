@@ -52,7 +52,10 @@ class Stack:
             notes.append(f"Slices {gaps.min():.3g} to {gaps.max():.3g} mm apart were resampled")
         if self.tilt_degrees:
             tilt = f"{self.tilt_degrees:.1f} degrees"
-            notes.append(f"Slices with a gantry tilt or shear of {tilt} were resampled")
+            notes.append(
+                f"Slices with a gantry tilt or shear of {tilt} were resampled. "
+                "What they miss is air"
+            )
         return tuple(notes)
 
     def check(self, path: Path) -> None:
@@ -74,7 +77,7 @@ def even_stack(
     axes: NDArray[np.float64],
     spacing: tuple[float, ...],
 ) -> Stack:
-    return Stack(size, origin, axes, spacing, np.arange(size[2]) * spacing[2])
+    return Stack(size, origin, axes, spacing, np.arange(size[2], dtype=np.float64) * spacing[2])
 
 
 def is_slight(sideways_mm: float, length_mm: float, pixel_mm: float) -> bool:

@@ -113,9 +113,9 @@ def _decode(path: Path, slices: dict[int, tuple[Dataset, Voxels]]) -> None:
 
 def _rescaled(stored: NDArray[Any], header: Dataset) -> NDArray[Any]:
     if any(table.get("LUTData") for table in header.get("ModalityLUTSequence") or ()):
-        return apply_modality_lut(stored, header)
+        return np.asarray(apply_modality_lut(stored, header))
     slope, intercept = header.get("RescaleSlope") or 1, header.get("RescaleIntercept") or 0
-    return stored * float(slope) + float(intercept)
+    return np.asarray(stored * float(slope) + float(intercept))
 
 
 def _mark_padding(plane: Voxels, stored: NDArray[Any], header: Dataset) -> None:

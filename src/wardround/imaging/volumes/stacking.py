@@ -92,7 +92,7 @@ def _finest_step(source: Path, headers: Sequence[Dataset], gaps: NDArray[np.floa
             continue
         slices = headers[run[0] : run[-1] + 2]
         thickness = np.array([numbers(h, "SliceThickness").mean() for h in slices])
-        has_holes = (gaps[run] > (1 + ROUNDING) * (thickness[1:] + thickness[:-1]) / 2).any()
+        has_holes = bool((gaps[run] > (1 + ROUNDING) * (thickness[1:] + thickness[:-1]) / 2).any())
         if number in regular:
             is_meant = not (has_holes and _skips_numbers(slices))
         else:
@@ -100,7 +100,8 @@ def _finest_step(source: Path, headers: Sequence[Dataset], gaps: NDArray[np.floa
             joins = nearest == [number - 1, number + 1] and len(run) == 1
             is_join = joins and width < max(widths[n] for n in nearest)
             thinnest = min(numbers(h, "SliceThickness").mean() for h in headers)
-            is_meant = is_join or (thickness.max() > _MISSING_RATIO * thinnest and not has_holes)
+            are_thicker = bool(thickness.max() > _MISSING_RATIO * thinnest)
+            is_meant = is_join or (are_thicker and not has_holes)
         if not is_meant:
             raise MissingSliceError(
                 f"{source}: {_pair(headers, run[0])} are {gaps[run[0]]:.2f} mm apart, and others "

@@ -64,17 +64,18 @@ class _UNet(nn.Module):
         for down, encode in zip(self.down, self.encode[1:], strict=True):
             skips.append(features)
             features = encode(down(features))
+        # The part of each level that the decoder works on. The last is the current level's.
         held = _needed(window, len(skips)) if window else []
         if held:
-            features = features[..., *_halved(held[-1])]
+            features = _cut(features, _halved(held[-1]))
         for up, decode in zip(self.up[::-1], self.decode[::-1], strict=True):
-            skip = skips.pop()[..., *held[-1]] if held else skips.pop()
+            skip = _cut(skips.pop(), held[-1] if held else None)
             features = decode(functional.interpolate(up(features), scale_factor=2).add_(skip))
             if len(held) > 1:
                 outer = held.pop()
-                features = features[..., *_within(_halved(held[-1]), outer)]
+                features = _cut(features, _within(_halved(held[-1]), outer))
         outputs: Tensor = self.out(features).float()
-        return outputs[..., *_within(window, held[0])] if window else outputs
+        return _cut(outputs, window and _within(window, held[0]))
 
 
 def _needed(window: Window, levels: int) -> list[Window]:
@@ -86,6 +87,10 @@ def _needed(window: Window, levels: int) -> list[Window]:
         needed.append(tuple(slice(start // 2 * 2, stop // 2 * 2) for start, stop in ends))
         window, reach = _halved(needed[-1]), _BLOCK_REACH
     return needed
+
+
+def _cut(images: Tensor, window: Window | None) -> Tensor:
+    return images[..., window[0], window[1]] if window else images
 
 
 def _halved(window: Window) -> Window:
@@ -137,7 +142,7 @@ class TwoStages(nn.Module):
         log_gain = functional.interpolate(coarse, slices.shape[2:], mode="bilinear")
         # The second stage is told the gain, since errors are larger where the shading was strong.
         correction, expected = self.detail(slices * log_gain.exp(), log_gain, window=window)
-        return correction, expected, log_gain[:, 0, *window or ()].exp()
+        return correction, expected, _cut(log_gain[:, 0], window).exp()
 
 
 def coarse_view(slices: Tensor) -> Tensor:
