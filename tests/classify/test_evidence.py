@@ -18,6 +18,10 @@ def learner(classify_run):
     return load_model(classify_run.model, choose_runtime("cpu", "fp32")).learner
 
 
+def every_label(learner, maps):
+    return torch.arange(len(learner.labels)).expand(len(maps[0]), -1)
+
+
 def maps_of(learner, **findings):
     rng, findings = np.random.default_rng(0), dict.fromkeys(LABELS, False) | findings
     images = [to_pixels(draw_phantom(rng, findings, 1), 56) for _ in range(20)]
@@ -28,12 +32,13 @@ def maps_of(learner, **findings):
 def test_the_evidence_adds_up_to_the_images_logit(learner):
     maps, network = maps_of(learner, Nodule=True), learner.network
     logits = network.embed_image(learner.encoders.image.pool(maps))
-    by_patch, _ = evidence.evidence_maps(learner, maps)
+    by_patch, _ = evidence.evidence_maps(learner, maps, every_label(learner, maps))
     torch.testing.assert_close(by_patch.sum((2, 3)), logits - network.image.bias, atol=1e-3, rtol=0)
 
 
 def test_an_effusions_evidence_lies_at_the_bottom(learner):
-    by_patch, _ = evidence.evidence_maps(learner, maps_of(learner, Effusion=True))
+    maps = maps_of(learner, Effusion=True)
+    by_patch, _ = evidence.evidence_maps(learner, maps, every_label(learner, maps))
     by_row = by_patch[:, LABELS.index("Effusion")].sum((0, 2))
     assert by_row[2:].sum() > 2 * by_row[:2].sum().abs()
 

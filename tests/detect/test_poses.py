@@ -1,5 +1,8 @@
 import csv
 import json
+from contextlib import suppress
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ import wardround
 from wardround.tasks.detect.boxes import Detections, iou
 from wardround.tasks.detect.heads.refiner import Refiner
 from wardround.tasks.detect.model import Detector
-from wardround.tasks.detect.poses import OTHER_POSES, parts_of
+from wardround.tasks.detect.poses import OTHER_POSES, PoseSearch, parts_of
 
 
 def bounds_of(picture):
@@ -100,3 +103,15 @@ def test_a_clips_best_plane_shows_all_structures(detect_run, scan, tmp_path):
     assert done.best_planes == {"clip.tif": 2}
     assert table(tmp_path / "out/inputs.csv")[0]["best_plane"] == "2"
     assert (tmp_path / "out/overlays/clip.tif.frame-2.overlay.png").is_file()
+
+
+@pytest.mark.parametrize(
+    ("scores", "searched"), [([0.7, 0.6], False), ([0.5, 0.5], True), ([1, 0.3], True)]
+)
+def test_only_a_doubtful_frame_is_tried_in_other_poses(scores, searched):
+    detector = SimpleNamespace(searches_poses=True)
+    upright = Detections(np.arange(2), np.array([[0, 0, 1, 1]] * 2), np.array(scores))
+    read = Mock(side_effect=InterruptedError)
+    with suppress(InterruptedError):
+        PoseSearch(detector, np.array([0.25, 0.25]), 0.25).best(upright, torch.zeros(1), read)
+    assert read.called == searched

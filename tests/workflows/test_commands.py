@@ -41,6 +41,7 @@ def test_demo_trains_and_predicts(tmp_path, tiny_encoder, monkeypatch):
     result = run("demo", "detect", "--out", tmp_path, *(w for s in settings for w in ("--set", s)))
     assert result.exit_code == 0
     assert "mean of training sites" in result.stdout
+    assert "A picture of the detect demo's results" in result.output
     assert len(list((tmp_path / "detect/predictions/overlays").iterdir())) == 15
 
 

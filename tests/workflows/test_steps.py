@@ -158,3 +158,14 @@ def test_patients_taken_together_get_the_gradients_that_they_get_alone(
     alone = gradients(0.01)
     assert 0.001 < alone.norm() < 0.01
     assert (together - alone).norm() < 1e-3 * alone.norm()
+
+
+@pytest.mark.parametrize(("task", "settings"), [("detect", PYRAMID), ("measure", [])])
+def test_patients_are_taken_together_in_bf16_too(site, task, settings):
+    build, prepared, patients = site(task, settings)
+    runtime = choose_runtime("cpu", "bf16")
+    learner = build(runtime)
+    work = replace(private_work(learner, patients, runtime), steps=1)
+    work.trainable = {p for p in learner.model.parameters() if p.requires_grad}
+    learner.train(prepared, learner.optimisers(), work)
+    assert 0.01 < torch.cat([p.grad.flatten() for p in work.trainable]).norm() <= 1

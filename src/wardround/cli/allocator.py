@@ -1,7 +1,13 @@
-"""Tune glibc's allocator. This affects the whole process, so only the command line does it."""
+"""Tune how memory is freed. This affects the whole process, so only the command line does it."""
 
 import ctypes
+import gc
 import platform
+
+
+def collect_garbage_seldom() -> None:
+    """PyTorch's import makes so many objects that searching them slows the start."""
+    gc.set_threshold(50_000)
 
 
 def keep_freed_memory() -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 import wardround
-from wardround.cli.allocator import keep_freed_memory
+from wardround.cli.allocator import collect_garbage_seldom, keep_freed_memory
 from wardround.cli.arguments import (
     Device,
     Features,
@@ -55,6 +55,7 @@ def main(
 ) -> None:
     """Train one imaging model across hospitals. For research; not a medical device."""
     keep_freed_memory()
+    collect_garbage_seldom()
 
 
 def demo(

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch.overrides import TorchFunctionMode
 
 from wardround.core.errors import InputError
 from wardround.encoders.pretrained import Pretrained
@@ -34,6 +35,15 @@ _RENAMES = {
 }
 
 
+class _WithoutInitialValues(TorchFunctionMode):
+    """Skip `nn.init`. On the meta device it has no effect, but imports SymPy, which is slow."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return None
+        return func(*args, **(kwargs or {}))
+
+
 def is_plain_vit(config: dict[str, Any]) -> bool:
     plain_mlp = config.get("hidden_act") == "gelu" and not config.get("use_swiglu_ffn")
     return config.get("model_type") in _KINDS and plain_mlp
@@ -45,7 +55,7 @@ def load_vit(source: Pretrained, depth: int | None = None) -> VisionTransformer:
         kind, shape = source.config["model_type"], _vit_shape(source, depth)
         published = load_file(source.folder / "model.safetensors")
         weights = {_our_name(name, kind): value for name, value in published.items()}
-        with torch.device("meta"):
+        with torch.device("meta"), _WithoutInitialValues():
             encoder = VisionTransformer(shape)
         names = list(encoder.state_dict())
         if kind == "vit":  # it has no layer scale

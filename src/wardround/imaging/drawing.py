@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import accumulate, batched, islice
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
@@ -88,10 +89,12 @@ def write_contact_sheet(path: Path, tiles: Iterable[Tile], classes: Sequence[str
 
 
 def write_png(path: Path, picture: Image.Image) -> None:
-    """Write a PNG that only its owner can read, since it shows a patient."""
+    """Write a grey or RGB PNG that only its owner can read, since it shows a patient."""
+    # Pillow tries every filter on each row, which takes four times as long for no smaller a file.
+    encoded = imagecodecs.png_encode(np.asarray(picture), 1, filter=imagecodecs.PNG.FILTER.SUB)
     make_folder(path.parent, private=True)
     with replacing(path, private=True) as partial:
-        picture.save(partial, "PNG", compress_level=1)
+        partial.write_bytes(encoded)
 
 
 def _fitted(tile: Tile) -> Tile:

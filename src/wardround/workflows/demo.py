@@ -11,6 +11,7 @@ from wardround.core.registry import find_task, task_names, text_beside
 from wardround.core.study.reading import Overrides
 from wardround.core.task import Predictions
 from wardround.core.task_abilities import TaskWithPhantoms
+from wardround.imaging.images import OVERLAY_SUFFIX
 from wardround.report.run_page import write_run_page
 from wardround.workflows import StrPath
 from wardround.workflows.predict import predict
@@ -18,6 +19,8 @@ from wardround.workflows.runs.run_folder import Run
 from wardround.workflows.train import train
 
 _DEMO_MARK = ".wardround-demo"
+# Its demo is the quickest to give a picture.
+_FIRST = "detect"
 _SIMULATED = "A demo on simulated images. Its scores say nothing of how a model does on patients."
 
 
@@ -47,7 +50,7 @@ def demo(
     if report.exists() and not any(report.parent.glob(f"*/{_DEMO_MARK}")):
         raise InputError(f"{report} is not the demo's. Choose another folder for --out.")
     demos = {}
-    for name in [task] if task else task_names():
+    for name in [task] if task else sorted(task_names(), key=lambda name: name != _FIRST):
         chosen, folder = find_task(name), Path(out) / name
         if (study_text := text_beside(chosen, "demo.toml")) is None:
             if task:
@@ -66,6 +69,14 @@ def demo(
         # Old predictions may be another model's. They show only phantoms, so deleting them is safe.
         shutil.rmtree(folder / "predictions", ignore_errors=True)
         predictions = predict(run.model, unseen, folder / "predictions", progress=progress)
+        if picture := min(
+            (folder / "predictions").rglob("*.png"), key=_overlays_first, default=None
+        ):
+            progress.say(f"A picture of the {name} demo's results: {picture}")
         demos[name] = Demo(study, run, predictions)
     write_run_page(report, [done.run.folder for done in demos.values()], _SIMULATED)
     return demos
+
+
+def _overlays_first(picture: Path) -> tuple[bool, Path]:
+    return not picture.name.endswith(OVERLAY_SUFFIX), picture

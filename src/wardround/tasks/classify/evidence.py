@@ -38,12 +38,17 @@ _BLUR = 0.05
 _FULL_COLOUR = 8.0
 
 
-def evidence_maps(learner: ClassifyLearner, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Return the evidence, as (image, label, row, column), and the image-only logits."""
+def evidence_maps(
+    learner: ClassifyLearner, maps: Sequence[Tensor], labels: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For some label numbers of each image (image, n), return the evidence and image-only logits.
+
+    The evidence is (image, n, row, column). Each n costs two backward passes.
+    """
     with torch.enable_grad():
         maps = [one.detach().requires_grad_() for one in maps]
         features = learner.encoders.image.pool(maps)
-        logits = learner.image_only_logits(features)
+        logits = learner.image_only_logits(features).gather(1, labels.to(features.device))
         typical = learner.network.image_scaling.typical(features)
 
         def by_patch(by_feature: Tensor) -> tuple[Tensor, ...]:
@@ -72,15 +77,26 @@ class EvidencePictures:
         if self._written == _MOST_PICTURES:
             self._passed_over += sum(not frame.number for frame in frames)
             return
-        evidence, image_only = evidence_maps(self._learner, maps)
-        for n, (frame, row) in enumerate(zip(frames, rows, strict=True)):
-            for column, label in enumerate(self._learner.labels):
-                if row["unfamiliar"] or not row[f"positive/{label}"] or means_normal(label):
-                    continue
-                best = self._best.setdefault(frame.name, {})
+        # A finding that is not among a frame's likeliest cannot be among its file's in that frame.
+        shown = {n: labels for n, row in enumerate(rows) if (labels := self._likeliest(row))}
+        if not shown:
+            return
+        names, most = self._learner.labels, max(map(len, shown.values()))
+        numbers = [[names.index(x) for x in (labels * most)[:most]] for labels in shown.values()]
+        chosen = [one[list(shown)] for one in maps]
+        evidence, image_only = evidence_maps(self._learner, chosen, torch.tensor(numbers))
+        for (n, labels), by_label, logits in zip(shown.items(), evidence, image_only, strict=True):
+            row, best = rows[n], self._best.setdefault(frames[n].name, {})
+            for label, patches, logit in zip(labels, by_label, logits, strict=False):
                 if label not in best or row[label] > best[label][0]:
-                    caption = _caption(label, row, float(image_only[n, column].sigmoid()))
-                    best[label] = row[label], frame, evidence[n, column], caption
+                    caption = _caption(label, row, float(logit.sigmoid()))
+                    best[label] = row[label], frames[n], patches, caption
+
+    def _likeliest(self, row: Json) -> list[str]:
+        """Return the positive findings of a frame that a picture has room for."""
+        findings = (name for name in self._learner.labels if not means_normal(name))
+        positive = [name for name in findings if row[f"positive/{name}"] and not row["unfamiliar"]]
+        return sorted(positive, key=lambda name: -row[name])[:_SHOWN]
 
     def write(self, name: str) -> None:
         """Draw the file's likeliest positive findings, if it has any."""
@@ -107,8 +123,9 @@ def _caption(label: str, row: Json, image_only: float) -> str:
 
 
 def _coloured(image: Image.Image, patches: Tensor) -> Image.Image:
-    picture = image.convert("RGB")
+    picture = image.copy()
     picture.thumbnail((_SIDE, _SIDE))
+    picture = picture.convert("RGB")
     density = gaussian_filter(patches.numpy() * patches.numel(), _BLUR * len(patches))
     smooth = Image.fromarray(density).resize(picture.size, Image.Resampling.BICUBIC)
     opacity = (np.asarray(smooth) / _FULL_COLOUR).clip(0, 1) ** 2 * _MOST_OPAQUE

@@ -19,6 +19,8 @@ from wardround.tasks.detect.thresholds import Thresholds
 
 # A frame is tried in all poses unless this share of the classes is clearly above threshold.
 _ENOUGH_CLASSES, _CLEAR_MARGIN = 0.75, 0.1
+# It is tried in none if, besides, the classes' mean best score is above this.
+_SURE = 0.6
 # Another pose must raise the classes' mean best score by this much.
 _LEAST_GAIN = 0.08
 # Grey values up to this are a black border.
@@ -45,10 +47,10 @@ class Pose:
 
 
 UPRIGHT = Pose()
-# These may look upright enough to give sure but wrong boxes, so they are always tried.
-_ALWAYS_TRIED = (Pose(25), Pose(-25), Pose(180))
+# These may look upright enough to give sure but wrong boxes, so only high scores rule them out.
+_DECEPTIVE = (Pose(25), Pose(-25), Pose(180))
 OTHER_POSES = (
-    *_ALWAYS_TRIED,
+    *_DECEPTIVE,
     *(Pose(d) for d in (50, -50, 90, -90, 135, -135)),
     Pose(halved=True),
 )
@@ -117,15 +119,15 @@ class PoseSearch:
     ) -> Finding:
         """Keep the upright result, unless another pose is clearly better."""
         first, detector = Finding(UPRIGHT, upright, descriptor), self._detector
+        to_beat = self._strength(upright)
         if self._classes_in(upright) >= _ENOUGH_CLASSES * len(self._thresholds):
-            poses = [pose for pose in poses if pose in _ALWAYS_TRIED]
+            poses = [pose for pose in poses if pose in _DECEPTIVE and to_beat <= _SURE]
         if not poses or not detector.searches_poses:
             return first
         frame = read().copy()
         frame.thumbnail((2 * detector.options.image_size,) * 2, Image.Resampling.BILINEAR)
         if min(frame.size) < detector.head.side_multiple:  # too thin to turn or halve
             return first
-        to_beat = self._strength(upright)
         parts = {pose: parts_of(frame, pose) for pose in poses}
         views = {pose: [detector.view(part.picture) for part in parts[pose]] for pose in poses}
         likeliest = self._likeliest(views, to_beat + _LEAST_GAIN / 2)
