@@ -190,3 +190,10 @@ def test_dicom_results_refer_to_the_stored_pixels(tmp_path):
     mask[2:6, 4:12] = True
     write_segmentation(tmp_path / "seg", opened.header, {0: {"femur": mask}}, ["femur"], "ab")
     np.testing.assert_array_equal(pydicom.dcmread(tmp_path / "seg").pixel_array, mask[:, ::2])
+
+
+def test_a_window_without_width_gives_way_to_the_next(tmp_path):
+    values = np.arange(64, dtype=np.uint8).reshape(8, 8)
+    both = write_dicom(tmp_path / "a", values, WindowCenter=[0, 32], WindowWidth=[0, 64])
+    second = write_dicom(tmp_path / "b", values, WindowCenter=32, WindowWidth=64)
+    np.testing.assert_array_equal(frames_of(both), frames_of(second))

@@ -8,7 +8,7 @@ import pydicom
 import pytest
 from PIL import Image
 from pydicom import uid
-from pydicom.encaps import encapsulate
+from pydicom.encaps import encapsulate, generate_frames
 from scan_files import REAL, write_dicom
 
 from wardround import InputError
@@ -103,10 +103,37 @@ def test_a_compressed_picture_deeper_than_bits_stored_is_kept(tmp_path):
         (DEEP, {"BitsStored": 12, "HighBit": 15}),
         (DEEP, dict.fromkeys(("BitsStored", "PixelRepresentation", "SamplesPerPixel"))),
         (DEEP, {"PhotometricInterpretation": "YBR_FULL", "NumberOfFrames": ""}),
+        (DEEP, {"SamplesPerPixel": 3}),
+        (DEEP, {"SamplesPerPixel": 3, "PhotometricInterpretation": "RGB"}),
+        (DEEP, {"BitsAllocated": 8}),
     ],
 )
 def test_wrong_or_missing_descriptions_of_grey_pixels(tmp_path, values, tags):
     np.testing.assert_array_equal(stored(write_dicom(tmp_path / "a", values, **tags)), DEEP)
+
+
+def test_colour_that_states_one_sample(tmp_path):
+    path = write_dicom(tmp_path / "a", GREY, "RGB", SamplesPerPixel=1)
+    np.testing.assert_array_equal(stored(path), GREY)
+
+
+@pytest.mark.parametrize("syntax", [None, uid.RLELossless, uid.JPEGLSLossless])
+def test_a_clip_that_has_lost_its_number_of_frames(tmp_path, syntax):
+    clip = np.stack([DEEP, DEEP.T, DEEP[::-1]])
+    image = pydicom.dcmread(write_dicom(tmp_path / "a", clip, syntax=syntax, FrameTime=40))
+    if syntax:
+        frames = generate_frames(image.PixelData, number_of_frames=3)
+        image.PixelData = encapsulate(list(frames), has_bot=False)
+    del image.NumberOfFrames
+    image.save_as(tmp_path / "a")
+    np.testing.assert_array_equal(list(DicomImage(tmp_path / "a").stored_frames()), clip)
+
+
+def test_bytes_that_nothing_explains_are_not_read_as_a_picture(tmp_path):
+    path = write_dicom(tmp_path / "a", DEEP, BitsAllocated=8, BitsStored=8, HighBit=7)
+    with pytest.raises(InputError, match="8,192 bytes of pixels, and its header describes 4,096"):
+        stored(path)
+    assert stored(path, 1).shape == DEEP.shape
 
 
 @pytest.mark.parametrize("samples", [GREY, YBR])

@@ -39,8 +39,9 @@ def display_tags(header: Dataset, *, repair: bool) -> Dataset:
         if item := next(filter(_is_table, items), None):
             is_voi = keyword == "VOILUTSequence"
             setattr(tags, keyword, [_table(item, header, stretch=is_voi, repair=repair)])
-    centre, width = (first_number(header, key) for key in ("WindowCenter", "WindowWidth"))
-    if centre is not None and width is not None and width > 0:
+    windows = zip(numbers(header, "WindowCenter"), numbers(header, "WindowWidth"), strict=False)
+    if window := next(((centre, width) for centre, width in windows if width > 0), None):
+        centre, width = window
         function = str(header.get("VOILUTFunction")).upper()
         if function not in _WINDOW_FUNCTIONS or function == "LINEAR":
             function = "LINEAR" if width >= 1 else "LINEAR_EXACT"

@@ -19,7 +19,12 @@ from pydicom.pixels.utils import as_pixel_options
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
 from wardround.imaging.dicom.compression import DECODERS, Encoding, encoding_of
-from wardround.imaging.dicom.pixel_repairs import is_ybr, within_bits_stored
+from wardround.imaging.dicom.pixel_repairs import (
+    is_meant_as_clip,
+    is_ybr,
+    layout_of,
+    within_bits_stored,
+)
 from wardround.imaging.formats.recording import (
     FIRST_READER,
     LATEST_READER,
@@ -79,9 +84,12 @@ class DicomImage:
         repair = reader_version > FIRST_READER
         with decoding(self.path), self._pixel_data() as data:
             options = self._stated_options()
+            is_encapsulated = self._is_encapsulated(data)
+            if repair:
+                self._correct_layout(data, options, is_encapsulated=is_encapsulated)
             bits_stored = options["bits_stored"]
             high_bit = self.header.get("HighBit") or 0
-            if self._is_encapsulated(data):
+            if is_encapsulated:
                 encoding = self._fit_to_first_frame(data, options, repair=repair)
             else:
                 encoding = self._fit_to_length(data, options, repair=repair)
@@ -130,6 +138,23 @@ class DicomImage:
         options["bits_stored"] = min(options.get("bits_stored") or allocated, allocated)
         _set_samples(options, options["samples_per_pixel"])
         return options
+
+    def _correct_layout(
+        self, data: BinaryIO, options: dict[str, Any], *, is_encapsulated: bool
+    ) -> None:
+        if not is_encapsulated:
+            options |= layout_of(self._element.length, self.header, options)
+            _set_samples(options, options["samples_per_pixel"])
+        elif self.frame_count == 1 and is_meant_as_clip(self.header):
+            start = data.tell()
+            parse_basic_offsets(data)
+            # A frame may have several fragments, and each frame begins as the first one does.
+            starts = [fragment[:4] for fragment in generate_fragments(data)]
+            options["number_of_frames"] = starts.count(starts[0])
+            data.seek(start)
+        if (count := options["number_of_frames"]) > self.frame_count:
+            refuse_past_limits(self.path, self.header.Columns, self.header.Rows, count)
+            self.frame_count = self.header.NumberOfFrames = count
 
     def _fit_to_first_frame(
         self, data: BinaryIO, options: dict[str, Any], *, repair: bool

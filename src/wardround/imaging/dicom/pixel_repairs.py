@@ -1,12 +1,55 @@
-"""Correct decoded DICOM pixels whose header is wrong about their colour space or their bits."""
+"""Correct DICOM pixels whose header is wrong about their layout, colours or bits."""
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset
 
 # JPEG leaves this much colour in a grey pixel.
 _NEARLY_GREY = 4
+
+
+def is_meant_as_clip(header: Dataset) -> bool:
+    return "FrameTime" in header or "FrameIncrementPointer" in header
+
+
+def layout_of(length: int, header: Dataset, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the correction of pydicom's options that fits `length` uncompressed bytes exactly.
+
+    Raise ValueError if the bytes hold several frames that nothing explains, as they may be one
+    frame of another kind.
+    """
+    kind = str(header.get("PhotometricInterpretation")).strip().upper()
+    bits, is_colour = header.get("BitsStored") or 0, kind.startswith(("RGB", "YBR"))
+    frames = length // _bytes_of({**stated, "number_of_frames": 1})
+    corrections: list[dict[str, Any]] = [{}]
+    if is_colour:
+        corrections.append({"samples_per_pixel": 3, "photometric_interpretation": kind})
+    if not is_colour or stated["number_of_frames"] == 1:
+        corrections.append({"samples_per_pixel": 1, "photometric_interpretation": kind})
+    if stated["bits_allocated"] < bits <= 16:
+        corrections.append({"bits_allocated": 16, "bits_stored": bits})
+    if frames > stated["number_of_frames"]:
+        corrections.append({"number_of_frames": frames})
+    for correction in corrections:
+        size = _bytes_of({**stated, **correction})
+        if length not in (size, size + size % 2):
+            continue
+        if "number_of_frames" in correction and not is_meant_as_clip(header):
+            raise ValueError(
+                f"it has {length:,} bytes of pixels, and its header describes "
+                f"{_bytes_of(stated):,}; see its frames, samples per pixel and bits allocated"
+            )
+        return correction
+    return {}
+
+
+def _bytes_of(options: Mapping[str, Any]) -> int:
+    keys = ("rows", "columns", "number_of_frames", "samples_per_pixel", "bits_allocated")
+    return math.ceil(math.prod(int(options[key]) for key in keys) / 8)
 
 
 def is_ybr(samples: NDArray[Any], *, declared: bool) -> bool:
