@@ -11,8 +11,10 @@ from PIL import Image
 from scan_files import noise, write_dicom, write_video
 
 from wardround import InputError
+from wardround.core.errors import Remarks
 from wardround.core.progress import Silent
 from wardround.imaging import archives
+from wardround.imaging.prediction_inputs import find_inputs
 from wardround.tasks.detect import data as detect
 from wardround.tasks.detect.options import DetectOptions, DetectSite
 from wardround.tasks.measure import data as measure
@@ -107,6 +109,7 @@ ROTATION = (
     "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
 )
 A = {"images/a.png": 0}
+RUNS = {"size": [32, 40], "counts": [332, *[8, 24] * 19, 8, 332]}
 
 
 @pytest.mark.parametrize(
@@ -141,6 +144,13 @@ A = {"images/a.png": 0}
         (A | {"p.json": [{"image": "s3://us/a.png", "label": [SIZE | RECTANGLE]}]}, BOX),
         (YOLO | {"labels/a.txt": "0 0.6 0.1875 0.6 0.8125 0.4 0.8125 0.4 0.1875"}, TURNED),
         (YOLO | {"labels/a.txt": ROW.encode("utf-16")}, BOX),
+        (YOLO | {"labels/a.txt": "0 0.5 0.5 0.5 0.25 17"}, BOX),
+        (A | {"obj_train_data/a.txt": ROW, "obj.names": "fémur"}, BOX),
+        (A | {"labels.zip": zipped({"labels/train/a.txt": ROW, "classes.txt": "fémur"})}, BOX),
+        (A | {"e/labels/train/a.txt": ROW, "e/data.yaml": "names: [fémur]"}, BOX),
+        (A | {"a.json": coco(image_id=1.0, category_id=1.0)}, BOX),
+        ({"train/a.png": 0, "train/a.txt": ROW, "train/_darknet.labels": "fémur"}, BOX),
+        (A | {"a.json": coco(segmentation=RUNS, attributes={"rotation": 90})}, BOX),
         ({"images/fé 1.png": 0, "labels/f%C3%A9%201.txt": ROW, "classes.txt": "fémur"}, BOX),
         ({"us/a (1).png": 0, "labels/0a1b2c3d-a_1.txt": ROW, "classes.txt": "fémur"}, BOX),
         ({"images/a.png": 0, "labels/0a1b2c3d__us%5Ca.txt": ROW, "classes.txt": "fémur"}, BOX),
@@ -225,6 +235,21 @@ def test_everything_in_train_is_split_unless_the_table_says_so(tmp_path):
     assert {case.split for case in read(tmp_path, {"cases.csv": table}).cases} == {"train"}
 
 
+def test_an_archives_name_and_a_label_folder_give_the_split(tmp_path):
+    files = {"train.zip": zipped({"a.png": 0, "a.txt": ROW}), "classes.txt": "fémur"}
+    files["test.zip"] = zipped({"b.png": 1, "b.txt": ROW})
+    assert [case.split for case in read(tmp_path / "zips", files).cases] == ["train", "test"]
+    files = A | {"labels/val/a.txt": ROW, "classes.txt": "fémur"}
+    assert [case.split for case in read(tmp_path / "labels", files).cases] == ["val"]
+
+
+def test_roboflows_augmented_copies_stay_in_one_split(tmp_path):
+    names = [f"train/{number // 2}_png.rf.{number:032x}" for number in range(4)]
+    files = {f"{name}.png": seed for seed, name in enumerate(names)} | {"classes.txt": "fémur"}
+    cases = read(tmp_path, files | {f"{name}.txt": ROW for name in names}).cases
+    assert cases[0].patient == cases[1].patient != cases[2].patient == cases[3].patient
+
+
 def test_an_uploads_prefix_hides_neither_the_patient_nor_the_row(tmp_path):
     names = ["0a1b2c3d-P1_x", "9f8e7d6c-P1_y"]
     files = {f"images/{name}.png": seed for seed, name in enumerate(names)}
@@ -259,6 +284,12 @@ def test_a_mask_of_the_stored_size_is_stretched_with_its_clip(tmp_path):
         (A | {"labels/b.txt": ROW, "classes.txt": "x"}, "match an image's name, only labels/b"),
         (YOLO | {"images/0a1b2c3d-b.png": 1, "labels/9f8e7d6c-b.txt": ROW}, "without an image"),
         ({"a.png": 0, "a.xml": voc(), "b.xml": voc(name="b.png")}, "no image 'b.png'"),
+        (YOLO | {"images/b.png": 1, "images/b.xml": voc(name="b.png")}, r"only in .*images/b\.xml"),
+        (YOLO | {"b.png": 1, "c.txt": "0.0e+00" + " 5.0e-01" * 4}, "files without an image"),
+        (YOLO | {"e/b.png": 1, "e/b.txt": ROW, "e/data.yaml": "names: [x]"}, "classes differently"),
+        ({f"{e}/{name}": YOLO[name] for name in YOLO for e in "ef"}, "several exports"),
+        (YOLO | {"labels/a.txt": "0 0.5 0.5 0.5 0.25 0.93"}, "found 5"),
+        (A | {"p.json": [task({"vertices": [], "vectorlabels": ["x"]})]}, "vectorlabels are not"),
         ({"a.png": 0, "a.xml": voc(right="NaN")}, "shape 1: bndbox/xmax is 'NaN'"),
         ({"a.png": 0, "a.xml": voc()[:-20]}, "not valid XML"),
         (A | cvat_image('<cuboid label="x"/>'), "image 'a.png': shape 1: a cuboid is not read"),
@@ -280,3 +311,8 @@ def test_a_site_may_be_the_zip_itself_up_to_a_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(InputError, match=r"b\.zip is past the limit"):
         read(tmp_path / "b.zip", {})
+
+
+def test_predict_does_not_call_an_archive_undecodable(tmp_path):
+    with pytest.raises(InputError, match="is an archive"):
+        find_inputs(write(tmp_path, {"a.zip": zipped(A)}) / "a.zip", Remarks())

@@ -77,7 +77,11 @@ def list_files(folder: Path) -> Files:
 def names_at_top(names: Collection[str]) -> list[str]:
     """Return the files at the top, and in the one folder into which an export was unpacked."""
     folders = {posixpath.dirname(name) for name in names} - {""}
-    tops = ("", posixpath.commonpath(folders) if folders else "")
+    tops = {"", posixpath.commonpath(folders) if folders else ""}
+    # An export without its images lies beside their folder.
+    exports = {posixpath.dirname(n) for n in names if n.endswith(("/data.yaml", "/obj.data"))}
+    if len(exports) == 1 and "data.yaml" not in names and "classes.txt" not in names:
+        tops |= exports
     return [name for name in names if posixpath.dirname(name) in tops]
 
 

@@ -16,7 +16,7 @@ from wardround.imaging.lookalikes import first_lookalike
 from wardround.imaging.scans import Scan
 from wardround.imaging.split_folders import case_key, split_in_path, without_layout
 from wardround.imaging.tables import Row
-from wardround.imaging.uploaded_names import all_have_prefixes, without_prefix
+from wardround.imaging.uploaded_names import all_have_prefixes, before_augmentation, without_prefix
 
 
 def place_scans(
@@ -125,6 +125,10 @@ def _guess_patients(
 ) -> list[str]:
     """Treat near-identical scans as one patient, unless the user put them in different splits."""
     groups = first_lookalike(len(scans), lambda index: thumbnails[scans[index].sha256])
+    if all(scan.reader_version > FIRST_READER for scan in scans):
+        # A mirrored or turned copy does not look alike, but its name tells.
+        sources = (before_augmentation(scan.name) for scan in scans)
+        groups = first_of_group(list(zip(groups, sources, strict=True)))
     group_split: dict[int, Split] = {}
     for group, split in zip(groups, stated, strict=True):
         if split:

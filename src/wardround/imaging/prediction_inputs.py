@@ -8,7 +8,7 @@ from pathlib import Path
 from wardround.core.errors import InputError, Remarks, raise_problems
 from wardround.core.files import read_start
 from wardround.imaging.formats.recording import Recording
-from wardround.imaging.images import Files, list_files
+from wardround.imaging.images import Files, archive_hint, list_files
 from wardround.imaging.labels.mask_files import find_scans_and_masks
 from wardround.imaging.tables import Table, read_table
 from wardround.imaging.tables.cases_table import IMAGE_COLUMNS, find_cases_table, rows_by_image
@@ -43,6 +43,8 @@ def find_inputs(source: Path, remarks: Remarks) -> Inputs:
         remarks.count(
             [*(mask.name for mask in masks), *segmentations], "Masks, which are no inputs"
         )
+    elif archive_hint([source.name]):
+        raise InputError(f"{source} is an archive. Unpack it, and give its folder.")
     else:
         scans = Files(source.parent, [source.name])
     return Inputs(scans.folder, scans, _sizes_of(scans, remarks))

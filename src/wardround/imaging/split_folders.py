@@ -7,7 +7,7 @@ from wardround.core.cases.splits import SPLIT_WORDS
 from wardround.core.task import Split
 from wardround.imaging.images import plain_path, without_suffix
 
-_FILLER_WORDS = {"obj", "data", "dataset", "set", "split", "images", "image", "imgs", "img"}
+_FILLER_WORDS = {"obj", "data", "dataset", "set", "split", "images", "image", "imgs", "img", "zip"}
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Undo what Label Studio does to a file's name: a random prefix, and other characters."""
+"""Undo what Label Studio and Roboflow do to a file's name."""
 
 import re
 import unicodedata
@@ -7,6 +7,13 @@ from urllib.parse import unquote
 
 # An upload gets eight hexadecimal digits and a dash. A file from a storage gets two underscores.
 _PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}(?:-|__)(?=[^/]+$)")
+# Roboflow exports a.png, and each augmented copy of it, as a_png.rf.HASH.jpg.
+_ROBOFLOW = re.compile(r"\.rf\.[0-9a-zA-Z]{20,32}\.\w+$")
+
+
+def before_augmentation(name: str) -> str:
+    """Return a name that Roboflow's copies of one image share."""
+    return _ROBOFLOW.sub("", name)
 
 
 def without_prefix(name: str) -> str:

@@ -97,7 +97,10 @@ class Annotations[PackedT](ABC):
 
 
 def find_documents(
-    files: Files, suffix: str, is_one: Callable[[str], bool], max_depth: int | None = None
+    files: Mapping[str, Path],
+    suffix: str,
+    is_one: Callable[[str], bool],
+    max_depth: int | None = None,
 ) -> list[str]:
     """Return the files of a format, by their suffix and a test of their text."""
     found = []

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from faster_coco_eval.core import mask as run_lengths
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from wardround.core.cases.splits import SPLIT_WORDS
 from wardround.core.errors import InputError, some_of
@@ -44,6 +44,14 @@ from wardround.imaging.split_folders import split_in_path
 MAX_BOXES_IN_FILE = 1_000_000
 
 
+def _whole(value: Any) -> Any:
+    """An id that has been through pandas is often 1.0 in one list, and 1 in another."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+_Id = Annotated[str, BeforeValidator(_whole)]
+
+
 class _Entry(BaseModel):
     # Tools write ids as numbers or as text, and one file may have both.
     model_config = ConfigDict(
@@ -52,7 +60,7 @@ class _Entry(BaseModel):
 
 
 class _Image(_Entry):
-    id: str
+    id: _Id
     file_name: str
     width: float | None = None
     height: float | None = None
@@ -60,14 +68,14 @@ class _Image(_Entry):
 
 
 class _Category(_Entry):
-    id: str
+    id: _Id
     name: str
     supercategory: str | None = None
 
 
 class _Annotation(_Entry):
-    image_id: str
-    category_id: str
+    image_id: _Id
+    category_id: _Id
     bbox: Annotated[list[float], Field(min_length=4, max_length=4)] | None = None
     #: CVAT gives a rotated box unrotated, and its angle here.
     attributes: Any = None
@@ -81,6 +89,8 @@ class _Annotation(_Entry):
 
     @property
     def rotation(self) -> float:
+        if isinstance(self.segmentation, dict):  # a mask and its bounds are rotated already
+            return 0
         degrees = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
         return number_in(str(degrees or 0), "rotation")
 
@@ -102,7 +112,7 @@ class CocoFile(_Entry):
 
     def class_names(self) -> list[str]:
         """Return the categories' names, without the unused parent category that Roboflow adds."""
-        used = {str(annotation.get("category_id")) for annotation in self.annotations}
+        used = {str(_whole(annotation.get("category_id"))) for annotation in self.annotations}
         parents = {c.supercategory for c in self.categories if c.supercategory != c.name}
         return [c.name for c in self.categories if c.id in used or c.name not in parents]
 

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from wardround.core.errors import InputError, some_of
 from wardround.imaging.archives import with_unpacked
-from wardround.imaging.images import Files, archive_hint
-from wardround.imaging.labels.annotations import Annotations, SiteFiles
+from wardround.imaging.formats.recording import FIRST_READER
+from wardround.imaging.images import Files, archive_hint, suffix_of
+from wardround.imaging.labels.annotations import Annotations, SiteFiles, find_documents
 from wardround.imaging.labels.coco import find_coco, read_coco
 from wardround.imaging.labels.cvat import find_cvat, read_cvat
 from wardround.imaging.labels.label_studio import find_label_studio, read_label_studio
@@ -14,6 +15,7 @@ from wardround.imaging.labels.labelme import find_labelme, read_labelme
 from wardround.imaging.labels.outlines import Outlines
 from wardround.imaging.labels.pascal_voc import find_voc, read_voc
 from wardround.imaging.labels.yolo import label_files, label_files_without_image, read_yolo
+from wardround.imaging.name_index import NameIndex
 
 BoxFormat = Literal["yolo", "coco", "labelme", "voc", "cvat", "label-studio"]
 #: "masks" and "outlines" are both pictures. The second are filled, and the first never are.
@@ -46,6 +48,8 @@ def read_labels(given: SiteFiles, chosen: LabelFormat | None, found: Annotations
         present = _formats_in(given, chosen, needs_masks=found.needs_masks)
     kind, names = _only_format(present, given.files, chosen, needs_masks=found.needs_masks)
     if kind == "yolo":
+        if not chosen and given.reader_version > FIRST_READER:
+            _report_unconverted(given)
         read_yolo(given, found)
     elif kind in _READERS:
         _READERS[kind](given, names, found)
@@ -65,6 +69,28 @@ def read_labels(given: SiteFiles, chosen: LabelFormat | None, found: Annotations
     if not found.needs_masks:
         unread = [*_files_in("masks", given), *given.segmentations]
         given.remarks.count(unread, "Masks, which are passed over")
+
+
+def _report_unconverted(given: SiteFiles) -> None:
+    """Name the images that would count as empty, though they have a file in another format."""
+    unlabelled = set(given.images) - {i for i, _, _ in label_files(given.files, given.images)}
+    index = NameIndex(given.images)
+    namesakes = {
+        name: given.files[name]
+        for name in given.files
+        if suffix_of(name) in (".xml", ".json")
+        and (images := index.matches_loosely(name.rpartition(".")[0]))
+        and unlabelled.issuperset(images)
+    }
+    # These words are only in a file that has a shape.
+    drawn = find_documents(namesakes, ".xml", lambda text: "bndbox>" in text)
+    drawn += find_documents(namesakes, ".json", lambda text: '"points"' in text)
+    if drawn:
+        given.remarks.problems.append(
+            f"{given.files.folder} has YOLO labels, but some images are labelled only in Pascal "
+            f"VOC or labelme files ({some_of(drawn)}). Save all in one format. If those images "
+            'show no structure, set labels = "yolo".'
+        )
 
 
 def _formats_in(

@@ -121,6 +121,10 @@ def _regions(annotation: _Annotation) -> Iterator[_Region]:
             region |= result.model_dump(include={"original_width", "original_height"})
             # The key is the tool's name, such as rectanglelabels.
             region |= {"labels" if k.endswith("labels") else k: v for k, v in result.value.items()}
+        elif result.original_width and (kinds := [k for k in result.value if k.endswith("labels")]):
+            raise ValueError(
+                f"its {kinds[0]} are not read; draw rectangles, polygons, ellipses or brush strokes"
+            )
     return map(_Region.model_validate, joined.values())
 
 

@@ -17,6 +17,8 @@ from wardround.imaging.labels.annotations import Annotations, SiteFiles, find_do
 from wardround.imaging.labels.drawings import rectangle
 from wardround.imaging.labels.marks import Mark, MarkedImages, Patch, ellipse
 
+# X-AnyLabeling, which writes labelme's format, calls a rotated box a "rotation".
+_WITH_CORNERS = ("polygon", "rectangle", "oriented_rectangle", "rotation")
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
@@ -65,7 +67,7 @@ def _mark(shape: _Shape) -> Mark:
     if kind == "circle" and len(points) == 2:
         radius = math.dist(*points)
         return Mark(shape.label, ellipse(points[0], radius, radius))
-    if kind not in ("polygon", "rectangle", "oriented_rectangle") or len(points) < 3:
+    if kind not in _WITH_CORNERS or len(points) < 3:
         raise ValueError(
             f"a '{kind}' of {len(points)} points is not read; draw a polygon, a rectangle, a "
             "circle or a mask"

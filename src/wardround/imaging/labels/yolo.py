@@ -24,7 +24,12 @@ from wardround.imaging.labels.annotations import (
     check_frame,
 )
 from wardround.imaging.labels.drawings import Drawing, Polygons
-from wardround.imaging.labels.yolo_settings import NAME_LISTS, class_names, read_settings
+from wardround.imaging.labels.yolo_settings import (
+    NAME_LISTS,
+    class_names,
+    read_settings,
+    require_one_numbering,
+)
 from wardround.imaging.labels.yolo_splits import listed_splits
 from wardround.imaging.name_index import NameIndex
 from wardround.imaging.scans import Shape
@@ -32,7 +37,10 @@ from wardround.imaging.split_folders import split_in_path
 
 # Labelling tools let a box run a little over the edge. Pixel values are far beyond this.
 _EDGE_TOLERANCE = 0.5
-_BOX_ROW = re.compile(r"\W*\d+(?:[ \t]+[01](?:[.,]\d+)?){4}")
+# NumPy writes even the class as 0.00e+00.
+_BOX_ROW = re.compile(r"\W*\d[\d.e+]*(?:[ \t]+(?:[01]?[.,]\d+|[01]|\d\.\d+e(?:-\d+|\+00))){4}")
+# The last is CVAT's, in its YOLO 1.1 export.
+_LABEL_FOLDER = re.compile(r"(?:^|/)(?:labels|annotations|obj_\w+_data)/", re.IGNORECASE)
 _FRAME_FILE = re.compile(r"(.*)/(?:frame[_-]?)?(\d{1,9})\.txt")
 
 
@@ -67,13 +75,14 @@ def label_files(files: Files, images: Files) -> Iterator[tuple[str, int | None, 
 def _renamed(
     texts: Iterable[str], images: Files, unlabelled: Container[str]
 ) -> Iterator[tuple[str, None, str]]:
-    """Pair what is left by file name alone, as Label Studio flattens folders and changes names."""
+    """Pair what is left by file name alone, as exports have their own folders and change names."""
     index, pairs = NameIndex(images), defaultdict[str, list[str]](list)
     for name in texts:
-        folder, _, file = name.rpartition("/")
-        if "labels" in folder.lower().split("/") and file.lower() not in NAME_LISTS:
+        file = name.rpartition("/")[2]
+        if _LABEL_FOLDER.search(name) and file.lower() not in NAME_LISTS:
             matches = index.matches_loosely(file[: -len(".txt")])
-            if len(matches) == 1 and split_in_path(name) in (None, split_in_path(matches[0])):
+            splits = set(map(split_in_path, (name, *matches))) - {None}
+            if len(matches) == 1 and len(splits) < 2:
                 pairs[matches[0]].append(name)
     for image, names in pairs.items():
         if image in unlabelled and len(names) == 1:
@@ -85,17 +94,21 @@ def read_yolo(given: SiteFiles, found: Annotations[Any]) -> None:
     files, images, scans, remarks = given.files, given.images, given.scans, given.remarks
     settings: dict[str, Any] = {}
     names: dict[int, str] = {}
+    pairs = list(label_files(files, images))
     with remarks.problems.gathered():
         source, settings = read_settings(files.folder, files)
         names = class_names(source, settings.get("names"))
+        require_one_numbering(source, names, files, (label for _, _, label in pairs))
     found.classes = list(names.values())
     found.splits = listed_splits(settings, files, images, remarks)
     owners: dict[str, str] = {}
-    for image, frame, label in label_files(files, images):
+    for image, frame, label in pairs:
         if owners.setdefault(label, image) != image:
             remarks.problems.append(
                 f"{image} and {owners[label]} share the labels {label}. Rename one."
             )
+        if (split := split_in_path(label)) and not split_in_path(image):
+            found.splits.setdefault(image, split)
         shape = scans[image].shape if image in scans else None
         try:
             _check_file_name(label, frame, shape)
@@ -182,6 +195,8 @@ def label_files_without_image(files: Files, used: Container[str]) -> list[str]:
 
 def _parse_row(words: Sequence[str], names: Mapping[int, str]) -> Drawing:
     """Parse a box or a polygon. If the class names are missing, the rest is still checked."""
+    if len(words) == 6 and words[5].isdecimal():  # CVAT adds the number of a box's track
+        words = words[:5]
     try:
         # Spaces separate the values, so a comma can only be a decimal one.
         number, *values = (float(word.replace(",", ".")) for word in words)

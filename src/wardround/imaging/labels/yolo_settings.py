@@ -1,7 +1,7 @@
 """A YOLO folder's data.yaml or classes.txt, which names the classes."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
@@ -9,9 +9,10 @@ import yaml
 from wardround.core.errors import InputError, some_of
 from wardround.core.files import odd_space_hint, read_text
 from wardround.imaging.images import names_at_top
+from wardround.imaging.label_names import plain_name
 from wardround.imaging.labels.annotations import check_class_names
 
-NAME_LISTS = ("classes.txt", "obj.names")
+NAME_LISTS = ("classes.txt", "obj.names", "_darknet.labels")
 # A thousand class names take a twentieth of this, and YAML is slow to parse.
 _MAX_YAML_BYTES = 2**20
 
@@ -45,6 +46,11 @@ def read_settings(folder: Path, files: Mapping[str, Path]) -> tuple[Path, dict[s
         for name in files
         if name.rpartition("/")[2].lower() in NAME_LISTS
     }
+    if not lists and (exports := [name for name in files if name.endswith("/data.yaml")]):
+        raise InputError(
+            f"{folder} holds several exports: {some_of(exports)}. If they number their classes "
+            "alike, copy one data.yaml to the top. Otherwise give each a site of its own."
+        )
     if not lists:
         raise InputError(
             f"{folder} does not name its classes. Add data.yaml with a line such as "
@@ -55,6 +61,20 @@ def read_settings(folder: Path, files: Mapping[str, Path]) -> tuple[Path, dict[s
         if other_names != names:
             raise InputError(f"{path} and {other} list different classes. Keep one.")
     return path, {"names": names}
+
+
+def require_one_numbering(
+    source: Path, names: Mapping[int, str], files: Mapping[str, Path], labels: Iterable[str]
+) -> None:
+    """Refuse label files from another export, whose own data.yaml has other classes."""
+    folders = {folder for label in labels for folder in PurePosixPath(label).parents}
+    for other in filter(None, (files.get(f"{folder}/data.yaml") for folder in sorted(folders))):
+        own = class_names(other, raw) if (raw := _read_yaml(other).get("names")) else {}
+        if any(plain_name(name) != plain_name(names.get(n, "")) for n, name in own.items()):
+            raise InputError(
+                f"{source} and {other} number the classes differently. Give each export a site of "
+                "its own, or remove the file that is wrong."
+            )
 
 
 def class_names(source: Path, raw: Any) -> dict[int, str]:
