@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
 import wardround
+from wardround.workflows.comparison import of_a_run
 from wardround.workflows.comparison.arms import Arms
 
 LOCAL = {"compare_with_local": True}
@@ -86,7 +88,7 @@ def test_this_years_model_against_last_years_without_training(toy):
     new = wardround.train(toy.study, toy.folder / "new")
     keys = {"evaluate": [str(new.model), str(old.model)]}
     coordinator = toy.serve(overrides=keys)
-    with pytest.raises(wardround.InputError, match="evaluate"):
+    with pytest.raises(wardround.InputError, match="evaluate: the same two models, but"):
         toy.join("a", overrides={"evaluate": keys["evaluate"][::-1]}).result()
     copy = shutil.copytree(new.model, toy.folder / "copy/model")
     sites = {s: toy.join(s, overrides={"evaluate": [str(copy), str(old.model)]}) for s in "abc"}
@@ -116,6 +118,26 @@ def test_a_new_hospital_is_scored_whole_and_an_old_one_on_unseen_patients(
     study = json.loads((tested.folder / "details.json").read_text())["study"]
     assert [site["role"] for site in study["sites"].values()] == ["train", "train", "external"]
     assert (tested.site("unseen") / "review.html").exists()
+    # The tables of a run's report are there too, with the same intervals.
+    for table in ("scores.csv", "classes.csv"):
+        ours, theirs = (one.folder / "tables" / table for one in (tested, run))
+        assert ours.read_text() == theirs.read_text()
+
+
+def test_a_site_that_trained_is_not_external_with_new_patients(toy_study, tmp_path, monkeypatch):
+    run = wardround.train(toy_study, tmp_path / "run", overrides={"federation.rounds": 1})
+    record = json.loads((run.site("a") / "trained-on.json").read_text())
+    for site in "abc":  # as if it had been trained on other scans
+        other = record | {"site": site, "fingerprint": "other", "scans": ["other"]}
+        (run.site(site) / "trained-on.json").write_text(json.dumps(other))
+    keys = {"evaluate": run.model, "sites.a.role": "external"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(of_a_run, "write_comparison_page", Mock(side_effect=KeyboardInterrupt))
+        wardround.train(toy_study, tmp_path / "tested", overrides=keys)
+    tested = wardround.train(toy_study, tmp_path / "tested", overrides=keys)
+    study = json.loads((tested.folder / "details.json").read_text())["study"]
+    assert study["sites"]["a"]["role"] == "train"
+    assert "How well does the model do?" in tested.report.read_text()
 
 
 @pytest.mark.parametrize(
@@ -123,6 +145,8 @@ def test_a_new_hospital_is_scored_whole_and_an_old_one_on_unseen_patients(
     [
         (LOCAL | {"privacy.epsilon": 8}, "epsilon does not cover"),
         (LOCAL | {"evaluate": "model"}, "trains nothing"),
+        ({"sites.c.compare_with_local": True}, "Move it to the top"),
+        ({"consent": ["line"]}, r"Move it under this site's \[sites.NAME\]"),
         ({"evaluate": "nowhere"}, "Every party needs its own copy"),
         ({"evaluate": ["a", "b", "c"]}, "at most 2"),
     ],

@@ -78,7 +78,18 @@ def test_a_round_that_was_already_unmasked_is_dropped(toy_study, tmp_path):
     run = wardround.train(toy_study, tmp_path / "run", overrides=ROUNDS)
     sites = {line["round"]: "".join(line["sites"]) for line in read_rounds(run.folder)}
     assert sites == {1: "abc", 2: "abc", 4: "abcd", 5: "abcd"}
-    assert "| a | trained |" in (run.model / "README.md").read_text()
+    card, page = (run.model / "README.md").read_text(), run.report.read_text()
+    assert "| a | trained |" in card and "One round was dropped" in card
+    assert "Each of 4 rounds" in page and "d trained only from round 4. One round was" in page
+
+
+def test_a_late_external_site_cannot_make_earlier_rounds_look_masked(toy_study, tmp_path):
+    train_until(toy_study, tmp_path / "run", 2, ROUNDS | {"privacy.secure_aggregation": False})
+    add_site(toy_study)
+    with pytest.raises(wardround.InputError, match="secure_aggregation was False"):
+        wardround.train(
+            toy_study, tmp_path / "run", overrides=ROUNDS | {"sites.d.role": "external"}
+        )
 
 
 def test_a_third_site_turns_masking_on(toy_study, tmp_path):
@@ -165,6 +176,14 @@ def test_a_budget_carries_over_from_a_finished_run(toy_study, tmp_path):
     assert other.compute_epsilon(account["delta"], steps)[1] == pytest.approx(4, abs=0.06)
     late = ledger(second, "d")
     assert epsilon_of([Spending(*one) for one in late["spent"]], late["delta"]) > 3.98
+
+    # Renamed before the second of three runs, a site has a ledger under each name.
+    toy_study.write_text(toy_study.read_text().replace("[sites.a]", "[sites.z]"))
+    renamed = wardround.train(toy_study, tmp_path / "renamed", overrides=keys)
+    with pytest.raises(wardround.InputError, match=r"'z' has spent epsilon 4.0"):
+        others = {f"sites.{site}.role": "external" for site in "bcd"}
+        again = keys | others | {"start_from": renamed.model}
+        wardround.train(toy_study, tmp_path / "again", overrides=again)
 
     keys["start_from"] = shutil.copytree(first.model, tmp_path / "copy/model")
     with pytest.raises(wardround.InputError, match="needs its ledger"):

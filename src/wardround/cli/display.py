@@ -67,7 +67,11 @@ def show_cautions(results: Results) -> None:
     """Print last of all why the model is not fit for use, if it is not."""
     from wardround.report.score_tables import cautions
 
-    for text in cautions(results):
+    _show_not_ready(cautions(results))
+
+
+def _show_not_ready(reasons: Sequence[str]) -> None:
+    for text in reasons:
         console().print(f"Not ready for use. {text}", style="bold yellow")
 
 
@@ -131,6 +135,7 @@ def show_comparison(folder: Path) -> None:
     console().print(f"\nThe report is {folder / 'report.html'}")
     if run := compared.details["run"]:
         show_cautions(read_results(folder / run))
+    _show_not_ready(compared.details.get("cautions", ()))
 
 
 def show_best_frames(best_frames: Sequence[Mapping[str, Any]], planes: Mapping[str, int]) -> None:

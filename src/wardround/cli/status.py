@@ -21,7 +21,7 @@ def status(
     terminal.print(wording.headline(found), style="bold")
     terminal.print(wording.explanation(found))
     headings, rows = wording.table(found)
-    if rows:
+    if rows and len(headings) > 1:
         table = Table(*(Column(name, overflow="fold") for name in headings), box=box.SIMPLE_HEAD)
         for row in rows:
             table.add_row(*row)
@@ -29,4 +29,4 @@ def status(
     for warning in wording.warnings(found):
         terminal.print(warning, style="yellow")
     if (found.folder / "report.html").exists():
-        terminal.print(f"The curves are in {found.folder / 'report.html'}")
+        terminal.print(f"The report is {found.folder / 'report.html'}")

@@ -11,9 +11,9 @@ from wardround.core.task import Json
 from wardround.report.charts import Point, forest
 from wardround.report.compared import ARMS, KINDS, Compared, Kind, ends_of
 from wardround.report.pages import TABLES, Answer, Article, PageSection, capitalised, write_page
-from wardround.report.results import class_count_cell
+from wardround.report.results import Results, class_count_cell
 from wardround.report.run_page import method_section, on_study, privacy_section, training_sections
-from wardround.report.run_record import RunRecord
+from wardround.report.run_record import RunRecord, evaluated_results
 from wardround.report.score_tables import (
     ON_FURTHER_INPUT,
     by_class_and_site,
@@ -47,19 +47,22 @@ def answers_of(details: Json) -> list[Answer]:
 def write_comparison_page(folder: Path) -> None:
     compared = Compared(details := read_details(folder))
     study, seeds, judged = details["study"], len(details["seeds"]), compared.measures.items()
-    by_arm, answers, about = read_json(folder / "comparison.json"), compared.answers(), ""
+    by_arm, answers = read_json(folder / "comparison.json"), compared.answers()
+    about = f"{name}. " if (name := details.get("name")) else ""
+    warnings = details.get("cautions", [])
     sections = [_arms_section(compared, *pair, by_arm) for pair in judged]
     sections += _class_sections(compared)
     sections += [_ablations_section(compared, *pair) for pair in judged]
     if details["run"]:
         run = RunRecord.read(folder / details["run"])
         sections += [_matrix_section(compared, *pair) for pair in judged]
-        for section in score_sections(run.results, study["privacy"]["min_patients"]):
-            title = f"The federated model: {section.title[0].lower()}{section.title[1:]}"
-            sections.append(replace(section, title=title))
+        sections += _in_full("the federated model", run.results, study)
         sections += [*training_sections(run), privacy_section(run), method_section(run)]
-        answers[0] = replace(answers[0], text="\n".join([answers[0].text, *cautions(run.results)]))
-        about = on_study(run)
+        about, warnings = on_study(run), cautions(run.results)
+    if details.get("tested"):
+        results = evaluated_results(details, by_arm[compared.leading])
+        sections += _in_full(compared.leading, results, study)
+    answers[0] = replace(answers[0], text="\n".join([answers[0].text, *warnings]))
     title, subject = _question(compared)
     if "local" in compared.arms and (epsilon := study["privacy"]["epsilon"]):
         sections.append(_outside_epsilon_section(epsilon, seeds))
@@ -67,6 +70,13 @@ def write_comparison_page(folder: Path) -> None:
     subtitle = f"{about}{study['task'].capitalize()}, with the {study['recipe']} recipe: {subject}"
     article = Article(title, subtitle, answers, sections, TABLES)
     write_page(folder / "report.html", "report.html", articles=[article], notice="")
+
+
+def _in_full(model: str, results: Results, study: Json) -> Iterator[PageSection]:
+    """One model's tables, as in a run's report."""
+    for section in score_sections(results, study["privacy"]["min_patients"]):
+        title = f"{capitalised(model)}: {section.title[0].lower()}{section.title[1:]}"
+        yield replace(section, title=title)
 
 
 def _question(compared: Compared) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """The sentences on a study's plan, for the terminal, the report and the model card."""
 
 import json
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # these import PyTorch, which `status` must not wait for
@@ -35,6 +36,15 @@ def on_sizing(sizing: Sizing | None) -> list[str]:
     device = "GPUs" if sizing.on_gpu else "a CPU"
     sentences = [f"Planned for {cases} on {device}: {', '.join(planned)}."] * bool(planned)
     return sentences + [f"The earlier model gives {', '.join(inherited)}."] * bool(inherited)
+
+
+def on_late_sites(late: Mapping[str, int], dropped: int) -> list[str]:
+    """`late` has each late site's first round. `dropped` rounds were left out to take them in."""
+    sentences = [f"{site} trained only from round {n}." for site, n in late.items() if n > 1]
+    if dropped:
+        rounds = "One round was" if dropped == 1 else f"{dropped} rounds were"
+        sentences.append(f"{rounds} dropped, to take in a late site.")
+    return sentences
 
 
 def on_early_stop(rounds: int, planned: int) -> list[str]:

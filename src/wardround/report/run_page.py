@@ -12,7 +12,7 @@ from wardround.core.study.sizing import Sizing
 from wardround.core.task import Json
 from wardround.report.charts import SiteCharts
 from wardround.report.pages import TABLES, Answer, Article, PageSection, capitalised, write_page
-from wardround.report.plan_text import on_early_stop, on_sizing, work_of_a_round
+from wardround.report.plan_text import on_early_stop, on_late_sites, on_sizing, work_of_a_round
 from wardround.report.run_record import RunRecord, participation, sites_in_order
 from wardround.report.score_tables import answer, leading_answer, score_sections
 from wardround.report.tables import Cell, PageRow, PageTable, count_cell
@@ -160,11 +160,13 @@ def method_section(run: RunRecord) -> PageSection:
         run.rounds[-1]["round"],
         run.begun.get("sizing"),
     )
+    late = run.begun.get("late", {})
     rule = "FedProx" if federation["algorithm"] == "fedprox" else "FedAvg"
     minutes = sum(line["seconds"] for line in run.rounds) / 60
     sentences = [
-        f"Each of {rounds} rounds was {work} at each site, with {rule} and weights "
+        f"Each of {len(run.rounds)} rounds was {work} at each site, with {rule} and weights "
         f"by {federation['weighting'].replace('-', ' ')}. They took {minutes:.1f} minutes.",
+        *on_late_sites(late, rounds - len(run.rounds) if late else 0),
         *on_sizing(Sizing.model_validate(sizing) if sizing else None),
         *on_early_stop(rounds, federation["rounds"]),
         f"Round {run.model['round']} was kept, before any test case was scored.",

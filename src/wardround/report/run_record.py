@@ -67,6 +67,13 @@ def read_evaluation(out: Path, model: Path) -> Results:
     return Results(find_task(record["task"]), external, scores, details, record["calibration"])
 
 
+def evaluated_results(details: Json, metrics: Json, calibration: Json | None = None) -> Results:
+    """The scores of the first model in a study's `evaluate`, from the comparison's `details`."""
+    study = details["study"]
+    scores = metrics["sites"], details["tested"], calibration
+    return Results(find_task(study["task"]), sites_in_order(study), *scores)
+
+
 def read_rounds(folder: Path) -> list[Json]:
     return read_json_lines(folder / "rounds.jsonl")
 

@@ -122,7 +122,8 @@ def score_sections(results: Results, min_patients: int) -> list[PageSection]:
         return sections
     whose = f"These are the scores of {first}. " * several
     if len(sites) > 1:
-        whose = "Means and counts are over the training sites that give a score. "
+        kind = "sites" if all(results.external.values()) else "training sites"
+        whose = f"Means and counts are over the {kind} that give a score. "
     overall = class_table(results, sites)
     text = whose + on_class_patients(task, overall)
     sections.append(PageSection(f"Each {task.class_noun}", text, [overall]))

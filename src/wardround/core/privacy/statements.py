@@ -48,7 +48,7 @@ def privacy_statement(
                 "Secure aggregation hid only some of each site's update from the coordinator. "
                 f"{unhidden_parts(unhidden)}"
             )
-        if unhidden_earlier:
+        if unhidden_earlier and unhidden_earlier != unhidden:
             masking += (
                 " That holds only since a late site joined. Before, it could not hide: "
                 f"{_with_sites(unhidden_earlier)}."
@@ -76,7 +76,7 @@ def _differential_privacy_sentences(settings: Json, spent: Mapping[str, Json]) -
     if settings["privacy"]["one_file_per_patient"]:
         yield "Where patients have no id, that holds for each file, and not for one with several."
     if settings["start_from"]:
-        yield "It does not cover what the earlier model held."
+        yield "It does not cover what an earlier model learnt without differential privacy."
     yield (
         "Outside the guarantee are the test scores, each site's numbers of cases and patients, "
         "its class names, and which parts it trains. No validation figure left a site."

@@ -15,13 +15,16 @@ def added_sites(study: Study, begun: Json) -> list[str]:
 def with_added_sites(study: Study, begun: Json) -> Json:
     """Return the run's record with the added sites, and the settings that follow from their number.
 
-    More sites may need a larger quorum. A third that trains turns secure aggregation on.
+    More training sites may need a larger quorum. A third turns secure aggregation on.
     """
     record, settings, defaults = copy.deepcopy(begun), study.settings(), defaults_of(study)
     stored, stored_defaults = record["study"], record.get("defaults", {})
-    for site in added_sites(study, begun):
+    added = added_sites(study, begun)
+    for site in added:
         stored["sites"][site] = settings["sites"][site]
         stored_defaults[f"sites.{site}"] = defaults[f"sites.{site}"]
+    if set(added).isdisjoint(study.training_sites):
+        return record
     following = [("federation", "quorum")]
     if study.privacy.secure_aggregation:
         following += [("privacy", "secure_aggregation"), ("federation", "compression")]

@@ -186,12 +186,21 @@ def _build(content: dict[str, Any], folder: Path) -> Study:
     return settle_privacy(study, task, top.federation)
 
 
+def _right_place(key: str, table: str) -> str:
+    """In TOML, a line that is added to the end of a file falls into its last table."""
+    if table and key in ("start_from", "evaluate", "compare_with_local"):
+        return "Move it to the top of the file, above every [table]."
+    return "Move it under this site's [sites.NAME]." if key == "consent" else ""
+
+
 def _describe_faults(error: ValidationError, where: str, known: Sequence[str]) -> list[str]:
     faults = []
     for fault in error.errors():
         key = ".".join(str(part) for part in (where, *fault["loc"]) if part != "")
         if fault["type"] == "extra_forbidden":
-            faults.append(f"unknown key '{key}'. {suggest(str(fault['loc'][-1]), known)}")
+            name = str(fault["loc"][-1])
+            hint = _right_place(name, where) or suggest(name, known)
+            faults.append(f"unknown key '{key}'. {hint}")
         elif fault["type"] == "missing":
             faults.append(f"'{key}' is missing.")
         elif fault["type"] == "value_error":

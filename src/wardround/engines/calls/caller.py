@@ -18,7 +18,8 @@ from wardround.engines.errors import DeclinedError, UnreachableError
 
 _REDIAL_SECONDS = 1.0
 _REFUSALS = {
-    "unknown": "the coordinator's study has no site of this name",
+    "unknown": "the coordinator's study has no site of this name. For a late hospital, the "
+    "coordinator must first start again with the new study file",
     "replaced": "another `join` with the same kit has taken this one's place",
     "too large": f"its reply is larger than the limit of {MAX_REPLY_BYTES // 2**30} GB",
 }
@@ -70,7 +71,7 @@ class Caller(ABC):
         try:
             with suppress(WardroundError):
                 if isinstance(error, DeclinedError):
-                    self._call("leave", why="declined", keys=error.keys)
+                    self._call("leave", why=error.why, keys=error.keys)
                 elif isinstance(error, Exception | None):
                     self._call("leave", why="failed" if error else "finished")
         finally:

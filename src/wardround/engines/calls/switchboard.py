@@ -148,9 +148,14 @@ class Switchboard(ABC):
                 f"{slot.site} has stopped with an error, which only its own log tells. It goes on "
                 "once it is started again."
             )
-        elif call["why"] == "declined":
-            keys = "".join(filter(str.isprintable, ", ".join(call["keys"])))[:500]
+        keys = "".join(filter(str.isprintable, ", ".join(call.get("keys", ()))))[:500]
+        if call["why"] == "declined":
             self._progress.warn(f"{slot.site} does not join, since it differs in: {keys}.")
+        if call["why"] == "no consent":
+            self._progress.warn(
+                f"{slot.site} has stopped, for lack of its consent to what masking cannot hide "
+                f"({keys}). Only its own study file can give that."
+            )
 
     def _piece_of_request(self, slot: _SiteSlot, call: Json) -> tuple[Json, bytes]:
         self._changed.wait_for(lambda: slot.request_id or self._closing, BEAT_SECONDS)

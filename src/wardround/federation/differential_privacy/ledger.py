@@ -117,6 +117,11 @@ class Ledger:
         self._saver.later(partial(write_json, self._file, self.account.model_dump()))
 
 
+def most_spent(files: Iterable[Path]) -> Path:
+    """Of one site's ledgers, return the latest, which counts all that the earlier ones did."""
+    return max(files, key=lambda file: _read(file).epsilon)
+
+
 def _read(file: Path) -> _Account:
     try:
         return _Account.model_validate_json(read_text(file))

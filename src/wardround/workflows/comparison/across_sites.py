@@ -12,9 +12,11 @@ from wardround.federation import requests
 from wardround.federation.link import Link, Question, QuorumError
 from wardround.federation.messages import Engine
 from wardround.federation.replies import PairedScores, Ready
+from wardround.report.run_record import evaluated_results
+from wardround.report.score_tables import cautions
 from wardround.workflows.comparison.contrasts import comparison_of
 from wardround.workflows.comparison.of_a_run import RunComparison
-from wardround.workflows.comparison.paired import as_arm_scores
+from wardround.workflows.comparison.paired import as_arm_scores, as_test_details
 from wardround.workflows.models.model_folder import read_record
 from wardround.workflows.runs.activity import WatchedEngine
 
@@ -45,6 +47,7 @@ def compare_across_sites(
             progress.warn(f"The comparison went on without {site}: {reason}.")
         write_json(unsent, comparison.sites())
         comparison.write(*_put_together(comparison, answers.replies))
+    comparison.write_page_if_missing()
     _hand_out(comparison.folder, unsent, link, progress)
 
 
@@ -68,7 +71,17 @@ def _put_together(
     patients = {site: reply.patients for site, reply in replies.items() if reply.patients}
     details, by_arm = comparison_of(find_task(study.task), study, scores, patients, [study.seed])
     models = {arm: read_record(model).sha256 for arm, model in comparison.given_models.items()}
-    return details | {"models": models}, by_arm
+    details |= {"models": models, "name": study.name}
+    if study.evaluated:
+        arm = comparison.arms[0]
+        details["tested"] = {
+            site: as_test_details(reply, arm)
+            for site, reply in replies.items()
+            if reply.patients and arm in reply.arms
+        }
+        calibration = read_record(study.evaluated[0]).calibration
+        details["cautions"] = cautions(evaluated_results(details, by_arm[arm], calibration))
+    return details, by_arm
 
 
 def _hand_out(folder: Path, unsent: Path, link: Link, progress: Progress) -> None:
@@ -78,7 +91,7 @@ def _hand_out(folder: Path, unsent: Path, link: Link, progress: Progress) -> Non
     report = requests.Publish(
         details=read_json(folder / "details.json"), arms=read_json(folder / "comparison.json")
     )
-    link.ask(read_json(unsent), Question(_STAGE, report, Ready, None, note), quorum=0)
+    link.ask(read_json(unsent), Question("the handover", report, Ready, None, note), quorum=0)
     if missing := read_json(unsent):
         progress.warn(
             f"The report has not reached {', '.join(missing)}. The same command hands it over, "

@@ -54,8 +54,10 @@ def read_for(
                 "Only its test split is scored. If none of its patients trained the model, give "
                 'it role = "external" to score all of its cases.'
             )
+    # A hospital that trained a model is not external to it, even with new patients only.
+    trainers = lineage.recognised.union(filter(lineage.names, sites))
     return {
-        site: DataByArm({arm: read[arm][site] for arm in models}, site in lineage.recognised)
+        site: DataByArm({arm: read[arm][site] for arm in models}, site in trainers)
         for site in sites
     }
 
@@ -97,16 +99,21 @@ class ComparingSite:
             )
         if study.compare_with_local and self.name in study.training_sites:
             models, data = models | {LOCAL: self._train_alone(first)}, {**data, LOCAL: first}
-        patients = first.patients("test")
+        patients, minimum = first.patients("test"), study.privacy.min_patients
         arms: dict[str, Json] = {}
         for arm, model in models.items():
             loaded = load_model(model, study.compute.runtime())
             scores = score_test(loaded, self.name, data[arm], self.cache, study, self.progress)
-            if study.evaluated and not arms and patients:
-                write_site_page(folder, self.name, loaded.task, scores, patients)
-            arms[arm] = shareable(loaded.task, scores, data[arm].patients("test"), study)
+            # The first evaluated model gets the tables of a run's report, with all their intervals.
+            task, in_full = loaded.task, bool(study.evaluated) and not arms
+            if in_full and patients:
+                write_site_page(
+                    folder, self.name, task, scores, patients, loaded.calibration, minimum
+                )
+            own = data[arm].patients("test")
+            arms[arm] = shareable(task, scores, own, study, all_draws=in_full)
         count = count_patients(patients)
-        shown = count if count >= study.privacy.min_patients else 0
+        shown = count if count >= minimum else 0
         return paired_scores(arms, shown, self.data.trained).model_dump()
 
     def _train_alone(self, data: SiteData) -> Path:

@@ -52,7 +52,13 @@ def score_test(
 
 
 def shareable(
-    task: Task, scores: Scores, patients: Sequence[str], study: Study, *, by_class: bool = True
+    task: Task,
+    scores: Scores,
+    patients: Sequence[str],
+    study: Study,
+    *,
+    by_class: bool = True,
+    all_draws: bool = False,
 ) -> Json:
     """Return the figures that rest on enough patients, with the draws of those that are judged."""
     minimum = study.privacy.min_patients
@@ -62,7 +68,7 @@ def shareable(
     draws = {}
     for name, drawn in draws_of(scores, patients, minimum).items():
         measure = task.metrics.get(name) or of_classes.get(name.partition("/")[0])
-        if measure and measure.judged:
+        if all_draws or (measure and measure.judged):
             draws[name] = [None if math.isnan(value) else value for value in drawn.tolist()]
     return {
         "metrics": without_small_groups(scores.metrics, minimum),

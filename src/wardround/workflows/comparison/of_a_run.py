@@ -11,6 +11,7 @@ from wardround.core.study import Study
 from wardround.core.task import Json
 from wardround.federation.study_state import Plan
 from wardround.report.comparison_page import write_comparison_page
+from wardround.report.status.page import holds_report
 from wardround.workflows.models.model_folder import read_record
 from wardround.workflows.runs.run_folder import COMPARISON, RunWriter
 
@@ -77,6 +78,11 @@ class RunComparison:
         if self.writer.study.evaluated:
             self.writer.finish(by_arm[self.arms[0]])
         write_comparison_page(self.folder)
+
+    def write_page_if_missing(self) -> None:
+        """The page comes last and takes longest, so a party may have been stopped before it."""
+        if self.writer.run.comparison and not holds_report(self.folder / "report.html"):
+            write_comparison_page(self.folder)
 
 
 def require_models(study: Study) -> None:

@@ -58,6 +58,17 @@ def as_arm_scores(
     return {arm: [{None: by_site}] for arm, by_site in by_arm.items()}
 
 
+def as_test_details(reply: PairedScores, arm: str) -> Json:
+    """Return one model's part of a reply, shaped as a site's entry in a run's details.json."""
+    report, count = reply.arms[arm], reply.patients
+    variances = {
+        metric: None if variance is None or count < 2 else variance * count / (count - 1)
+        for metric, variance in report.variances.items()
+    }
+    counts = report.model_dump(include={"class_patients", "at_least"})
+    return {"patients": count, "variances": variances} | counts
+
+
 def _variance(draws: np.ndarray) -> float | None:
     defined = draws[np.isfinite(draws)]
     return float(defined.var()) if len(defined) >= len(draws) / 2 else None

@@ -54,6 +54,7 @@ def take_part(
             writer.activity.work_done = lambda site: 0.0 if connection.connected else None
             comparison = RunComparison(writer)
             if writer.run.finished and not (comparison.is_due and name in comparison.sites()):
+                comparison.write_page_if_missing()
                 # The site may have stopped just before confirming that it has the model.
                 connection.retry_seconds = 0
                 _answer_requests(name, connection, lambda _: Message({}).encode(), writer, _always)

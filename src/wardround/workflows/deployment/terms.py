@@ -9,7 +9,7 @@ from wardround.core.privacy.statements import unhidden_parts
 from wardround.core.study import Study, differences
 from wardround.core.task import Json
 from wardround.encoders.pretrained import find_pretrained
-from wardround.engines.errors import DeclinedError
+from wardround.engines.errors import DeclinedError, NoConsentError
 
 # These concern only a site's own files, so it may set them as it needs.
 _OWN_KEYS = ("patient_pattern", "skip_damaged")
@@ -42,7 +42,7 @@ def require_same_terms(expected: Json, offered: Json) -> None:
             [f"the version of wardround ({expected['wardround']} at the site)"],
         )
     if found := list(differences(expected["study"], offered["study"])):
-        lines = "".join(f"\n  {key}: {_sides(here, there)}" for key, here, there in found)
+        lines = "".join(f"\n  {key}: {_sides(key, here, there)}" for key, here, there in found)
         raise DeclinedError(
             f"The coordinator asks for another study than this site's, and is refused:{lines}\n"
             "Give `serve` and `join` the same study file and the same --set.",
@@ -56,7 +56,12 @@ def require_same_terms(expected: Json, offered: Json) -> None:
         )
 
 
-def _sides(here: object, there: object) -> str:
+def _sides(key: str, here: object, there: object) -> str:
+    if key == "evaluate" and isinstance(here, list) and isinstance(there, list):
+        if here == there[::-1]:
+            return "the same two models, but in the other order. The new one comes first"
+        ours, theirs = (", ".join(str(sha256)[:12] for sha256 in side) for side in (here, there))
+        return f"the models' hashes begin with {ours or 'none'} here, {theirs or 'none'} there"
     if isinstance(here, dict) or isinstance(there, dict):
         return "only this site's study has it" if here else "only the coordinator's study has it"
     return f"{here!r} here, {there!r} there"
@@ -66,10 +71,11 @@ def require_consent(study: Study, site: str, unhidden: Mapping[str, Sequence[str
     """Refuse to send what masking cannot hide, unless the site's own study file allows it."""
     given = study.sites[site].consent
     if lacking := lacking_consent(site, given, unhidden):
-        raise DeclinedError(
+        line = "put this line in place of `consent`" if given else "add this line"
+        raise NoConsentError(
             f"{unhidden_parts({key: unhidden[key] for key in lacking})}\nThe coordinator would see "
             "this site's share of that, alone or added to one other, so it has not been sent. If "
-            f"your hospital agrees, add this line under [sites.{site}] in your own study file, and "
+            f"your hospital agrees, {line} under [sites.{site}] in your own study file, and "
             f"start again:\n  {consent_line([*given, *lacking])}",
-            [f"its consent to what masking cannot hide ({', '.join(lacking)})"],
+            lacking,
         )

@@ -16,7 +16,7 @@ from wardround.core.files import make_folder, read_text, write_bytes
 from wardround.core.seeds import digest
 from wardround.core.study import Study
 from wardround.core.task import Json, SiteData
-from wardround.federation.differential_privacy.ledger import LEDGER_FILE
+from wardround.federation.differential_privacy.ledger import LEDGER_FILE, most_spent
 from wardround.federation.site.state import fingerprint_in
 from wardround.federation.site.trained_on import RECORD_FILE, TrainedOn
 from wardround.workflows.models.model_folder import read_record
@@ -86,10 +86,16 @@ class Lineage:
 
     def ledger_of(self, site: str, data: SiteData) -> Path | None:
         """The site's ledger from the model's ancestors. Raises if it had one that is not here."""
-        same_data = [r.site for r in self.records if r.fingerprint == data.fingerprint]
+        # A site may have been renamed since, and have more data now.
+        scans = {case.sha256 for case in data.cases} if isinstance(data, SplitCases) else set()
+        same_data = [
+            record.site
+            for record in self.records
+            if record.fingerprint == data.fingerprint or not scans.isdisjoint(record.scans)
+        ]
         names = {name.casefold() for name in (site, *same_data)}
         if found := [file for name, file in self.ledgers.items() if name.casefold() in names]:
-            return found[0]
+            return most_spent(found)
         if any(t.get("epsilon") and str(t["site"]).casefold() in names for t in self.trainers):
             raise InputError(
                 f"The site '{site}' spent some of its privacy budget on the model in start_from, "
@@ -97,6 +103,10 @@ class Lineage:
                 "the --out that this site had."
             )
         return None
+
+    def names(self, site: str) -> bool:
+        """Whether a site of that name, in any letter case, is among the trainers."""
+        return any(str(t["site"]).casefold() == site.casefold() for t in self.trainers)
 
     def without_record(self) -> list[Json]:
         """The trainers whose cases are not known here."""

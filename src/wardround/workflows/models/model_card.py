@@ -9,7 +9,7 @@ from wardround.core.markdown import as_text, table
 from wardround.core.privacy.statements import privacy_statement
 from wardround.core.study import Study
 from wardround.core.task import Json, Task
-from wardround.report.plan_text import on_early_stop, on_sizing
+from wardround.report.plan_text import on_early_stop, on_late_sites, on_sizing
 from wardround.report.results import Results
 from wardround.report.run_page import (
     on_earlier_models,
@@ -60,6 +60,9 @@ def _sites(study: Study, outcome: StudyOutcome) -> list[str]:
         rows.append([site, role, *(f"{n:,}" if n else "\N{EN DASH}" for n in counts)])
     paragraphs = [table(["Site", "Role", "Training cases", "Test patients"], rows)]
     paragraphs += map(as_text, on_set_aside(outcome.plan.set_aside, outcome.plan.restarts))
+    if late := outcome.plan.late:
+        dropped = outcome.chosen.round - outcome.participation[next(iter(late))]["of"]
+        paragraphs += on_late_sites({}, dropped)
     if outcome.earlier_trainers:
         paragraphs.append(as_text(on_earlier_models(outcome.earlier_trainers)))
     return paragraphs
