@@ -9,6 +9,7 @@ import pytest
 import wardround
 from wardround.workflows.comparison import of_a_run
 from wardround.workflows.comparison.arms import Arms
+from wardround.workflows.models.model_folder import read_record
 
 LOCAL = {"compare_with_local": True}
 
@@ -122,6 +123,16 @@ def test_a_new_hospital_is_scored_whole_and_an_old_one_on_unseen_patients(
     for table in ("scores.csv", "classes.csv"):
         ours, theirs = (one.folder / "tables" / table for one in (tested, run))
         assert ours.read_text() == theirs.read_text()
+
+    # A mean over fewer classes is another figure, so it gets no verdict.
+    kept, *dropped = sorted(read_record(run.model).plan["classes"])
+    fewer = wardround.train(
+        small_phantom_study, tmp_path / "fewer", overrides={"detect.classes": [kept]}
+    )
+    both = {"evaluate": [str(fewer.model), str(run.model)]}
+    page = wardround.train(small_phantom_study, tmp_path / "both", overrides=both).report
+    assert f"only one model has {', '.join(dropped)}" in page.read_text()
+    assert "No clear difference" not in page.read_text()
 
 
 def test_a_site_that_trained_is_not_external_with_new_patients(toy_study, tmp_path, monkeypatch):

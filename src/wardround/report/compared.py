@@ -72,6 +72,11 @@ class Compared:
             if name in self.results and (not measure.optional or self.scored_at(name))
         }
 
+    @property
+    def unshared(self) -> list[str]:
+        """The classes that only one of two evaluated models has. Their means are then unlike."""
+        return list(self.details.get("unshared", ()))
+
     def scored_at(self, metric: str) -> list[str]:
         """The sites with a figure, but for those at which it only repeats the metric's twin."""
         result, twin = self.results[metric], common_name(self.task, metric)
@@ -101,7 +106,8 @@ class Compared:
             return figure_cell(None, measure)
         if kind == "lead":
             cell = figure_cell(figure["value"], measure, ends_of(figure, None), "+")
-            cell = replace(cell, tone=_tone(figure))
+            if "/" in metric or not self.unshared:
+                cell = replace(cell, tone=_tone(figure))
         else:
             cell = figure_cell(figure["value"], measure, ends_of(figure, measure))
             if (spread := figure.get("spread")) is not None:
@@ -142,6 +148,9 @@ class Compared:
         if joined:
             alone = "on average for one site" if external else "alone"
             figures = f"{subject} {self.leading} and {other} {alone}"
+        if self.unshared:
+            why = f"only one model has {', '.join(self.unshared)}"
+            return f"Compare by {self.task.class_noun}, as {why}: {figures}.", "plain"
         if lead["half_width"] is None:
             return f"Too few patients to judge by: {figures}.", "plain"
         gain = self.cell(metric, measure, "lead", rival, row)

@@ -67,7 +67,9 @@ def write_comparison_page(folder: Path) -> None:
     if "local" in compared.arms and (epsilon := study["privacy"]["epsilon"]):
         sections.append(_outside_epsilon_section(epsilon, seeds))
     sections.append(_reading_section(compared))
-    subtitle = f"{about}{study['task'].capitalize()}, with the {study['recipe']} recipe: {subject}"
+    # An evaluated model was trained by a recipe of its own.
+    recipe = "" if study.get("evaluate") else f", with the {study['recipe']} recipe"
+    subtitle = f"{about}{study['task'].capitalize()}{recipe}: {subject}"
     article = Article(title, subtitle, answers, sections, TABLES)
     write_page(folder / "report.html", "report.html", articles=[article], notice="")
 

@@ -63,13 +63,14 @@ def _put_together(
     comparison: RunComparison, replies: Mapping[str, PairedScores]
 ) -> tuple[Json, Json]:
     study = comparison.writer.study
+    task = find_task(study.task)
     if study.evaluated:
         # A site whose patients trained a model is not external to it, whatever the study says.
         trainers = [site for site, reply in replies.items() if reply.trained]
         study = study.with_values({f"sites.{site}": {"role": "train"} for site in trainers})
     scores = as_arm_scores(replies, comparison.arms, study.sites)
     patients = {site: reply.patients for site, reply in replies.items() if reply.patients}
-    details, by_arm = comparison_of(find_task(study.task), study, scores, patients, [study.seed])
+    details, by_arm = comparison_of(task, study, scores, patients, [study.seed])
     models = {arm: read_record(model).sha256 for arm, model in comparison.given_models.items()}
     details |= {"models": models, "name": study.name}
     if study.evaluated:
@@ -79,8 +80,10 @@ def _put_together(
             for site, reply in replies.items()
             if reply.patients and arm in reply.arms
         }
-        calibration = read_record(study.evaluated[0]).calibration
-        details["cautions"] = cautions(evaluated_results(details, by_arm[arm], calibration))
+        first, last = (read_record(study.evaluated[place]) for place in (0, -1))
+        details["cautions"] = cautions(evaluated_results(details, by_arm[arm], first.calibration))
+        if key := task.outputs_key:
+            details["unshared"] = sorted({*first.plan[key]} ^ {*last.plan[key]})
     return details, by_arm
 
 
