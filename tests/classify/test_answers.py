@@ -141,7 +141,7 @@ def test_predict_takes_another_error_rate(classify_run, chest_study, tmp_path):
     strict, odd = (
         CliRunner().invoke(app, [*map(str, words), "--error-rate", rate]) for rate in ("0.01", "5")
     )
-    assert "Too few validation patients" in strict.output
+    assert "for want of validation patients" in strict.output
     assert {row["answer/Nodule"] for row in rows_of(tmp_path / "predictions.csv")} == {"unsure"}
     assert (odd.exit_code, "one of 0.01, 0.02" in odd.output) == (2, True)
 

@@ -41,7 +41,7 @@ def test_it_trains_predicts_and_gets_intervals_a_review_and_a_card(demo):
         demo.run.metrics["sites"]["unseen"]["dice"],
     )
     assert "It outlines one structure" in card and ".png" not in card
-    assert f"| unseen | {dice:.3f} (0." in card and "| federation.rounds | 8 |" in card
+    assert f"| unseen | 60 | {dice:.3f} (0." in card and "| federation.rounds | 8 |" in card
 
 
 def test_the_demo_of_all_tasks_passes_over_one_that_has_none(demo, toy_study, monkeypatch):

@@ -161,7 +161,7 @@ def test_an_unusual_site_changes_nothing(toy_study, tmp_path, change):
 
 @pytest.mark.parametrize(
     ("owner", "step", "call"),
-    [(RunWriter, "restart", 1), (Checkpoints, "discard_if_before", 2), (Checkpoints, "save", 5)],
+    [(RunWriter, "record", 1), (Checkpoints, "discard_if_before", 2), (Checkpoints, "save", 5)],
 )
 def test_a_run_that_breaks_around_a_restart_ends_the_same(
     study, tmp_path, monkeypatch, owner, step, call

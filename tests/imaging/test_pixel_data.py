@@ -160,7 +160,6 @@ def test_coloured_text_on_mid_grey_is_not_taken_for_ybr():
 
 def test_an_unknown_compression_is_named_and_not_called_damage(tmp_path):
     path = with_frame(write_dicom(tmp_path / "a", DEEP), b"\xff\x0a" * 8, uid.JPEG2000)
-    with pytest.raises(
-        InputError, match=r"not read: its header says 1\.2\.840\.10008\.1\.2\.4\.110"
-    ):
+    # pydicom knows the name of this transfer syntax only once highdicom is imported.
+    with pytest.raises(InputError, match=r"not read: its header says (JPEG XL|[\d.]+\.110)"):
         stored(declaring(path, uid.UID("1.2.840.10008.1.2.4.110")))

@@ -157,7 +157,7 @@ def test_dose_in_an_organ_that_gets_none_on_the_ct_is_shown():
     for row, dose in zip(rows, (0.0, 7.0, 9.0), strict=True):
         row["proton_D2"] = dose
     (table,) = chapters.case_chapter("a", case, rows).tables
-    assert table.rows["Scanned body"][-1] == ("0.0 (+7.0)", "+9.0", None)
+    assert table.rows["Scanned body"][-1][:3] == ("0.0 (+7.0)", "+9.0", None)
 
 
 def test_a_verdict_needs_every_case_within_both_tolerances():

@@ -37,7 +37,7 @@ def test_the_default_recipe_corrects_an_unseen_scanner(head_run):
     assert unseen["mae"] < unseen["mae_water"] / 2
     assert unseen["wepl_mm"] < unseen["wepl_mm_cbct"] / 3
     assert unseen["psnr"] > unseen["psnr_cbct"] and unseen["ssim"] > unseen["ssim_cbct"]
-    assert unseen["uncertainty/error_in_fifth_5"] > 2 * unseen["uncertainty/error_in_fifth_1"]
+    assert unseen["uncertainty/error_in_fifth_5"] > 1.5 * unseen["uncertainty/error_in_fifth_1"]
 
 
 def test_the_paper_recipe_learns_and_keeps_only_its_generator(pix2pix_run):

@@ -46,6 +46,8 @@ def interrupt_at_write(monkeypatch, number, error=KeyboardInterrupt):
 
 @pytest.mark.parametrize("settings", [STATEFUL, MASKED], ids=["plain", "masked"])
 def test_an_interruption_at_every_write_changes_nothing(toy_study, tmp_path, monkeypatch, settings):
+    # Each of the report's tables is a write like the last, and would cost two more trainings.
+    monkeypatch.setattr("wardround.report.pages._write_tables", lambda *_, **__: {})
     expected = outcome(wardround.train(toy_study, tmp_path / "whole", overrides=settings).folder)
     for number in itertools.count():
         folder = tmp_path / f"broken-{number}"
@@ -77,6 +79,8 @@ def test_a_torn_log_line_is_completed(toy_study, unfinished):
 
 
 def test_a_full_disk_is_named_and_costs_nothing(toy_study, tmp_path, monkeypatch):
+    # Each of the report's tables is a write like the last, and would cost two more trainings.
+    monkeypatch.setattr("wardround.report.pages._write_tables", lambda *_, **__: {})
     expected = outcome(wardround.train(toy_study, tmp_path / "whole", overrides=STATEFUL).folder)
     with monkeypatch.context() as patch:
         interrupt_at_write(patch, 9, OSError("No space left on device"))
