@@ -1,4 +1,4 @@
-"""Time every feature on simulated input, and print the tables of docs/speed.md.
+"""Time every feature on simulated input.
 
     python benchmarks/speed.py [PART ...] [--tasks TASK ...]
 

@@ -67,7 +67,7 @@ def deployed(folder, port, allowed=()):
     kits = _provision(folder, port)
     for file in kits.glob("*/local/resources.json*"):
         resources = json.loads(file.read_text())
-        resources["class_allow_list"] += allowed
+        resources.get("class_allow_list", []).extend(allowed)  # the admin's kit has none
         file.write_text(json.dumps(resources))
     processes = [_start(kits / "localhost", "server")]
     processes += [_start(kits / site, "client", f"uid={site}") for site in SITES]
