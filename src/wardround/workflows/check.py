@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wardround.core.errors import InputError, suggest
+from wardround.core.errors import InputError
 from wardround.core.files import make_folder
 from wardround.core.progress import Progress
 from wardround.core.registry import find_task
@@ -19,7 +19,7 @@ from wardround.report.plan_text import on_plan
 from wardround.report.sheet.exposure import SiteFacts
 from wardround.report.sheet.page import SHEET_FILE, Sheet
 from wardround.workflows import StrPath
-from wardround.workflows.data_checks.read_sites import check_sites, problems_of
+from wardround.workflows.data_checks.read_sites import check_sites, problems_of, require_sites
 from wardround.workflows.data_checks.site_check import SiteCheck
 from wardround.workflows.runs.local_sizing import reported_cases, sizing_here
 from wardround.workflows.runs.run_folder import refuse_inside
@@ -106,9 +106,7 @@ def _site_of(kit: StrPath | None, sites: Sequence[str] | None, progress: Progres
 def _read(file: Path, overrides: Overrides, names: Sequence[str], data: StrPath | None) -> Study:
     """Read the study with the data folders of the sites in `names`, or of all if it is empty."""
     study = read_study(file, overrides, deployed=True)
-    for name in names:
-        if name not in study.sites:
-            raise InputError(f"The study has no site '{name}'. {suggest(name, study.sites)}")
+    require_sites(study, names)
     if data is not None:
         if len(candidates := list(names or study.sites)) > 1:
             raise InputError(

@@ -85,10 +85,18 @@ def mean_of_defined(figures: Sequence[Array], draws: int) -> Array:
 
 
 def variance_of(draws: Array, patients: int) -> float | None:
+    return unbiased(variance_of_draws(draws), patients)
+
+
+def variance_of_draws(draws: Array) -> float | None:
+    """Return the variance of the draws that are defined, or None if most are not."""
     defined = draws[np.isfinite(draws)]
-    if patients < 2 or len(defined) < len(draws) / 2:
-        return None
-    return float(defined.var() * patients / (patients - 1))
+    return float(defined.var()) if len(defined) >= len(draws) / 2 else None
+
+
+def unbiased(variance: float | None, patients: int) -> float | None:
+    """Correct the draws' variance, which is too small when the patients are few."""
+    return None if variance is None or patients < 2 else variance * patients / (patients - 1)
 
 
 def half_width(sources: Iterable[tuple[float | None, int]]) -> float | None:

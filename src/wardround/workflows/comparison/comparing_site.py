@@ -40,7 +40,8 @@ def read_for(
     models = comparison.given_models
     lineage, read = Lineage.of_all(models.values()), dict[str, dict[str, SiteData]]()
     # Records of one model say nothing of the patients that another has learnt from.
-    unrecorded = [s for s in sites if any(Lineage.of(m).named_like(s) for m in models.values())]
+    of_each = [Lineage.of(model) for model in models.values()]
+    unrecorded = [site for site in sites if any(one.named_like(site) for one in of_each)]
     lineage.recognised.update(unrecorded)
     study = study.with_values({f"sites.{site}": {"role": "train"} for site in unrecorded})
     for arm, model in models.items():

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from wardround.core.statistics.intervals import unbiased, variance_of_draws
 from wardround.core.task import Json
 from wardround.federation.replies import ArmReport, PairedScores
 from wardround.workflows.comparison.contrasts import ArmScores
@@ -18,18 +19,20 @@ _COMMON, _APART = np.array([1.0, 1.0, -1.0, -1.0]), np.array([1.0, -1.0, 1.0, -1
 
 
 def paired_scores(arms: Mapping[str, Json], patients: int, trained: bool) -> PairedScores:
-    """`arms` has each model's "metrics", "draws" and "counts", as `score_test` gives them."""
+    """`arms` has each model's "metrics", "draws" and "counts", as `shareable` gives them."""
     draws = [{m: np.array(d, float) for m, d in arm["draws"].items()} for arm in arms.values()]
     reports = {
         name: ArmReport(
             metrics=arm["metrics"],
-            variances={metric: _variance(drawn) for metric, drawn in own.items()},
+            variances={metric: variance_of_draws(drawn) for metric, drawn in own.items()},
             **arm.get("counts", {}),
         )
         for (name, arm), own in zip(arms.items(), draws, strict=True)
     }
     first, *others = draws
-    of_difference = {m: _variance(first[m] - two[m]) for two in others for m in first if m in two}
+    of_difference = {
+        m: variance_of_draws(first[m] - two[m]) for two in others for m in first if m in two
+    }
     return PairedScores(
         patients=patients, trained=trained, arms=reports, difference_variances=of_difference
     )
@@ -61,17 +64,9 @@ def as_arm_scores(
 def as_test_details(reply: PairedScores, arm: str) -> Json:
     """Return one model's part of a reply, shaped as a site's entry in a run's details.json."""
     report, count = reply.arms[arm], reply.patients
-    variances = {
-        metric: None if variance is None or count < 2 else variance * count / (count - 1)
-        for metric, variance in report.variances.items()
-    }
+    variances = {metric: unbiased(variance, count) for metric, variance in report.variances.items()}
     counts = report.model_dump(include={"class_patients", "at_least"})
     return {"patients": count, "variances": variances} | counts
-
-
-def _variance(draws: np.ndarray) -> float | None:
-    defined = draws[np.isfinite(draws)]
-    return float(defined.var()) if len(defined) >= len(draws) / 2 else None
 
 
 def _stand_ins(reply: PairedScores, arms: Sequence[str], arm: str, metric: str) -> list[float]:

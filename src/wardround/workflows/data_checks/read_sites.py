@@ -58,6 +58,12 @@ def problems_of(checks: Sequence[SiteCheck]) -> list[str]:
     return [f"Site '{check.name}': {problem}" for check in checks for problem in check.problems]
 
 
+def require_sites(study: Study, names: Sequence[str]) -> None:
+    for name in names:
+        if name not in study.sites:
+            raise InputError(f"The study has no site '{name}'. {suggest(name, study.sites)}")
+
+
 def check_sites(
     study: Study,
     task: Task,
@@ -69,9 +75,7 @@ def check_sites(
     planned: bool = False,
 ) -> list[SiteCheck]:
     """Check the sites in turn, and pass each readable one to `use`, which may keep its data."""
-    for name in names or ():
-        if name not in study.sites:
-            raise InputError(f"The study has no site '{name}'. {suggest(name, study.sites)}")
+    require_sites(study, names or ())
     lineage = lineage or Lineage.before(study)
     with Cache() as seen:
         shared = SharedCases(seen)
