@@ -8,7 +8,10 @@ from dicom_network import associate, ct_slices, image, node_at, send, wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wardround.imaging.volumes.series import is_cone_beam
+from wardround.imaging.volumes.slice_headers import headers_of
 from wardround.node import answering, limits
+from wardround.node.scans import Wanted, read_scan
 from wardround.node.wholeness import Arrival, SliceFacts, facts_of, judge
 
 
@@ -44,6 +47,9 @@ def test_positions_show_a_gap_that_the_numbers_hide():
     assert not objection(at(0, 2, 4, 8, 12, 16))  # two thicknesses
     assert "missing" in objection(at(0, 2, 4, 8, 12, 16, numbered=False))
     assert not objection(at(0, 2.1, 4, 6, numbered=False))
+    # The node agrees with the reader of volumes on rounded positions, and on blocks that meet.
+    assert "one place" in objection(at(0, 0.005, 2, 2.005))
+    assert not objection(at(0, 2, 4, 7.1, 9.1, 11.1))
 
 
 def test_a_declared_count_decides():
@@ -75,6 +81,21 @@ def test_a_scanner_that_centres_its_volume_shows_a_missing_end():
         assert not objection(whole) and not objection(whole, broken_at=99)
         assert "gives more" in objection(whole[:32]) and "gives more" in objection(whole[:62])
     assert not objection(arrived(range(1, 30), centre=0))  # which never was centred
+
+
+@pytest.mark.parametrize(
+    ("tags", "is_cone_beam_scan"),
+    [
+        ({}, False),
+        ({"ManufacturerModelName": "On-Board Imager"}, True),
+        ({"ProtocolName": "Pelvis CBCT"}, True),
+    ],
+)
+def test_the_node_knows_a_cone_beam_scan_by_the_readers_names(tmp_path, tags, is_cone_beam_scan):
+    (one,) = ct_slices(1, SeriesDescription="For replanning", PixelSpacing=[1, 1], **tags)
+    one.save_as(file := tmp_path / "slice.dcm", enforce_file_format=True)
+    assert is_cone_beam(headers_of(file)) == is_cone_beam_scan
+    assert bool(read_scan(file, Wanted(True, ())).unwanted) != is_cone_beam_scan
 
 
 def test_a_second_transfer_settles_what_is_only_unusual():

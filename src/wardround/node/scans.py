@@ -10,10 +10,12 @@ from pathlib import Path
 from pydicom import Dataset, uid
 from pydicom.filereader import read_partial
 
+from wardround.imaging.dicom.tag_numbers import integer_in
 from wardround.imaging.formats.recording import MAX_PIXELS
+from wardround.imaging.volumes.cone_beam import is_named, is_named_cone_beam
 from wardround.imaging.volumes.slice_headers import is_slice
 from wardround.node import limits
-from wardround.node.wholeness import SliceFacts, facts_of, integer_in
+from wardround.node.wholeness import SliceFacts, facts_of
 
 # C-STORE statuses (PS3.4, B.2.3).
 OUT_OF_RESOURCES, NOT_OF_ITS_CLASS, CANNOT_UNDERSTAND = 0xA700, 0xA900, 0xC000
@@ -21,7 +23,6 @@ OUT_OF_RESOURCES, NOT_OF_ITS_CLASS, CANNOT_UNDERSTAND = 0xA700, 0xA900, 0xC000
 _LAST_TAG_READ = 0x300A_012C  # Isocenter Position
 _IDENTITY = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
 _MULTI_FRAME_CT = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
-_CONE_BEAM = re.compile(r"cbct|cone.?beam|\bxvi\b", re.IGNORECASE)
 _HELICAL = re.compile(r"helical|helix|spiral", re.IGNORECASE)
 _PLANNING = re.compile(
     r"planning|\bsim(ulation)?\b|aquilion|big bore|brilliance|discovery|lightspeed|somatom",
@@ -126,7 +127,6 @@ def _why_unwanted(header: Dataset, kind: uid.UID, modality: str, wanted: Wanted)
 
 def _why_no_cone_beam(header: Dataset) -> str:
     """Cone-beam CT has no SOP class of its own, so only a sign against it passes a series over."""
-    names = _text(header, "ManufacturerModelName", "SeriesDescription", "ProtocolName", "ImageType")
     if _text(header, "SyntheticData") == "YES":
         return "it is a synthetic CT"
     if "ConcatenationUID" in header:
@@ -135,7 +135,7 @@ def _why_no_cone_beam(header: Dataset) -> str:
         "SpiralPitchFactor"
     ):
         return "it is a helical CT, and no cone-beam CT"
-    if _PLANNING.search(names) and not _CONE_BEAM.search(names):
+    if is_named(header, _PLANNING) and not is_named_cone_beam(header):
         return "its scanner or description is that of a planning CT"
     return ""
 

@@ -10,6 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from pydicom import Dataset
 
+from wardround.imaging.dicom.tag_numbers import integer_in, vector_in
+from wardround.imaging.volumes.slice_gaps import has_doubled_slice, has_room_for_slice
+from wardround.imaging.volumes.slice_headers import axes_of
+
 # Images in Series is retired, and still written.
 _SERIES_COUNTS = ("NumberOfSeriesRelatedInstances", "ImagesInSeries", "NumberOfSlices")
 _PROTOCOL = (
@@ -26,10 +30,7 @@ _PROTOCOL = (
 _CENTRED_SCANNER = re.compile(r"Varian.*OBI Cone-beam")
 # Half the length that one rotation covers.
 _HALF_LENGTH_MM = (40, 135)
-# A gap this much wider than its neighbours has lost a slice.
-_WIDE_GAP = 1.5
 _SETTLING_SECONDS, _LONGEST_QUIET_SECONDS = 1, 600
-_LARGEST_NUMBER = 2**31
 _SEND_AGAIN = "If it is whole, send all of it once more"
 
 
@@ -66,21 +67,21 @@ class Verdict:
 
 def facts_of(header: Dataset) -> SliceFacts | None:
     """Return None for a slice that has no place."""
-    origin, axes = (_numbers(header, f"Image{k}Patient") for k in ("Position", "Orientation"))
-    if len(origin) != 3 or len(axes) != 6:
+    origin = vector_in(header, "ImagePositionPatient", 3)
+    if origin is None or vector_in(header, "ImageOrientationPatient", 6) is None:
         return None
-    normal = np.cross(axes[:3], axes[3:])
+    normal = axes_of(header)[2]
     scanner = f"{header.get('Manufacturer') or ''} {header.get('ManufacturerModelName') or ''}"
-    isocentre = _numbers(header, "IsocenterPosition")
-    if not isocentre and _CENTRED_SCANNER.match(scanner):
-        isocentre = [0, 0, 0]
+    isocentre = vector_in(header, "IsocenterPosition", 3)
+    if isocentre is None and _CENTRED_SCANNER.match(scanner):
+        isocentre = np.zeros(3)
     return SliceFacts(
         round(float(normal @ origin), 3),
         integer_in(header, "InstanceNumber"),
         max(integer_in(header, keyword) or 0 for keyword in _SERIES_COUNTS),
         integer_in(header, "ImagesInAcquisition") or 0,
         integer_in(header, "AcquisitionNumber"),
-        float(normal @ isocentre) if len(isocentre) == 3 else None,
+        None if isocentre is None else float(normal @ isocentre),
         str([header.get(keyword) for keyword in _PROTOCOL]) if scanner.strip() else "",
     )
 
@@ -133,13 +134,13 @@ def _hole(slices: Sequence[SliceFacts]) -> str:
     if len(slices) < 2:
         return "it has a single slice"
     gaps, numbers = np.diff([s.position for s in slices]), _instance_numbers(slices)
-    if gaps.min() == 0:
+    if has_doubled_slice(gaps):
         return "two of its slices lie in one place, as in a scan of several phases"
-    if gaps.max() <= _WIDE_GAP * gaps.min():
+    if not has_room_for_slice(gaps, gaps.min()).any():
         return ""
     # Only gapless numbers show that uneven slices are the protocol's, and never for a lone gap.
     neighbours = np.pad(gaps, 1)
-    is_lone = gaps > _WIDE_GAP * np.maximum(neighbours[:-2], neighbours[2:])
+    is_lone = has_room_for_slice(gaps, np.maximum(neighbours[:-2], neighbours[2:]))
     if is_lone.any() or not numbers or numbers[-1] - numbers[0] >= len(numbers):
         return "slices are missing between those that came"
     return ""
@@ -165,15 +166,3 @@ def _centred_count(slices: Sequence[SliceFacts]) -> int:
     half = (first.centre - first.position) * np.sign(step)
     # The centre may lie between two slices, or on one of an even number.
     return round(2 * half / abs(step)) if _HALF_LENGTH_MM[0] <= half <= _HALF_LENGTH_MM[1] else 0
-
-
-def _numbers(header: Dataset, keyword: str) -> list[float]:
-    try:
-        values = np.array(header.get(keyword), float).ravel()
-    except ValueError:
-        return []
-    return values.tolist() if (np.abs(values) < _LARGEST_NUMBER).all() else []
-
-
-def integer_in(header: Dataset, keyword: str) -> int | None:
-    return next(map(int, _numbers(header, keyword)), None)

@@ -3,14 +3,13 @@
 pydicom applies them, but raises an error for an empty or inconsistent one.
 """
 
-import math
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
-from pydicom.multival import MultiValue
+
+from wardround.imaging.dicom.tag_numbers import first_number, numbers
 
 #: The value that stands for white in the VOI table of `display_tags`.
 TABLE_WHITE = 2**16 - 1
@@ -47,19 +46,6 @@ def display_tags(header: Dataset, *, repair: bool) -> Dataset:
             function = "LINEAR" if width >= 1 else "LINEAR_EXACT"
         tags.WindowCenter, tags.WindowWidth, tags.VOILUTFunction = centre, width, function
     return tags
-
-
-def numbers(header: Dataset, keyword: str) -> list[float]:
-    """Return a tag's values, without any that is empty or no number."""
-    value, found = header.get(keyword), []
-    for part in value if isinstance(value, MultiValue | list) else [value]:
-        with suppress(ValueError):
-            found.append(float(str(part).replace(",", ".")))
-    return list(filter(math.isfinite, found))
-
-
-def first_number(header: Dataset, keyword: str) -> float | None:
-    return next(iter(numbers(header, keyword)), None)
 
 
 def _is_table(item: Dataset) -> bool:

@@ -1,5 +1,7 @@
 """Gather what a DICOM header says of one frame. An enhanced image has it in functional groups."""
 
+from collections.abc import Sequence
+
 from pydicom import Dataset
 
 # The functional groups whose one item holds what a classic image has at its top level.
@@ -16,14 +18,21 @@ def functional_groups(header: Dataset, index: int) -> Dataset:
     return groups
 
 
+def frame_attributes(header: Dataset, index: int, keywords: Sequence[str]) -> Dataset:
+    """Return what these functional groups say of the frame. A later group wins."""
+    groups, attributes = functional_groups(header, index), Dataset()
+    for item in (groups[keyword][0] for keyword in keywords if keyword in groups):
+        # A private element is never parsed: it is not needed, and may be malformed.
+        public = (item[tag] for tag in list(item.keys()) if not tag.is_private)
+        attributes.update({element.tag: element for element in public if not element.is_empty})
+    return attributes
+
+
 def frame_header(header: Dataset, index: int) -> Dataset:
     """Return the header with the frame's spacing, rescale and window at its top level."""
-    groups = functional_groups(header, index)
-    items = [groups[keyword][0] for keyword in _GROUPS if keyword in groups]
-    if not items:
+    if not (attributes := frame_attributes(header, index, _GROUPS)):
         return header
     merged = Dataset(dict(header.items()))
     merged.set_original_encoding(*header.original_encoding)
-    for item in items:
-        merged.update({element.tag: element for element in item if not element.is_empty})
+    merged.update(attributes)
     return merged

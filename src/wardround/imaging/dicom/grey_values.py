@@ -15,8 +15,9 @@ from pydicom.pixels.processing import (
     apply_windowing,
 )
 
-from wardround.imaging.dicom.display_tags import TABLE_WHITE, display_tags, numbers
+from wardround.imaging.dicom.display_tags import TABLE_WHITE, display_tags
 from wardround.imaging.dicom.frame_headers import frame_header
+from wardround.imaging.dicom.padding import padding_in
 from wardround.imaging.dicom.pixel_data import DicomImage
 from wardround.imaging.formats.recording import FIRST_READER, to_eight_bits
 
@@ -61,14 +62,7 @@ class GreyFrames:
         return self._common_tags if header is self._header else display_tags(header, repair=True)
 
     def _padding_in(self, stored: NDArray[Any]) -> NDArray[np.bool_] | None:
-        """Return the pixels that only fill up the rectangle, if the header marks any."""
-        if not self._repair or not (ends := numbers(self._header, "PixelPaddingValue")):
-            return None
-        ends += numbers(self._header, "PixelPaddingRangeLimit")
-        # Writers disagree on whether these are signed, so take them as the pixels are.
-        word = np.array(ends, np.int64).astype(np.int16 if stored.dtype.kind == "i" else np.uint16)
-        padding: NDArray[np.bool_] = (stored >= word.min()) & (stored <= word.max())
-        return padding
+        return padding_in(stored, self._header) if self._repair else None
 
     def _grey(self, stored: NDArray[Any], tags: Dataset) -> NDArray[np.uint8]:
         if stored.dtype.itemsize > 2:

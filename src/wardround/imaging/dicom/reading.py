@@ -14,10 +14,10 @@ from wardround.core.cases.patient_ids import real_id
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
 from wardround.core.seeds import digest
-from wardround.imaging.dicom.display_tags import numbers
 from wardround.imaging.dicom.frame_headers import frame_header
 from wardround.imaging.dicom.grey_values import GreyFrames
 from wardround.imaging.dicom.pixel_data import DicomImage
+from wardround.imaging.dicom.tag_numbers import numbers
 from wardround.imaging.formats.recording import (
     BY_NAME,
     FIRST_READER,

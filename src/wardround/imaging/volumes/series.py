@@ -1,6 +1,5 @@
 """Find the CT series in a folder, and read one of them as a volume."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,8 +11,10 @@ from pydicom import Dataset
 from pydicom.pixels.processing import apply_modality_lut
 
 from wardround.core.errors import InputError, some_of
+from wardround.imaging.dicom.padding import padding_in
 from wardround.imaging.dicom.pixel_data import DicomImage
 from wardround.imaging.images import is_dicom, list_files
+from wardround.imaging.volumes.cone_beam import is_named_cone_beam
 from wardround.imaging.volumes.geometry import Volume, Voxels
 from wardround.imaging.volumes.hounsfield import NO_DATA
 from wardround.imaging.volumes.regridding import image_on_grid
@@ -30,10 +31,6 @@ from wardround.imaging.volumes.synthetic_series import MANUFACTURER
 
 #: The headers of one series' slices.
 Series = list[Dataset]
-
-# DICOM has no tag for it, so look for the usual words and the names of linacs' imagers.
-_CONE_BEAM = re.compile(r"cbct|cone.?beam|on-board imager|patient verification|\bxvi\b", re.I)
-_NAMING_TAGS = ("ManufacturerModelName", "SeriesDescription", "ImageType")
 
 
 def slices_in(path: Path) -> int:
@@ -62,7 +59,7 @@ def find_series(source: Path, files: Iterable[Path] = ()) -> list[Series]:
 def is_cone_beam(series: Series) -> bool:
     """Whether the header says that it is a cone-beam scan. Many do not."""
     with reading_dicom(file_of(series[0])):
-        return any(_CONE_BEAM.search(str(series[0].get(tag) or "")) for tag in _NAMING_TAGS)
+        return is_named_cone_beam(series[0])
 
 
 def read_series(
@@ -108,7 +105,8 @@ def _decode(path: Path, slices: dict[int, tuple[Dataset, Voxels]]) -> None:
             if number in slices:
                 header, plane = slices[number]
                 plane[:] = _rescaled(stored, header)
-                _mark_padding(plane, stored, header)
+                if (padding := padding_in(stored, header)) is not None:
+                    plane[padding & (plane > -900)] = NO_DATA
 
 
 def _rescaled(stored: NDArray[Any], header: Dataset) -> NDArray[Any]:
@@ -116,12 +114,3 @@ def _rescaled(stored: NDArray[Any], header: Dataset) -> NDArray[Any]:
         return np.asarray(apply_modality_lut(stored, header))
     slope, intercept = header.get("RescaleSlope") or 1, header.get("RescaleIntercept") or 0
     return np.asarray(stored * float(slope) + float(intercept))
-
-
-def _mark_padding(plane: Voxels, stored: NDArray[Any], header: Dataset) -> None:
-    stated = (header.get(f"PixelPadding{end}") for end in ("Value", "RangeLimit"))
-    ends = [end for end in stated if isinstance(end, int)]
-    if ends:
-        # Writers disagree on whether these are signed, so take them as the pixels are.
-        values = np.array(ends).astype(stored.dtype)
-        plane[(stored >= values.min()) & (stored <= values.max()) & (plane > -900)] = NO_DATA

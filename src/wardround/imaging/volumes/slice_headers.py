@@ -13,7 +13,8 @@ from pydicom.tag import Tag
 
 from wardround.core.errors import InputError
 from wardround.core.files import require_not_pipe
-from wardround.imaging.dicom.frame_headers import functional_groups
+from wardround.imaging.dicom.frame_headers import frame_attributes
+from wardround.imaging.dicom.tag_numbers import numbers, vector_in
 from wardround.imaging.formats.recording import decoding
 
 _CT_CLASSES = {
@@ -62,8 +63,7 @@ def headers_of(path: Path) -> list[Dataset]:
         headers = [header for header in _frames(path, content) if is_slice(header)]
         for header in headers:
             for keyword, count in _GEOMETRY.items():
-                values = numbers(header, keyword)
-                if values.size != count or not np.isfinite(values).all():
+                if vector_in(header, keyword, count) is None:
                     raise InputError(f"{path} is cut short, or lacks {keyword}. Export it again.")
     return headers
 
@@ -75,14 +75,14 @@ def reading_dicom(path: Path) -> Iterator[None]:
         yield
 
 
-def numbers(header: Dataset, keyword: str) -> NDArray[np.float64]:
-    """Return a tag's numbers, or NaN if it is absent or empty."""
-    return np.array(header.get(keyword), float)
+def position_of(header: Dataset) -> NDArray[np.float64]:
+    """Return the centre of the slice's first pixel, in the patient's frame."""
+    return np.array(numbers(header, "ImagePositionPatient"))
 
 
 def axes_of(header: Dataset) -> NDArray[np.float64]:
     """Return three rows: the directions along a row, down a column, and normal to the slice."""
-    along_row, down_column = numbers(header, "ImageOrientationPatient").reshape(2, 3)
+    along_row, down_column = np.reshape(numbers(header, "ImageOrientationPatient"), (2, 3))
     return np.array([along_row, down_column, np.cross(along_row, down_column)])
 
 
@@ -115,10 +115,8 @@ def _frames(path: Path, content: Dataset) -> Iterator[Dataset]:
         )
     common = content[: Tag("SharedFunctionalGroupsSequence")]
     for index in range(count):
-        header, groups = common[:], functional_groups(content, index)
-        for item in (groups[keyword][0] for keyword in _GROUPS if keyword in groups):
-            public = (item[tag] for tag in list(item.keys()) if not tag.is_private)
-            header.update({element.tag: element for element in public if not element.is_empty})
+        header = common[:]
+        header.update(frame_attributes(content, index, _GROUPS))
         header.add_new("ReferencedFrameNumber", "IS", index + 1)
         header.filename = str(path)
         yield header

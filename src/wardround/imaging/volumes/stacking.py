@@ -8,13 +8,17 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from wardround.core.errors import InputError
+from wardround.imaging.dicom.tag_numbers import first_number, numbers
 from wardround.imaging.volumes.regridding import ROUNDING, Stack, is_slight
-from wardround.imaging.volumes.slice_headers import axes_of, file_of, name_of, numbers
+from wardround.imaging.volumes.slice_gaps import (
+    MISSING_RATIO,
+    has_doubled_slice,
+    has_room_for_slice,
+)
+from wardround.imaging.volumes.slice_headers import axes_of, file_of, name_of, position_of
 
 # This many equal gaps in a row were meant by the scan's protocol.
 _REGULAR_RUN = 3
-# A missing slice doubles a gap. Where two blocks of slices meet, the gap is less wide.
-_MISSING_RATIO = 1.6
 
 
 class MissingSliceError(InputError):
@@ -27,15 +31,15 @@ def stack_of(source: Path, headers: Sequence[Dataset]) -> tuple[Stack, list[Data
     axes = axes_of(headers[0])
     if not np.allclose(axes @ axes.T, np.eye(3), atol=5e-3):
         raise InputError(f"{file_of(headers[0])}: ImageOrientationPatient is not two unit vectors.")
-    ordered = sorted(headers, key=lambda header: numbers(header, "ImagePositionPatient") @ axes[2])
-    positions = np.array([numbers(header, "ImagePositionPatient") for header in ordered])
+    ordered = sorted(headers, key=lambda header: position_of(header) @ axes[2])
+    positions = np.array([position_of(header) for header in ordered])
     offsets = (positions - positions[0]) @ axes.T
     depths, gaps = offsets[:, 2], np.diff(offsets[:, 2])
-    if gaps.min() < 0.01:
+    if has_doubled_slice(gaps):
         pair = _pair(ordered, int(gaps.argmin()))
         raise InputError(f"{source}: {pair} are the same slice. Remove one.")
     # PixelSpacing gives the distance between rows first.
-    pixel = numbers(headers[0], "PixelSpacing")[::-1]
+    pixel = np.array(numbers(headers[0], "PixelSpacing"))[::-1]
 
     step, usual = float(gaps.mean()), np.quantile(gaps, 0.5, method="lower")
     even = step * np.arange(len(depths))
@@ -63,9 +67,9 @@ def _require_alike(source: Path, headers: Sequence[Dataset]) -> None:
     if len(headers) == 1:
         raise InputError(f"{source} holds a single slice. Expected the whole series.")
     for keyword in ("Rows", "Columns", "PixelSpacing", "ImageOrientationPatient"):
-        first = numbers(headers[0], keyword)
+        first = np.array(numbers(headers[0], keyword))
         for header in headers:
-            if np.abs(numbers(header, keyword) - first).max() > 1e-3:
+            if np.abs(first - numbers(header, keyword)).max() > 1e-3:
                 raise InputError(
                     f"{source}: {name_of(header)} and {name_of(headers[0])} differ in {keyword}, "
                     "so are not slices of one volume. Export the series again."
@@ -88,10 +92,10 @@ def _finest_step(source: Path, headers: Sequence[Dataset], gaps: NDArray[np.floa
         before, after = [n for n in regular if n < number], [n for n in regular if n > number]
         nearest = before[-1:] + after[:1]
         usual = min([widths[n] for n in nearest] or [finest])
-        if width < _MISSING_RATIO * usual:
+        if not has_room_for_slice(width, usual):
             continue
         slices = headers[run[0] : run[-1] + 2]
-        thickness = np.array([numbers(h, "SliceThickness").mean() for h in slices])
+        thickness = _each(slices, "SliceThickness")
         has_holes = bool((gaps[run] > (1 + ROUNDING) * (thickness[1:] + thickness[:-1]) / 2).any())
         if number in regular:
             is_meant = not (has_holes and _skips_numbers(slices))
@@ -99,8 +103,8 @@ def _finest_step(source: Path, headers: Sequence[Dataset], gaps: NDArray[np.floa
             # Where thin slices meet thick ones, the gap lies between their two distances.
             joins = nearest == [number - 1, number + 1] and len(run) == 1
             is_join = joins and width < max(widths[n] for n in nearest)
-            thinnest = min(numbers(h, "SliceThickness").mean() for h in headers)
-            are_thicker = bool(thickness.max() > _MISSING_RATIO * thinnest)
+            thinnest = min(_each(headers, "SliceThickness"))
+            are_thicker = bool(thickness.max() > MISSING_RATIO * thinnest)
             is_meant = is_join or (are_thicker and not has_holes)
         if not is_meant:
             raise MissingSliceError(
@@ -122,7 +126,12 @@ def _runs_of_equal(gaps: NDArray[np.float64]) -> list[list[int]]:
 
 
 def _skips_numbers(slices: Sequence[Dataset]) -> bool:
-    return bool((np.abs(np.diff([numbers(h, "InstanceNumber") for h in slices])) > 1).all())
+    return bool((np.abs(np.diff(_each(slices, "InstanceNumber"))) > 1).all())
+
+
+def _each(slices: Sequence[Dataset], keyword: str) -> NDArray[np.float64]:
+    """Return each slice's number. One that is lacking is NaN, so no comparison with it holds."""
+    return np.array([first_number(header, keyword) for header in slices], float)
 
 
 def _pair(headers: Sequence[Dataset], index: int) -> str:

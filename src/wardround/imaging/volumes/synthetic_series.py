@@ -22,7 +22,7 @@ from wardround.imaging.dicom.writing import (
     software_versions,
     write_dicom,
 )
-from wardround.imaging.volumes.slice_headers import frame_of
+from wardround.imaging.volumes.slice_headers import frame_of, position_of
 
 MANUFACTURER = "wardround"
 _INTERCEPT = -1024
@@ -173,7 +173,7 @@ def _slice(header: Dataset, hu: sitk.Image, index: int, source: Dataset | None) 
     if source is None:
         image.ImagePositionPatient = decimals(hu.TransformIndexToPhysicalPoint((0, 0, index)))
         return image
-    image.ImagePositionPatient = decimals(source.ImagePositionPatient)
+    image.ImagePositionPatient = decimals(position_of(source).tolist())
     if uid.UID(source.get("SOPInstanceUID") or "").is_valid:  # some anonymisers write invalid UIDs
         reference = slice_reference(source.SOPInstanceUID, source.SOPClassUID)
         if frame := frame_of(source):
