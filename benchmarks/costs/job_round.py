@@ -115,8 +115,8 @@ def main(folder):
         show(f"*Simulator, FedAvg {name}*", peer.simulated_round_starts(folder, ROUNDS, wait)[0])
 
     os.environ["WARDROUND_OUT"] = str(folder / "deployed")
-    with peer.deployed(folder, free_port(), [CONTROLLER, EXECUTOR]) as (session, _):
-        session.monitor_job(session.submit_job(str(job)), timeout=600)
+    with peer.deployed(folder, free_port(), [CONTROLLER, EXECUTOR]) as network:
+        network.final_status(network.submit(job))
     show("Deployed, `job`", our_starts())
     (folder / "fedavg").mkdir()
     deployed = peer.round_starts(folder / "fedavg", free_port(), ROUNDS, waits.values())

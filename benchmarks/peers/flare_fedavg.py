@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,12 +11,11 @@ import psutil
 from nvflare.apis.executor import Executor
 from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
-from nvflare.fuel.flare_api.flare_api import new_secure_session
 
+from benchmarks.support.flare_network import SERVER, FlareNetwork
 from benchmarks.support.timing import cost_of_python
 
-SITES, ADMIN = ("a", "b", "c"), "admin@example.org"
-_BUILDERS = ("workspace.Workspace", "static_file.StaticFile", "cert.Cert", "signature.Signature")
+SITES = ("a", "b", "c")
 
 
 class Idle(Executor):
@@ -50,12 +47,12 @@ def round_starts(folder, port, rounds, waits):
             )
         return True
 
-    with deployed(folder, port) as (session, server):
-        starts = []
+    with deployed(folder, port) as network:
+        server, starts = psutil.Process(network.processes[SERVER].pid), []
         for number, wait in enumerate(waits):
             job = folder / f"job{number}"
             _write_job(job, rounds, wait)
-            session.monitor_job(session.submit_job(str(job)), timeout=600, cb=note_memory)
+            network.final_status(network.submit(job), note_memory)
             starts.append((_starts(job), max(held)))
             held.clear()
         return starts
@@ -63,24 +60,12 @@ def round_starts(folder, port, rounds, waits):
 
 @contextmanager
 def deployed(folder, port, allowed=()):
-    """Start all parties, with more `allowed` classes. Yield the admin's session and the server."""
-    kits = _provision(folder, port)
-    for file in kits.glob("*/local/resources.json*"):
-        resources = json.loads(file.read_text())
-        resources.get("class_allow_list", []).extend(allowed)  # the admin's kit has none
-        file.write_text(json.dumps(resources))
-    processes = [_start(kits / "localhost", "server")]
-    processes += [_start(kits / site, "client", f"uid={site}") for site in SITES]
-    try:
-        session = new_secure_session(ADMIN, str(kits / ADMIN), timeout=120)
-        yield session, psutil.Process(processes[0].pid)
-        session.close()
-    finally:
-        for process in processes:
-            for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-                with suppress(psutil.NoSuchProcess):
-                    each.kill()
-            process.wait()
+    """Yield a network whose parties all run, with more `allowed` classes."""
+    classes = dict.fromkeys((SERVER, *SITES), allowed)
+    with FlareNetwork(folder / "flare", port, classes, shipped_code=True) as network:
+        for party in classes:
+            network.start(party)
+        yield network
 
 
 def simulated_round_starts(folder, rounds, wait):
@@ -94,39 +79,6 @@ def simulated_round_starts(folder, rounds, wait):
 
 def _starts(job):
     return [float(line) for line in (job / "starts.txt").read_text().split()]
-
-
-def _provision(folder, port):
-    participants = [
-        {"name": "localhost", "type": "server", "fed_learn_port": port},
-        *({"name": site, "type": "client"} for site in SITES),
-        {"name": ADMIN, "type": "admin", "role": "project_admin"},
-    ]
-    project = {
-        "api_version": 3,
-        "name": "peer",
-        "participants": [participant | {"org": "x"} for participant in participants],
-        "builders": [{"path": f"nvflare.lighter.impl.{name}Builder"} for name in _BUILDERS],
-    }
-    (folder / "project.yml").write_text(json.dumps(project))
-    command = [sys.executable, "-m", "nvflare.lighter.provision", "-p", "project.yml", "-w", "."]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    kits = folder / "peer" / "prod_00"
-    resources = (kits / "localhost/local/resources.json.default").read_text()
-    (kits / "localhost/local/resources.json").write_text(
-        resources.replace("/tmp/nvflare", str(folder))
-    )
-    return kits
-
-
-def _start(kit, role, *settings):
-    module = f"nvflare.private.fed.app.{role}.{role}_train"
-    settings = ["secure_train=true", "org=x", "config_folder=config", *settings]
-    return subprocess.Popen(
-        [sys.executable, "-m", module, "-m", kit, "-s", f"fed_{role}.json", "--set", *settings],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
 
 
 def _write_job(job, rounds, wait):

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future
 
 import pytest
+from toy_task import ToyLearner
 
 import wardround
 from wardround.core.progress import Progress
@@ -115,3 +116,22 @@ def deploy(tmp_path, port, monkeypatch):
 @pytest.fixture
 def toy(deploy, toy_study):
     return deploy(toy_study)
+
+
+@pytest.fixture
+def slow_b(monkeypatch):
+    """Return a function that holds site b at 40% of a round, until the event it returns is set."""
+    let_go, honest = threading.Event(), ToyLearner.train
+
+    def hold_in(number):
+        def train(self, data, optimisers, work):
+            if work.round == number and len(data.rows["train"]) == 20:  # only b has 20 cases
+                work.advance(0.4)
+                let_go.wait(PATIENCE)
+            return honest(self, data, optimisers, work)
+
+        monkeypatch.setattr(ToyLearner, "train", train)
+        return let_go
+
+    yield hold_in
+    let_go.set()

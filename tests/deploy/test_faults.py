@@ -1,9 +1,7 @@
 import json
 import os
-import threading
 
 import pytest
-from toy_task import ToyLearner
 
 import wardround
 from wardround.core.progress import Progress
@@ -30,22 +28,6 @@ def expected(toy):
     return outcome(wardround.train(toy.study, toy.folder / "trained", overrides=STATEFUL))
 
 
-@pytest.fixture
-def slow_b(monkeypatch):
-    """Site b, which has 20 cases, stays in round 2 until it is let go."""
-    let_go, honest = threading.Event(), ToyLearner.train
-
-    def train(self, data, optimisers, work):
-        if work.round == 2 and len(data.rows["train"]) == 20:
-            work.advance(0.4)
-            let_go.wait(180)
-        return honest(self, data, optimisers, work)
-
-    monkeypatch.setattr(ToyLearner, "train", train)
-    yield let_go
-    let_go.set()
-
-
 def test_a_link_cut_again_and_again_changes_nothing(toy, expected, monkeypatch):
     """Messages go in many pieces, every seventh call loses its connection, and others go twice."""
     for end in (hub.Hub, line.SiteConnection):
@@ -69,6 +51,7 @@ def test_a_link_cut_again_and_again_changes_nothing(toy, expected, monkeypatch):
 
 def test_a_slow_site_is_waited_for_and_shown(toy, expected, slow_b, monkeypatch):
     monkeypatch.setattr(link, "_SECONDS_BETWEEN_REPORTS", 0)
+    let_go = slow_b(2)
     sites = [toy.join(site, overrides=STATEFUL) for site in "abc"]
     assert sites[0].shows("the port is closed")
     first = toy.serve(overrides=STATEFUL)
@@ -77,7 +60,7 @@ def test_a_slow_site_is_waited_for_and_shown(toy, expected, slow_b, monkeypatch)
     toy.stop(first)
     second = toy.serve(overrides=STATEFUL)
     assert second.shows("b is connected")
-    slow_b.set()
+    let_go.set()
     assert outcome(second.result()) == expected
     assert all(site.result().finished for site in sites)
 

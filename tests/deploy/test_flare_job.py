@@ -8,10 +8,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from flare_network import PATIENCE, SERVER, FlareNetwork, kill_tree, wait_until
 from toy_indiscreet import MARKER
 
 import wardround
+from benchmarks.support.flare_network import PATIENCE, SERVER, FlareNetwork, kill_tree, wait_until
 
 CONTROLLER = "wardround.engines.job.controller.JobController"
 EXECUTOR = "wardround.engines.job.executor.JobExecutor"
@@ -104,7 +104,7 @@ def test_a_provisioned_job_continues_after_kills_and_tells_flare_nothing(
         network.start(party, os.environ | variables)
 
     run = tmp_path / f"at-{SERVER}/coordinator"
-    classes = {SERVER: CONTROLLER} | dict.fromkeys("abc", EXECUTOR)
+    classes = {SERVER: [CONTROLLER]} | {site: [EXECUTOR] for site in "abc"}
     with FlareNetwork(tmp_path / "flare", port, classes) as network:
         for party in (SERVER, *"abc"):
             start(party)
@@ -120,7 +120,7 @@ def test_a_provisioned_job_continues_after_kills_and_tells_flare_nothing(
             start(party)
         (tmp_path / "b/hold-in-2").unlink()
         (tmp_path / "c/fail-in-2").unlink()
-        assert network.submit(tmp_path / "job")() == "FINISHED:COMPLETED"
+        assert network.final_status(network.submit(tmp_path / "job")) == "FINISHED:COMPLETED"
 
     assert "Continuing after round 1" in run.with_suffix(".log").read_text()
     for folder in (run, *(tmp_path / f"at-{site}" / site for site in "abc")):

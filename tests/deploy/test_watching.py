@@ -1,7 +1,4 @@
-import threading
 import time
-
-from toy_task import ToyLearner
 
 import wardround
 from wardround.workflows.runs import watcher
@@ -15,17 +12,9 @@ def status_once(folder, holds):
     return status
 
 
-def test_the_coordinator_and_a_site_show_who_is_there_and_how_far(toy, monkeypatch):
+def test_the_coordinator_and_a_site_show_who_is_there_and_how_far(toy, slow_b, monkeypatch):
     monkeypatch.setattr(watcher, "_SECONDS_BETWEEN_BEATS", 0.05)
-    let_go, honest = threading.Event(), ToyLearner.train
-
-    def train(self, data, optimisers, work):
-        if work.round == 3 and len(data.rows["train"]) == 20:
-            work.advance(0.4)
-            let_go.wait(120)
-        return honest(self, data, optimisers, work)
-
-    monkeypatch.setattr(ToyLearner, "train", train)
+    let_go = slow_b(3)
     run, at_a, at_b = (toy.folder / name for name in ("run", "at-a", "at-b"))
     parties = [toy.join("a")]
     assert status_once(at_a, lambda status: status.site == "a").sites["a"].connected is False

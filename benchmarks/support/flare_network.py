@@ -1,17 +1,17 @@
-"""A FLARE deployment on loopback that refuses shipped code, with a process for each party."""
+"""A provisioned FLARE deployment on loopback, with mutual TLS and a process for each party."""
 
 import json
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psutil
 from nvflare.fuel.flare_api.flare_api import new_secure_session
 
 ADMIN, SERVER = "lead@example.org", "localhost"
-# Only a failing test waits this long, so it is generous to a loaded machine.
-PATIENCE = 400
+# Only a failure waits this long, so it is generous to a loaded machine.
+PATIENCE = 600
 _BUILDERS = ("workspace.Workspace", "static_file.StaticFile", "cert.Cert", "signature.Signature")
 
 
@@ -31,10 +31,13 @@ def kill_tree(process):
 
 
 class FlareNetwork:
-    def __init__(self, folder, port, classes):
-        """`classes` has the class that each party adds to its allow list."""
+    def __init__(self, folder, port, classes, *, shipped_code=False):
+        """`classes` has, for the SERVER and each site, the classes that it adds to its allow list.
+
+        Without `shipped_code`, every party refuses a job that brings code of its own.
+        """
         sites = classes.keys() - {SERVER}
-        self.folder, self.kits, self.processes = folder, folder / "test/prod_00", {}
+        self.folder, self.kits, self.processes = folder, folder / "network/prod_00", {}
         participants = [
             {"name": SERVER, "type": "server", "fed_learn_port": port},
             {"name": ADMIN, "type": "admin", "role": "lead"},
@@ -42,7 +45,7 @@ class FlareNetwork:
         ]
         project = {
             "api_version": 3,
-            "name": "test",
+            "name": "network",
             "participants": [participant | {"org": "x"} for participant in participants],
             "builders": [{"path": f"nvflare.lighter.impl.{name}Builder"} for name in _BUILDERS],
         }
@@ -54,10 +57,10 @@ class FlareNetwork:
             local = self.kits / party / "local"
             text = (local / "resources.json.default").read_text()
             resources = json.loads(text.replace("/tmp/nvflare", str(folder)))
-            resources["class_allow_list"].append(allowed)
+            resources["class_allow_list"] += allowed
             (local / "resources.json").write_text(json.dumps(resources))
             policy = json.loads((local / "authorization.json.default").read_text())
-            policy["permissions"]["lead"]["byoc"] = "none"
+            policy["permissions"]["lead"]["byoc"] = "any" if shipped_code else "none"
             (local / "authorization.json").write_text(json.dumps(policy))
 
     def __enter__(self):
@@ -67,7 +70,7 @@ class FlareNetwork:
         for party in self.processes:
             self.kill(party)
 
-    def start(self, party, environment):
+    def start(self, party, environment=None):
         """Run what the kit's start.sh runs, without its loop that restarts a killed party."""
         role = "server" if party == SERVER else "client"
         words = ["-m", f"nvflare.private.fed.app.{role}.{role}_train", "-m", self.kits / party]
@@ -82,21 +85,17 @@ class FlareNetwork:
         kill_tree(self.processes[party])
 
     def submit(self, job):
-        """Return a function that waits for the job's end, and returns its status."""
-        session = self._session()
-        # FLARE would try a job again only after ten seconds, if a site is not yet connected.
-        wait_until(lambda: len(session.get_connected_client_list()) == len(self.processes) - 1)
-        job_id = session.submit_job(str(job))
-        session.close()
+        """Return the id of the job."""
+        with self._session() as session:
+            # FLARE would try a job again only after ten seconds, if a site is not yet connected.
+            wait_until(lambda: len(session.get_connected_client_list()) == len(self.processes) - 1)
+            return session.submit_job(str(job))
 
-        def status():
-            session = self._session()
-            session.monitor_job(job_id, timeout=PATIENCE, poll_interval=1)
-            found = session.get_job_status(job_id)
-            session.close()
-            return found
-
-        return status
+    def final_status(self, job_id, while_waiting=None):
+        """Wait for the job's end. `while_waiting` is FLARE's callback, and must return True."""
+        with self._session() as session:
+            session.monitor_job(job_id, timeout=PATIENCE, poll_interval=1, cb=while_waiting)
+            return session.get_job_status(job_id)
 
     def _session(self):
-        return new_secure_session(ADMIN, str(self.kits / ADMIN), timeout=PATIENCE)
+        return closing(new_secure_session(ADMIN, str(self.kits / ADMIN), timeout=PATIENCE))
