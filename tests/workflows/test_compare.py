@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
+from toy_task import ToyTask
 
 import wardround
 from wardround.core.progress import Progress
@@ -108,6 +109,16 @@ def test_it_resumes_and_grows(toy_study, tmp_path):
     assert grown.arms["Adam"] == grown.arms["federated"] != grown.arms["SGD"]
     assert len(list(grown.folder.glob("ablations/*"))) == 2  # Adam is the study itself
     assert grown.details["metrics"]["error"]["figures"]["local"]["mean"]["spread"] > 0
+
+
+@pytest.mark.parametrize(("used", "readings"), [(None, 2), (("adam",), 2), (("rate",), 1)])
+def test_sites_are_read_once_for_each_way_of_reading(toy_study, monkeypatch, used, readings):
+    read, honest = [], ToyTask.read_site
+    monkeypatch.setattr(ToyTask, "reading_options", used)
+    monkeypatch.setattr(ToyTask, "read_site", lambda *given: read.append(1) or honest(*given))
+    keys = {"federation.rounds": 1, "sites.b.role": "external", "sites.c.role": "external"}
+    wardround.compare(toy_study, toy_study.parent / "out", overrides=keys, seeds=2, ablations=True)
+    assert len(read) == 3 * readings
 
 
 def test_it_refuses_another_study_other_data_and_a_foreign_folder(toy_study, tmp_path):

@@ -35,6 +35,7 @@ from wardround.cli.listen import listen
 from wardround.cli.status import status
 from wardround.cli.terminal_progress import TerminalProgress
 from wardround.core.errors import raise_problems
+from wardround.imaging.labels.format_names import LabelFormat
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -141,18 +142,7 @@ def evaluate(
         bool, typer.Option("--skip-damaged", help="Name and leave out a few damaged images.")
     ] = False,
     labels: Annotated[
-        Literal[
-            "yolo",
-            "coco",
-            "labelme",
-            "voc",
-            "cvat",
-            "label-studio",
-            "masks",
-            "outlines",
-            "dicom-seg",
-        ]
-        | None,
+        LabelFormat | None,
         typer.Option(help="Which labels to read, if DATA has several kinds."),
     ] = None,
     centre: Annotated[

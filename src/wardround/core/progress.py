@@ -11,6 +11,17 @@ Advance = Callable[[float], None]
 _log = logging.getLogger("wardround")
 
 
+class ShareDone:
+    """How much of some work is done, from 0 to 1. It never falls, even if the work starts anew."""
+
+    def __init__(self) -> None:
+        self.value = 0.0
+
+    def reach(self, done: float) -> float:
+        self.value = min(1.0, max(self.value, done))
+        return self.value
+
+
 class Progress:
     """Writes to the `wardround` logger. The command line's subclass draws bars."""
 

@@ -278,6 +278,9 @@ class Task[OptionsT: Section = Any, SiteT: Site = Any, DataT: SiteData = Any](AB
     recipes: Mapping[str, Json] = {"default": {}}
     #: Variants for `compare`, each as the dotted keys that it changes in a study.
     ablations: Mapping[str, Json] = {}
+    #: The attributes of the options that `read_site` uses, or None if it may use any. `compare`
+    #: reads the sites again only for a variant that differs in one of them.
+    reading_options: Collection[str] | None = None
     #: Extra defaults when privacy.epsilon is set. None means the task cannot train privately.
     private_defaults: Json | None = None
     #: The option that lists the model's outputs, such as "labels". While it is unset, they are

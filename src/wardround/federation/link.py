@@ -1,7 +1,7 @@
 """How the coordinator asks the sites: send a request, wait for the replies, and check them."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Set
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from wardround.core.errors import WardroundError
 from wardround.core.parts import Tensors
-from wardround.core.progress import Progress
+from wardround.core.progress import Progress, ShareDone
 from wardround.core.study import Study
 from wardround.federation.messages import Engine, Message
 from wardround.federation.replies import Ready, Reply
@@ -89,7 +89,7 @@ class Link:
         self._last_report = ""
         #: The stage that was asked for last, and the most that each site has done of it.
         self._stage = ""
-        self._furthest: dict[str, float] = {}
+        self._done: dict[str, ShareDone] = defaultdict(ShareDone)
 
     def reset_byte_counts(self) -> None:
         self.bytes_up.clear()
@@ -101,7 +101,8 @@ class Link:
         """Wait for every site or, past the study's deadline, only for `quorum` training sites."""
         waiting = set(sites)
         if question.stage != self._stage:
-            self._stage, self._furthest = question.stage, {}
+            self._stage = question.stage
+            self._done.clear()
         sent_model = self._send(waiting, question)
         answers: Answers[ReplyT] = Answers()
         started = reported = time.monotonic()
@@ -115,7 +116,7 @@ class Link:
                     sent_model |= self._send({site}, question)
                     continue
                 waiting.remove(site)
-                self._furthest[site] = 1
+                self._done[site].reach(1)
                 if fault := _accept_reply(answers, site, message, question):
                     answers.reject(site, fault)
                 continue
@@ -204,7 +205,7 @@ class Link:
         """A stage may take several requests, or a site be restarted, and its share never falls."""
         if (done := self._engine.work_done(site)) is None:
             return f"{site} (not connected)"
-        done = self._furthest[site] = max(done, self._furthest.get(site, 0))
+        done = self._done[site].reach(done)
         return f"{site} ({done:.0%})" if 0 < done < 1 else site
 
 

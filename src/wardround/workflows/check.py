@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from wardround.core.errors import InputError
@@ -105,19 +106,22 @@ def _site_of(kit: StrPath | None, sites: Sequence[str] | None, progress: Progres
 
 def _read(file: Path, overrides: Overrides, names: Sequence[str], data: StrPath | None) -> Study:
     """Read the study with the data folders of the sites in `names`, or of all if it is empty."""
-    study = read_study(file, overrides, deployed=True)
-    require_sites(study, names)
-    if data is not None:
-        if len(candidates := list(names or study.sites)) > 1:
-            raise InputError(
-                "--data is one hospital's folder. Say whose, with one --site NAME or with its "
-                f"--kit. The sites: {', '.join(study.sites)}."
-            )
-        return study.with_data(candidates[0], Path(data))
+    read = partial(read_study, file, overrides)
     try:
-        return read_study(file, overrides, deployed=True, here=names or study.sites)
+        study = read(deployed=True) if data is not None else read(deployed=bool(names), here=names)
     except InputError as error:
+        # The advice fits only if the study and the names are sound but for the data folders.
+        require_sites(read(deployed=True), names)
         raise InputError(f"{error}\n{AT_A_HOSPITAL}") from error
+    require_sites(study, names)
+    if data is None:
+        return study
+    if len(candidates := list(names or study.sites)) > 1:
+        raise InputError(
+            "--data is one hospital's folder. Say whose, with one --site NAME or with its "
+            f"--kit. The sites: {', '.join(study.sites)}."
+        )
+    return study.with_data(candidates[0], Path(data))
 
 
 def _plan_of(study: Study, cases: Mapping[str, int], problems: list[str]) -> str:

@@ -34,6 +34,7 @@ from wardround.workflows import StrPath
 from wardround.workflows.comparison.arms import ALL_SITES, Arms
 from wardround.workflows.comparison.contrasts import ArmScores, comparison_of
 from wardround.workflows.comparison.cross_scoring import score_everywhere
+from wardround.workflows.comparison.readings import Readings
 from wardround.workflows.data_checks.read_sites import read_sites
 from wardround.workflows.models.lineage import Lineage
 from wardround.workflows.runs.local_sizing import reported_cases, sizing_here
@@ -131,13 +132,14 @@ def compare(
         planned = {"defaults": defaults, "sizing": sizing and sizing.model_dump()}
         _require_same_study_and_data(arms, begun, planned)
         scores: dict[str, list[ArmScores]] = {}
+        readings = Readings(task, settings, sites)
         numbers = list(range(settings.seed, settings.seed + seeds))
         for seed in numbers:
             seeded = replace(arms, study=replace(settings, seed=seed))
             if joined:
                 trained = _joined_arms(Run(Path(joined)), seeded, plain)
             else:
-                trained = _all_arms(seeded, plain, variants)
+                trained = _all_arms(seeded, plain, variants, readings)
             for arm, arm_scores in trained:
                 scores.setdefault(arm, []).append(arm_scores)
         _write(arms, scores, numbers, has_run=not joined)
@@ -166,7 +168,7 @@ def _without_noise(study: Study, arms: Arms) -> Study:
 
 
 def _all_arms(
-    arms: Arms, plain: Study, variants: Mapping[str, Study]
+    arms: Arms, plain: Study, variants: Mapping[str, Study], readings: Readings
 ) -> Iterator[tuple[str, ArmScores]]:
     federated, trainers = arms.federated(), arms.study.training_sites
     report_if_missing(federated)
@@ -182,9 +184,8 @@ def _all_arms(
     yield "personalised", {s: score_everywhere(arms.personalised(s, plan), arms) for s in trainers}
     yield "pooled", {None: score_everywhere(unshared.pooled(own_plan), arms)}
     for name, variant in variants.items():
-        varied = replace(arms, study=replace(variant, seed=arms.study.seed))
-        if variant.options != arms.study.options:  # options may change which data is read
-            varied = replace(varied, data=read_sites(variant, find_task(variant.task), Silent()))
+        study = replace(variant, seed=arms.study.seed)
+        varied = replace(arms, study=study, data=readings.of(variant))
         same = varied.study.settings() == arms.study.settings()
         yield name, {None: score_everywhere(federated if same else varied.ablation(name), varied)}
 

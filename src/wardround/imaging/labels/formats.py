@@ -1,7 +1,7 @@
 """Find the format that a site's labels are in, and read them."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from wardround.core.errors import InputError, some_of
 from wardround.imaging.archives import with_unpacked
@@ -10,16 +10,13 @@ from wardround.imaging.images import Files, archive_hint, suffix_of
 from wardround.imaging.labels.annotations import Annotations, SiteFiles, find_documents
 from wardround.imaging.labels.coco import find_coco, read_coco
 from wardround.imaging.labels.cvat import find_cvat, read_cvat
+from wardround.imaging.labels.format_names import LabelFormat
 from wardround.imaging.labels.label_studio import find_label_studio, read_label_studio
 from wardround.imaging.labels.labelme import find_labelme, read_labelme
 from wardround.imaging.labels.outlines import Outlines
 from wardround.imaging.labels.pascal_voc import find_voc, read_voc
 from wardround.imaging.labels.yolo import label_files, label_files_without_image, read_yolo
 from wardround.imaging.name_index import NameIndex
-
-BoxFormat = Literal["yolo", "coco", "labelme", "voc", "cvat", "label-studio"]
-#: "masks" and "outlines" are both pictures. The second are filled, and the first never are.
-LabelFormat = Literal[BoxFormat, "masks", "outlines", "dicom-seg"]
 
 _TITLES: dict[LabelFormat, str] = {
     "yolo": "YOLO labels",

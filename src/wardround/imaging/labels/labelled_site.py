@@ -20,7 +20,8 @@ from wardround.imaging.drawing import spread
 from wardround.imaging.frames import FrameReader
 from wardround.imaging.label_names import lacking, plain_name
 from wardround.imaging.labels.annotations import ENOUGH_TO_EXPECT_A_BOX, Annotations, SiteFiles
-from wardround.imaging.labels.formats import LabelFormat, read_labels
+from wardround.imaging.labels.format_names import LabelFormat
+from wardround.imaging.labels.formats import read_labels
 from wardround.imaging.labels.mask_files import find_scans_and_masks
 from wardround.imaging.patients import place_scans
 from wardround.imaging.scans import Case, Scan, check_scans, contents_of, describe_scans, with_sizes

@@ -49,6 +49,7 @@ class ClassifyTask(Task[ClassifyOptions, ClassifySite, data.ClassifyData]):
     class_noun = "finding"
     common_suffix = "_image_only"
     ablations = ABLATIONS
+    reading_options = ("labels", "uncertain", "blank", "reads_reports", "reader_version")
     private_defaults = PRIVATE_DEFAULTS
     kept_options = ("standardised_attention",)
     outputs_key = "labels"

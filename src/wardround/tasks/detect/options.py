@@ -7,7 +7,7 @@ from pydantic import Field
 from wardround.core.study import HubNameOrFolder, Section, Site
 from wardround.core.task import Json
 from wardround.imaging.label_names import DistinctNames
-from wardround.imaging.labels.formats import BoxFormat
+from wardround.imaging.labels.format_names import BoxFormat
 from wardround.imaging.reader_version import ImageOptions
 
 

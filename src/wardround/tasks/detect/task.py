@@ -36,6 +36,7 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
     class_metrics = CLASS_MEASURES
     class_noun = "structure"
     ablations = ABLATIONS
+    reading_options = ("classes", "reader_version")
     private_defaults = PRIVATE_DEFAULTS
     outputs_key = "classes"
     modalities = ("US",)

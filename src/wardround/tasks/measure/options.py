@@ -5,7 +5,7 @@ from pydantic import Field
 from wardround.core.study import Section, Site
 from wardround.core.task import Json
 from wardround.imaging.label_names import DistinctNames
-from wardround.imaging.labels.formats import LabelFormat
+from wardround.imaging.labels.format_names import LabelFormat
 from wardround.imaging.reader_version import ImageOptions
 from wardround.tasks.measure.geometry.outlining import MIN_SCORE
 

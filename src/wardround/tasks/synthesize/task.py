@@ -38,6 +38,7 @@ class SynthesizeTask(Task[SynthesizeOptions, SynthesizeSite, data.SynthesizeData
     class_metrics = TISSUE_MEASURES
     class_noun = "tissue"
     ablations = ABLATIONS
+    reading_options = ()
     reads_volumes = True
     modalities = ("CT",)
 

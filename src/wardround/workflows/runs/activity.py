@@ -1,8 +1,9 @@
 """What each site of a run is doing now. The run notes it in memory, and the watcher reads it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from wardround.core.progress import ShareDone
 from wardround.core.task import Json
 from wardround.federation.messages import Engine, header_of
 
@@ -28,11 +29,7 @@ class _Work:
     request: tuple[str, int | None] | None = None
     #: Empty once the site has answered.
     doing: str = ""
-    #: The most that the site has reported, from 0 to 1.
-    done: float = 0.0
-
-    def reach(self, done: float) -> None:
-        self.done = max(self.done, done)
+    done: ShareDone = field(default_factory=ShareDone)
 
 
 class Activity:
@@ -49,11 +46,11 @@ class Activity:
             self.stage = _STAGES.get(ask, ask)
         work = _Work((ask, body.get("round")), "masking" if ask in _MASKING_STEPS else self.stage)
         if work.request == before.request:  # the site was restarted, and is asked again
-            work.reach(before.done)
+            work.done = before.done
         self._work[site] = work
 
     def advanced(self, site: str, done: float) -> None:
-        self._work[site].reach(done)
+        self._work[site].done.reach(done)
 
     def answered(self, site: str) -> None:
         self._work[site].doing = ""
@@ -61,8 +58,8 @@ class Activity:
     def state_of(self, site: str) -> Json:
         """Return the site's entry in status.json."""
         work, reported = self._work[site], self.work_done(site)
-        work.reach(reported or 0)
-        done = round(work.done, 2) if work.doing else None
+        work.done.reach(reported or 0)
+        done = round(work.done.value, 2) if work.doing else None
         return {"connected": reported is not None, "doing": work.doing, "done": done or None}
 
 

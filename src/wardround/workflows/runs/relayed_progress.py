@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Self
 
-from wardround.core.progress import Advance, Progress
+from wardround.core.progress import Advance, Progress, ShareDone
 
 
 class RelayedProgress(Progress):
@@ -12,14 +12,14 @@ class RelayedProgress(Progress):
 
     def __init__(self, shown: Progress, relay: Callable[[float], None]) -> None:
         self._shown, self._relay = shown, relay
-        self._done = 0.0
+        self._done = ShareDone()
         self._open_bars = 0
 
     def anew_for(self, handle: Callable[[bytes], bytes]) -> Callable[[bytes], bytes]:
         """Wrap the site's handler, so that each request counts from 0."""
 
         def from_zero(request: bytes) -> bytes:
-            self._done = 0.0
+            self._done = ShareDone()
             return handle(request)
 
         return from_zero
@@ -39,12 +39,11 @@ class RelayedProgress(Progress):
     @contextmanager
     def _relayed(self, title: str, total: float, share: float) -> Iterator[Advance]:
         # A bar inside another is a step of that one, as a round is of a site's own training.
-        per_unit = 0 if self._open_bars else share * (1 - self._done) / (total or 1)
+        per_unit = 0 if self._open_bars else share * (1 - self._done.value) / (total or 1)
         with self._shown.bar(title, total) as show:
 
             def advance(amount: float) -> None:
-                self._done = min(1, self._done + amount * per_unit)
-                self._relay(self._done)
+                self._relay(self._done.reach(self._done.value + amount * per_unit))
                 show(amount)
 
             self._open_bars += 1
