@@ -140,10 +140,10 @@ def write_phantoms(folder, patients, settings):
 
 
 @pytest.fixture(scope="session")
-def phantom_study(made_once, tiny_encoder):
-    settings = f"""
-        federation = {{ rounds = 6, local_steps = 15, validate_every = 3 }}
-        detect = {{ image_size = 128, encoder = '{tiny_encoder}' }}
+def phantom_study(made_once):
+    settings = """
+        federation = { rounds = 6, local_steps = 15, validate_every = 3 }
+        detect = { image_size = 128 }
     """
     write = partial(write_phantoms, patients=(40, 40, 12), settings=settings)
     return made_once("phantoms", write) / "study.toml"

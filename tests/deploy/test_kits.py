@@ -122,10 +122,10 @@ def test_a_trial_on_loopback_opens_no_other_interface():
 
 
 def test_fetched_encoders_stand_in_for_the_originals(
-    phantom_study, tiny_encoder, tmp_path, monkeypatch
+    small_phantom_study, tiny_encoder, tmp_path, monkeypatch
 ):
     expected = find_pretrained(str(tiny_encoder)).sha256
-    assert wardround.fetch(phantom_study, tmp_path / "shelf") == [tmp_path / "shelf/tiny"]
+    assert wardround.fetch(small_phantom_study, tmp_path / "shelf") == [tmp_path / "shelf/tiny"]
     monkeypatch.setenv("WARDROUND_ENCODERS", str(tmp_path / "shelf"))
     assert find_pretrained("/not/on/this/machine/tiny").sha256 == expected
 

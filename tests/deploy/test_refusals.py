@@ -49,8 +49,10 @@ def test_another_version_is_named(toy):
         toy.join("a").result()
 
 
-def test_missing_and_different_encoders_are_named(deploy, phantom_study, tiny_encoder, tmp_path):
-    deployment = deploy(phantom_study)
+def test_missing_and_different_encoders_are_named(
+    deploy, small_phantom_study, tiny_encoder, tmp_path
+):
+    deployment = deploy(small_phantom_study)
     with pytest.raises(wardround.InputError, match="wardround fetch"):  # with no coordinator yet
         deployment.join("north", overrides={"detect.encoder": tmp_path / "tiny"}).result()
     shutil.copytree(tiny_encoder, tmp_path / "tiny")
@@ -64,11 +66,11 @@ def test_missing_and_different_encoders_are_named(deploy, phantom_study, tiny_en
 
 
 def test_a_fetched_copy_stands_in_for_a_folder_that_only_the_coordinator_has(
-    phantom_study, tiny_encoder, tmp_path, monkeypatch
+    small_phantom_study, tiny_encoder, tmp_path, monkeypatch
 ):
-    at_coordinator = terms_of(read_study(phantom_study), "north")
+    at_coordinator = terms_of(read_study(small_phantom_study), "north")
     monkeypatch.setenv("WARDROUND_ENCODERS", str(tiny_encoder.parent))
-    at_site = read_study(phantom_study, ["detect.encoder=models/tiny"])
+    at_site = read_study(small_phantom_study, ["detect.encoder=models/tiny"])
     assert terms_of(at_site, "north") == at_coordinator
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,3 +146,37 @@ def test_more_images_get_more_steps_and_a_wider_head(phantom_study):
     steps = [plan["federation"]["rounds"] * plan["federation"]["local_steps"] for plan in plans]
     assert steps == pytest.approx([800, 1600, 3200, 6400], rel=0.01)
     assert [plan["detect"]["head_width"] for plan in plans] == [32, 32, 32, 48]
+
+
+@pytest.mark.parametrize(
+    ("setting", "encoders"),
+    [
+        ("seed=1", []),
+        ("detect.encoder=shelf/dinov2-small", []),
+        ("detect.use_encoder=true", ["dinov2-small"]),
+        ("detect.encoder=lab/fetal-vit", ["fetal-vit"]),
+        ("detect.tuning=lora", ["dinov2-small"]),
+        ("detect.head=fine", ["dinov2-small"]),
+        ("recipe=paper", ["dinov2-small"]),
+    ],
+)
+def test_an_encoder_is_used_only_if_the_study_asks_for_one(phantom_study, setting, encoders):
+    options = read_study(phantom_study, [setting]).options
+    assert [Path(name).name for name in options.encoders()] == encoders
+
+
+def test_the_encoder_of_an_earlier_model_is_kept_and_fetched(
+    small_phantom_study, tiny_encoder, tmp_path, monkeypatch
+):
+    shutil.copytree(tiny_encoder, tmp_path / "shelf/dinov2-small")
+    monkeypatch.setenv("WARDROUND_ENCODERS", str(tmp_path / "shelf"))
+    usual = {"detect.encoder": "facebook/dinov2-small"}
+    assert wardround.fetch(small_phantom_study, tmp_path / "none", overrides=usual) == []
+    earlier = wardround.train(
+        small_phantom_study, tmp_path / "earlier", overrides=usual | {"detect.use_encoder": True}
+    )
+    later = usual | {"start_from": earlier.model}
+    fetched = wardround.fetch(small_phantom_study, tmp_path / "one", overrides=later)
+    assert fetched == [tmp_path / "one/dinov2-small"]
+    model = wardround.train(small_phantom_study, tmp_path / "later", overrides=later).model
+    assert any(name.startswith("head.features.") for name in load_file(model / "model.safetensors"))

@@ -35,9 +35,9 @@ def test_init_writes_a_study_whose_comments_are_true(tmp_path, monkeypatch):
     assert read_study(path) == uncommented
 
 
-def test_demo_trains_and_predicts(tmp_path, tiny_encoder, monkeypatch):
+def test_demo_trains_and_predicts(tmp_path, monkeypatch):
     monkeypatch.setattr("wardround.tasks.detect.task._DEMO_PATIENTS", 15)
-    settings = [f"detect.encoder='{tiny_encoder}'", "detect.image_size=64", "federation.rounds=1"]
+    settings = ["detect.image_size=64", "federation.rounds=1"]
     result = run("demo", "detect", "--out", tmp_path, *(w for s in settings for w in ("--set", s)))
     assert result.exit_code == 0
     assert "mean of training sites" in result.stdout

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 from wardround.core.errors import InputError
+from wardround.core.files import make_folder
+from wardround.core.study import Study
 from wardround.core.study.reading import Overrides, read_study
 from wardround.encoders.pretrained import find_pretrained
 from wardround.workflows import StrPath
+from wardround.workflows.models.earlier_model import earlier_options
 
 
 def fetch(study: StrPath, out: StrPath, *, overrides: Overrides = ()) -> list[Path]:
@@ -15,7 +18,16 @@ def fetch(study: StrPath, out: StrPath, *, overrides: Overrides = ()) -> list[Pa
 
         folders = wardround.fetch("study.toml", out="encoders")
     """
-    names = read_study(Path(study), overrides, deployed=True).options.encoders()
+    settings = read_study(Path(study), overrides, deployed=True)
+    names = settings.options.encoders() or _encoders_of_earlier_model(settings)
     if len({Path(name).name for name in names}) < len(set(names)):
         raise InputError(f"{' and '.join(names)} would share a folder. Rename a copy of one.")
+    make_folder(Path(out))
     return [find_pretrained(name).copy_to(Path(out)) for name in names]
+
+
+def _encoders_of_earlier_model(study: Study) -> list[str]:
+    """A study keeps the network of its `start_from`, which only the coordinator may have."""
+    if study.earlier_model and study.earlier_model.exists() and (options := earlier_options(study)):
+        return type(study.options).model_validate(options).encoders()
+    return []

@@ -55,7 +55,8 @@ class Batch(NamedTuple):
 
     def sources_of_unmoved(self) -> Tensor:
         """Return the image of each of `unmoved`, from 0 to 1."""
-        return self.greys[self.unmoved.image].to(torch.uint8) / 255  # the padding wraps to 0
+        images = self.greys.to(torch.uint8) / 255  # the padding wraps to 0
+        return images.index_select(0, self.unmoved.image)
 
 
 def batch_of(

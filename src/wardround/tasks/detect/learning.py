@@ -49,15 +49,17 @@ class DetectLearner(Learner[DetectData, SiteViews]):
         self.classes: list[str] = plan["classes"]
         self._options = options
         self._numbers = {plain_name(name): number for number, name in enumerate(self.classes)}
-        self._encoder = find_pretrained(options.encoder, plan["encoder_sha256"])
-        encoder = load_vit(self._encoder, options.encoder_blocks)
+        self._encoder_sha256, encoder = plan.get("encoder_sha256"), None
+        if options.has_encoder:
+            pretrained = find_pretrained(options.encoder, self._encoder_sha256)
+            encoder = load_vit(pretrained, options.encoder_blocks)
         mirror = not names_a_side(self.classes) if options.mirror is None else options.mirror
         self.model = Detector(encoder, len(self.classes), options, runtime, may_mirror=mirror)
-        self.parts: dict[str, Sharing] = {
-            "encoder": "shared" if options.tuning == "full" else "frozen",
-            "adapters": "shared" if options.tuning == "lora" else "frozen",
-            "head": "shared",
-        }
+        self.parts: dict[str, Sharing] = {}
+        if encoder:
+            self.parts["encoder"] = "shared" if options.tuning == "full" else "frozen"
+            self.parts["adapters"] = "shared" if options.tuning == "lora" else "frozen"
+        self.parts["head"] = "shared"
         self._shared_parts = [part for part, sharing in self.parts.items() if sharing == "shared"]
 
     def optimisers(self) -> dict[str, Optimizer]:
@@ -73,7 +75,7 @@ class DetectLearner(Learner[DetectData, SiteViews]):
 
     def prepare(self, data: DetectData, cache: Cache, progress: Progress) -> SiteViews:
         compare_names(self.classes, data.classes, progress)
-        views = SiteViews(data, self.model, self._encoder.sha256, cache)
+        views = SiteViews(data, self.model, self._encoder_sha256, cache)
         # Test cases are read only once, so they are not worth preparing ahead.
         reused = (case for case in data.cases if case.split != "test")
         views.cached.fill(reused, progress, "Preparing images")

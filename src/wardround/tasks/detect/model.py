@@ -1,4 +1,4 @@
-"""The detector: a pretrained encoder, its adapters if any, and a head."""
+"""The detector: a head, and where the options ask for them, an encoder and its adapters."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -50,7 +50,7 @@ def fitted(height: float, width: float, longer_side: float, multiple: int) -> tu
 class Detector(nn.Module):
     def __init__(
         self,
-        encoder: VisionTransformer,
+        encoder: VisionTransformer | None,
         classes: int,
         options: DetectOptions,
         runtime: Runtime,
@@ -60,21 +60,19 @@ class Detector(nn.Module):
         super().__init__()
         self.options, self.runtime, self.may_mirror = options, runtime, may_mirror
         self.images_at_once = runtime.at_once(_IMAGES_AT_ONCE)
-        shape = encoder.shape
-        self.encoder = encoder
-        adapted_blocks = shape.depth if options.tuning == "lora" else 0
-        self.adapters = nn.ModuleList(
-            Adapter(shape.width, options.lora_rank) for _ in range(adapted_blocks)
-        )
+        self.encoder, self.adapters = encoder, nn.ModuleList()
+        shape = encoder.shape if encoder else None
+        if shape and options.tuning == "lora":
+            self.adapters += (Adapter(shape.width, options.lora_rank) for _ in range(shape.depth))
         self.head: CentreHead | YoloHead
-        if options.head == "pyramid":
-            refiner = Refiner(classes, may_mirror=may_mirror) if options.refine_boxes else None
-            self.head = PyramidHead(shape.width, classes, options.head_width, refiner)
-        elif options.head == "fine":
+        if shape and options.head == "fine":
             self.head = FineHead(shape.width, classes)
-        else:
+        elif shape and options.head == "yolo":
             self.head = YoloHead(shape.width, classes, shape.patch)
-        if options.tuning != "full":
+        else:
+            refiner = Refiner(classes, may_mirror=may_mirror) if options.refine_boxes else None
+            self.head = PyramidHead(shape and shape.width, classes, options.head_width, refiner)
+        if encoder and options.tuning != "full":
             encoder.freeze(runtime.dtype)
         self.to(runtime.device)
 
@@ -103,6 +101,7 @@ class Detector(nn.Module):
             yield indices, self.runtime.send(pixels) / 255
 
     def encode(self, pixels: Tensor) -> Tensor:
+        assert self.encoder is not None
         if self.options.head != "yolo":
             longer_side = min(self.options.encoder_size, self.options.image_size)
             shape = fitted(pixels.shape[2], pixels.shape[3], longer_side, self.encoder.shape.patch)
@@ -111,12 +110,15 @@ class Detector(nn.Module):
         return features
 
     def forward(self, pixels: Tensor, features: FeatureMap | None = None) -> Tensor:
-        output: Tensor = self.head(pixels, features or FeatureMap(self.encode(pixels)))
+        if self.encoder and not features:
+            features = FeatureMap(self.encode(pixels))
+        output: Tensor = self.head(pixels, features)
         return output
 
     def absorb_adapters(self) -> None:
         """Merge the adapters into the encoder for prediction. They cannot be trained afterwards."""
-        if self.runtime.dtype == torch.float32:  # bf16 weights would round small updates away
+        # bf16 weights would round small updates away.
+        if self.encoder and self.runtime.dtype == torch.float32:
             self.encoder.absorb(self.adapters)
             self.adapters = nn.ModuleList()
 
@@ -125,24 +127,27 @@ class Detector(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return each cell's scores and boxes, as fractions, and each image's descriptor."""
         with self.runtime.autocast():
-            features = self.encode(pixels) if features is None else features
-        scores, boxes = self._candidates(pixels, features)
+            if self.encoder is None and isinstance(self.head, PyramidHead):
+                output, descriptors = self.head.with_descriptors(pixels)
+            else:
+                features = self.encode(pixels) if features is None else features
+                output = self.head(pixels, FeatureMap(features))
+                descriptors = features.float().mean((2, 3))
+        scores, boxes = self._candidates(pixels, output)
         if isinstance(self.head, PyramidHead):
             other_scores, other_boxes = self._second_look(pixels, features)
             total = scores + other_scores
             share = (other_scores / total.clamp(min=1e-12))[..., None]
             scores, boxes = total / 2, boxes + share * (other_boxes - boxes)
-        return scores, boxes, features.float().mean((2, 3))
+        return scores, boxes, descriptors
 
-    def _candidates(self, pixels: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
-        with self.runtime.autocast():
-            output = self.head(pixels, None if features is None else FeatureMap(features))
+    def _candidates(self, pixels: Tensor, output: Tensor) -> tuple[Tensor, Tensor]:
         scores, boxes = self.head.candidates(output)
         x0, y0, x1, y1 = boxes.unbind(-1)
         height, width = pixels.shape[2:]
         return scores, torch.stack([x0 / width, y0 / height, x1 / width, y1 / height], -1)
 
-    def _second_look(self, pixels: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _second_look(self, pixels: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
         """Look at a larger, mirrored image, whose errors differ. Answer in the same cells."""
         height, width = pixels.shape[2:]
         more = self.head.side_multiple * round(
@@ -150,8 +155,10 @@ class Detector(nn.Module):
         )
         larger = F.interpolate(pixels, (height + more, width + more), mode="bilinear")
         if self.may_mirror:
-            larger, features = larger.flip(3), features.flip(3)
-        scores, boxes = self._candidates(larger, features)
+            larger, features = larger.flip(3), None if features is None else features.flip(3)
+        with self.runtime.autocast():
+            output = self.head(larger, None if features is None else FeatureMap(features))
+        scores, boxes = self._candidates(larger, output)
         cells = (height + more) // STRIDE, (width + more) // STRIDE
         # Boxes are weighted by score, since a cell beside a structure has not learnt its box.
         maps = torch.cat([scores[..., None], boxes * scores[..., None]], -1).transpose(2, 3)
@@ -173,17 +180,18 @@ class Detector(nn.Module):
         They are not refined, which takes time.
         """
         found: dict[int, Detections] = {}
-        descriptors = torch.empty(len(views), self.encoder.shape.width)
+        descriptors: dict[int, Tensor] = {}
         for indices, pixels in self.batches(views):
             cached = [f for i in indices if (f := views[i].features) is not None]
             features = self.runtime.send(torch.stack(cached)).float() if cached else None
             scores, fractions, batch_descriptors = self.infer(pixels, features)
             head, faintest = self.head, min(min_score, FAINT_SCORE)
             each = suppress(scores, fractions, head.max_iou, vote=head.votes, min_score=faintest)
-            descriptors[indices] = batch_descriptors.cpu()
+            descriptors |= dict(zip(indices, batch_descriptors.cpu(), strict=True))
             each = self._refined(pixels, each, min_score) if refine else each
             found |= dict(zip(indices, each, strict=True))
-        return [found[index] for index in range(len(views))], descriptors
+        order = range(len(views))
+        return [found[n] for n in order], torch.stack([descriptors[n] for n in order])
 
     def _refined(
         self, pixels: Tensor, found: list[Detections], min_score: float

@@ -5,7 +5,7 @@ is also tried turned and split, and the boxes of the best pose are moved back.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from wardround.tasks.detect.boxes import FAINT_SCORE, Detections, joined, transformed
-from wardround.tasks.detect.model import Detector, View
+from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.thresholds import Thresholds
 
 # A frame is tried in all poses unless this share of the classes is clearly above threshold.
@@ -99,6 +99,12 @@ class Finding:
     descriptor: Tensor
 
 
+def _shrunk(frame: Image.Image, longer_side: int) -> Image.Image:
+    small = frame.copy()
+    small.thumbnail((longer_side, longer_side), Image.Resampling.BILINEAR)
+    return small
+
+
 def _mean_score(by_class: NDArray[np.floating]) -> float:
     return float((by_class * (by_class >= FAINT_SCORE)).mean())
 
@@ -124,29 +130,36 @@ class PoseSearch:
             poses = [pose for pose in poses if pose in _DECEPTIVE and to_beat <= _SURE]
         if not poses or not detector.searches_poses:
             return first
-        frame = read().copy()
-        frame.thumbnail((2 * detector.options.image_size,) * 2, Image.Resampling.BILINEAR)
+        frame = _shrunk(read(), 2 * detector.options.image_size)
         if min(frame.size) < detector.head.side_multiple:  # too thin to turn or halve
             return first
-        parts = {pose: parts_of(frame, pose) for pose in poses}
-        views = {pose: [detector.view(part.picture) for part in parts[pose]] for pose in poses}
-        likeliest = self._likeliest(views, to_beat + _LEAST_GAIN / 2)
+        likeliest = self._likeliest(frame, poses, to_beat + _LEAST_GAIN / 2)
         if likeliest is None:
             return first
-        found, descriptors = detector.detect(views[likeliest], self.min_score)
-        boxes = joined(list(map(Part.in_frame, parts[likeliest], found, strict=True)))
+        if not (parts := parts_of(frame, likeliest)):
+            return first
+        views = [detector.view(part.picture) for part in parts]
+        found, descriptors = detector.detect(views, self.min_score)
+        boxes = joined(list(map(Part.in_frame, parts, found, strict=True)))
         if self._strength(boxes) > to_beat + _LEAST_GAIN and self._classes_in(boxes):
             return Finding(likeliest, boxes, descriptors.mean(0))
         return first
 
-    def _likeliest(self, views: Mapping[Pose, Sequence[View]], least: float) -> Pose | None:
+    def _likeliest(self, frame: Image.Image, poses: Sequence[Pose], least: float) -> Pose | None:
         """Glimpse the frame in each pose, and return the best one that is stronger than `least`."""
-        poses = [pose for pose in views for _ in views[pose]]
-        if not poses:  # a black frame has no part to look at
+        detector = self._detector
+        # Turning takes as long as a glimpse, unless the frame is small. Halves need all pixels.
+        small = _shrunk(frame, detector.options.image_size)
+        views = [
+            (pose, detector.view(part.picture))
+            for pose in poses
+            for part in parts_of(frame if pose.halved else small, pose)
+        ]
+        if not views:  # a black frame has no part to look at
             return None
-        glimpses = self._detector.glimpse([view for pose in views for view in views[pose]])
-        strengths = dict.fromkeys(views, 0.0)
-        for pose, best in zip(poses, glimpses, strict=True):
+        glimpses = detector.glimpse([view for _, view in views])
+        strengths = dict.fromkeys(poses, 0.0)
+        for (pose, _), best in zip(views, glimpses, strict=True):
             strengths[pose] = max(strengths[pose], _mean_score(best))
         better = [pose for pose, strength in strengths.items() if strength > least]
         return max(better, key=lambda pose: strengths[pose] * pose.preference, default=None)

@@ -27,8 +27,13 @@ def sized_for(options: DetectOptions, size: StudySize) -> Json:
         steps, local_steps = _USUAL_STEPS * size.growth(_USUAL_IMAGES, most=10), 20
         width = 32 + 16 * (size.on_gpu + (size.total >= _IMAGES_FOR_A_WIDE_HEAD))
     steps *= min(1, size.total / _FEW_IMAGES) ** 0.5
-    # The head is named here so that a model in `start_from` hands its own down.
-    model = {"head": "pyramid", "head_width": width, "refine_boxes": not size.epsilon}
+    # The first two are named here so that a model in `start_from` hands its own down.
+    model = {
+        "head": "pyramid",
+        "use_encoder": options.has_encoder,
+        "head_width": width,
+        "refine_boxes": not size.epsilon,
+    }
     return {
         "federation": schedule(steps, local_steps, most_rounds=300, validations=10),
         "privacy": {"patients_per_step": 40},

@@ -55,10 +55,10 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
 
     def plan(self, options: DetectOptions, summaries: Mapping[str, Json]) -> Json:
         by_site = [summary["classes"] for summary in summaries.values()]
-        return {
-            "classes": agree_on_names(options.classes, by_site),
-            "encoder_sha256": find_pretrained(options.encoder).sha256,
-        }
+        plan: Json = {"classes": agree_on_names(options.classes, by_site)}
+        if options.has_encoder:
+            plan["encoder_sha256"] = find_pretrained(options.encoder).sha256
+        return plan
 
     def calibrate(self, evidence: Sequence[Json]) -> Json:
         return choose_thresholds(evidence) | super().calibrate(evidence)
@@ -71,10 +71,12 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
         )
         pairs = zip(plan["classes"], thresholds_of(calibration, plan["classes"]), strict=True)
         thresholds = ", ".join(f"{as_text(name)} {threshold:.2f}" for name, threshold in pairs)
+        needs = "".join(
+            f" It needs the encoder {as_text(Path(name).name)}, whose hash is in model.json."
+            for name in options.encoders()
+        )
         return Description(
-            f"It draws boxes around: {', '.join(map(as_text, plan['classes']))}. "
-            f"It needs the encoder {as_text(Path(options.encoder).name)}, whose hash is in "
-            "model.json.",
+            f"It draws boxes around: {', '.join(map(as_text, plan['classes']))}.{needs}",
             [f"A box is reported from its class's threshold, {chosen}: {thresholds}."],
             [
                 "A box shows where a structure is. It measures neither length nor thickness.",

@@ -17,7 +17,7 @@ _OPTIONS_THAT_SHAPE_A_VIEW = {"image_size", "head", "encoder_size", "encoder_blo
 
 class SiteViews:
     def __init__(
-        self, data: DetectData, detector: Detector, encoder_sha256: str, cache: Cache
+        self, data: DetectData, detector: Detector, encoder_sha256: str | None, cache: Cache
     ) -> None:
         self.data, self._detector, self._reader = data, detector, FrameReader()
         options = detector.options.model_dump(include=_OPTIONS_THAT_SHAPE_A_VIEW)

@@ -1,7 +1,7 @@
 """The default head: a small U-Net whose coarsest scale sees the whole scan.
 
-A structure is told by its neighbours, and its edges by the pixels. The encoder's features join at
-the middle scale. The head also learns to do without them, which makes a first look cheap.
+A structure is told by its neighbours, and its edges by the pixels. An encoder's features may join
+at the middle scale. The head then also learns to do without them, which makes a glimpse cheap.
 """
 
 import torch
@@ -26,13 +26,13 @@ class PyramidHead(CentreHead):
     side_multiple = 4 * STRIDE
 
     def __init__(
-        self, feature_width: int, classes: int, width: int, refiner: Refiner | None
+        self, feature_width: int | None, classes: int, width: int, refiner: Refiner | None
     ) -> None:
         super().__init__()
         stem, fine, middle, coarse = width // 2, width, 2 * width, 3 * width
         self.stem = nn.Sequential(conv(1, stem, 6, 4), conv(stem, fine, 3, 2))
         self.down = conv(fine, middle, 3, 2)
-        self.features = FeatureInlet(feature_width, middle)
+        self.features = FeatureInlet(feature_width, middle) if feature_width else None
         self.middle = Residual(middle)
         self.coarse = nn.Sequential(
             conv(middle, coarse, 3, 2),
@@ -51,13 +51,25 @@ class PyramidHead(CentreHead):
         return [one.weight for one in layers if one.in_channels > 1 and one is not self.out]
 
     def forward(self, pixels: Tensor, features: FeatureMap | None) -> Tensor:
+        return self._from_scales(*self._scales(pixels, features))
+
+    def with_descriptors(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the output, and each image's mean features, which tell an unfamiliar image."""
+        fine, middle, coarse = self._scales(pixels, None)
+        descriptors = torch.cat([scale.float().mean((2, 3)) for scale in (middle, coarse)], 1)
+        return self._from_scales(fine, middle, coarse), descriptors
+
+    def _scales(self, pixels: Tensor, features: FeatureMap | None) -> tuple[Tensor, Tensor, Tensor]:
         fine = self.stem(pixels * 4 - 1)
         middle = self.down(fine)
-        if features is not None:
+        if features is not None and self.features is not None:
             joined = self.features.on_cells(features, middle.shape[2:])
             if self.training:
                 joined = joined * (torch.rand_like(joined[:, :1, :1, :1]) > _SHARE_WITHOUT_FEATURES)
             middle = middle + joined
         middle = self.middle(middle)
-        middle = middle + doubled(self.coarse(middle))
+        return fine, middle, self.coarse[:-1](middle)
+
+    def _from_scales(self, fine: Tensor, middle: Tensor, coarse: Tensor) -> Tensor:
+        middle = middle + doubled(self.coarse[-1](coarse))
         return self.output(self.fine(fine + doubled(self.up(middle))))

@@ -16,6 +16,7 @@ from wardround.tasks.detect.heads.centres import Residual, conv
 #: A box with a lower score is left as it is.
 REFINED_FROM = 0.05
 _SIDE = 48
+_CROPS_AT_ONCE = 64
 # A crop is this many times as wide as a square of the box's area, and holds all of a long box.
 _CONTEXT, _LEAST_MARGIN = 2.6, 1.4
 # In training, a crop is off by about this share of the box, as a first look's box would be.
@@ -76,7 +77,9 @@ class Refiner(nn.Module):
         return (1 - iou(found, boxes) + edge_error).mean()
 
     def _boxes_in(self, crops: Tensor, centre: Tensor, sides: Tensor, labels: Tensor) -> Tensor:
-        hidden = self.body(self.stem(crops * 4 - 1)).flatten(1)
+        # A young model finds thousands of faint boxes, whose features would fill gigabytes.
+        groups = [crops] if torch.compiler.is_exporting() else crops.split(_CROPS_AT_ONCE)
+        hidden = torch.cat([self.body(self.stem(some * 4 - 1)).flatten(1) for some in groups])
         with torch.autocast(hidden.device.type, enabled=False):
             by_class = self.out(hidden.float()).unflatten(1, (-1, 4))
         shape = by_class.gather(1, labels[:, None, None].expand(-1, 1, 4))[:, 0]
