@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import sys
 from abc import ABCMeta
 from functools import cache, partial
+from importlib.metadata import entry_points
 
 import numpy as np
 import pytest
@@ -11,7 +13,9 @@ from filelock import FileLock
 from hypothesis import settings
 
 import wardround
+from wardround.cli.allocator import collect_garbage_seldom, keep_freed_memory
 from wardround.core import registry, task_abilities
+from wardround.report.charts import SiteCharts
 from wardround.workflows.runs.run_folder import Run
 
 # The tests make their own tiny encoders, and must never wait for a download.
@@ -19,6 +23,21 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+# The command line does both to any process that it runs in, so do them from the start.
+collect_garbage_seldom()
+keep_freed_memory()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remember_entry_points():
+    """Each look-up of a task would read the metadata of every installed package again."""
+    found_on = cache(lambda path: entry_points(group=registry.ENTRY_POINT_GROUP))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            registry, "entry_points", lambda **kind: found_on((*sys.path,)).select(**kind)
+        )
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -40,20 +59,38 @@ def plugin_folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def curves_built():
+    return {}
+
+
 @pytest.fixture
-def blank_charts(monkeypatch):
-    """Build a report's charts but do not draw them, which takes longer than a short training."""
+def quick_reports(monkeypatch, curves_built):
+    """Build a report's charts but do not draw them, and keep its pictures small.
+
+    In full, they take longer than a short training.
+    """
+    honest = SiteCharts.by_round
+
+    def by_round(*given, **options):
+        # Curves that differ only in their finite values are built once.
+        kind = re.sub(r"\d+\.\d+", "", repr((given, options)))
+        if kind not in curves_built:
+            curves_built[kind] = honest(*given, **options)
+        return curves_built[kind]
+
+    monkeypatch.setattr(SiteCharts, "by_round", by_round)
     monkeypatch.setattr(
         "matplotlib.figure.Figure.savefig", lambda figure, file, **options: file.write("<svg/>")
     )
+    for side in ("_LONGER_SIDE", "_WIDE_SIDE"):
+        monkeypatch.setattr(f"wardround.report.pages.{side}", 32)
 
 
 @pytest.fixture
-def toy_study(tmp_path, plugin_folder, monkeypatch, blank_charts):
+def toy_study(tmp_path, plugin_folder, monkeypatch, quick_reports):
     """Three sites of 10, 20 and 30 training cases, on lines that differ a little."""
     monkeypatch.syspath_prepend(plugin_folder)
-    # Each look-up of a task would read the metadata of every installed package again.
-    monkeypatch.setattr(registry, "entry_points", cache(registry.entry_points))
     rng = np.random.default_rng(0)
     text = 'task = "toy"\n[federation]\nrounds = 3\n'
     for number, name in enumerate("abc", 1):
@@ -101,28 +138,29 @@ def tiny_encoder(made_once):
 
 
 @pytest.fixture(scope="session")
-def tiny_text_encoder(tmp_path_factory):
-    import transformers
+def tiny_text_encoder(made_once):
+    def save(folder):
+        import transformers
 
-    from wardround.tasks.classify import phantom
+        from wardround.tasks.classify import phantom
 
-    folder = tmp_path_factory.mktemp("encoders") / "tiny-bert"
-    words = sorted(set(re.findall(r"[a-z]+", str(phantom._SENTENCES).lower())))
-    vocabulary = {
-        w: n for n, w in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])
-    }
-    torch.manual_seed(0)
-    config = transformers.BertConfig(
-        vocab_size=len(vocabulary),
-        hidden_size=32,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        intermediate_size=32,
-        max_position_embeddings=40,
-    )
-    transformers.BertModel(config).save_pretrained(folder)
-    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
-    return folder
+        words = sorted(set(re.findall(r"[a-z]+", str(phantom._SENTENCES).lower())))
+        vocabulary = {
+            w: n for n, w in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])
+        }
+        torch.manual_seed(0)
+        config = transformers.BertConfig(
+            vocab_size=len(vocabulary),
+            hidden_size=32,
+            num_hidden_layers=1,
+            num_attention_heads=2,
+            intermediate_size=32,
+            max_position_embeddings=40,
+        )
+        transformers.BertModel(config).save_pretrained(folder / "tiny-bert")
+        transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder / "tiny-bert")
+
+    return made_once("text-encoders", save) / "tiny-bert"
 
 
 def write_phantoms(folder, patients, settings):

@@ -1,9 +1,12 @@
+from functools import partial
+
 import pytest
 import torch
 import transformers
 
 import wardround
 from wardround.tasks.classify import phantom
+from wardround.workflows.runs.run_folder import Run
 
 
 @pytest.fixture(scope="session")
@@ -32,22 +35,26 @@ def write_chests(folder, patients, image_encoder, text_encoder, min_patients=5):
         image_size = 56
         error_rate = 0.2
     """)
-    return folder / "study.toml"
 
 
 @pytest.fixture(scope="session")
-def chest_study(tmp_path_factory, tiny_encoder, tiny_text_encoder):
-    folder = tmp_path_factory.mktemp("chests")
-    return write_chests(folder, (60, 60, 60, 60), tiny_encoder, tiny_text_encoder)
+def chest_study(made_once, tiny_encoder, tiny_text_encoder):
+    def write(folder):
+        write_chests(folder, (60, 60, 60, 60), tiny_encoder, tiny_text_encoder)
+
+    return made_once("chests", write) / "study.toml"
 
 
 @pytest.fixture(scope="session")
-def small_chest_study(tmp_path_factory, tiny_encoder, tiny_text_encoder):
+def small_chest_study(made_once, tiny_encoder, tiny_text_encoder):
     """For tests that need a model, but no good one."""
-    folder = tmp_path_factory.mktemp("small-chests")
-    return write_chests(folder, (20, 15, 15, 6), tiny_encoder, tiny_text_encoder, min_patients=1)
+
+    def write(folder):
+        write_chests(folder, (20, 15, 15, 6), tiny_encoder, tiny_text_encoder, min_patients=1)
+
+    return made_once("small-chests", write) / "study.toml"
 
 
 @pytest.fixture(scope="session")
-def classify_run(chest_study, tmp_path_factory):
-    return wardround.train(chest_study, tmp_path_factory.mktemp("runs") / "classify")
+def classify_run(made_once, chest_study):
+    return Run(made_once("classify-run", partial(wardround.train, chest_study)))

@@ -5,6 +5,8 @@ from standalone import exported
 import wardround
 from wardround.imaging.tables import write_table
 
+pytestmark = pytest.mark.usefixtures("quick_reports")
+
 
 @pytest.mark.parametrize("recipe", ["default", "paper", "adapters"])
 def test_the_example_gives_predicts_answers(

@@ -20,7 +20,7 @@ from wardround.imaging.tables import write_table
 from wardround.tasks.classify.image_encoder import ImageEncoder
 from wardround.tasks.classify.phantom import LABELS
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
+pytestmark = pytest.mark.usefixtures("quick_reports")
 
 SHORT = {"federation.rounds": 2, "federation.local_steps": 2}
 

@@ -1,9 +1,11 @@
 """Deployments over real TLS on loopback, with each party on a thread: a process takes seconds."""
 
+import itertools
 import socket
 import threading
 import time
 from concurrent.futures import Future
+from functools import cache, partial
 
 import pytest
 from toy_task import ToyLearner
@@ -11,7 +13,7 @@ from toy_task import ToyLearner
 import wardround
 from wardround.core.progress import Progress
 from wardround.engines.calls import caller, switchboard
-from wardround.engines.flare import hub
+from wardround.engines.flare import hub, kits
 from wardround.engines.flare import site_connection as line
 
 # Only a failing test waits this long, so it is generous to a loaded machine.
@@ -74,6 +76,21 @@ class Deployment:
         return self.parties[-1]
 
 
+@pytest.fixture(scope="session")
+def key_number():
+    generate = kits.lighter.generate_keys
+    return cache(lambda number: generate())
+
+
+@pytest.fixture
+def known_keys(key_number, monkeypatch):
+    """Making and validating an RSA key takes long, so tests reuse them. Each one's all differ."""
+    numbers = itertools.count()
+    monkeypatch.setattr(kits.lighter, "generate_keys", lambda: key_number(next(numbers)))
+    load = partial(kits.load_pem_private_key, unsafe_skip_rsa_key_validation=True)
+    monkeypatch.setattr(kits, "load_pem_private_key", load)
+
+
 @pytest.fixture
 def port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -81,7 +98,7 @@ def port():
 
 
 @pytest.fixture
-def deploy(tmp_path, port, monkeypatch):
+def deploy(tmp_path, port, known_keys, monkeypatch):
     made = []
 
     def stoppable(kind, name):

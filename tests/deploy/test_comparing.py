@@ -108,7 +108,7 @@ def test_this_years_model_against_last_years_without_training(toy):
 
 
 def test_a_new_hospital_is_scored_whole_and_an_old_one_on_unseen_patients(
-    small_phantom_study, tmp_path, blank_charts
+    small_phantom_study, tmp_path, quick_reports
 ):
     run = wardround.train(small_phantom_study, tmp_path / "run")
     keys = {f"sites.{site}.role": "external" for site in ("north", "south")}

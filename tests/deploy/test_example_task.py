@@ -12,6 +12,8 @@ from PIL import Image
 import wardround
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "segment"
+pytestmark = pytest.mark.usefixtures("quick_reports")
+
 SHORT = {"federation.rounds": 2, "federation.local_steps": 2}
 
 

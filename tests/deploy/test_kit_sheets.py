@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 import wardround
 from wardround.cli.commands import app
 
+pytestmark = pytest.mark.usefixtures("known_keys")
+
 
 def text_of(sheet):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", sheet.read_text())).split())

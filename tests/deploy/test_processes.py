@@ -2,11 +2,11 @@
 
 import json
 import signal
-import subprocess
-import sys
 import time
+from contextlib import ExitStack
 
 import pytest
+from forked_commands import Command
 
 import wardround
 
@@ -23,26 +23,13 @@ def hashes(folder):
 
 @pytest.fixture
 def start(small_phantom_study, tmp_path):
-    processes = []
-
     def run(verb, *words):
         words = [*words, *(word for setting in SETTINGS for word in ("--set", setting))]
-        with (tmp_path / "shown.txt").open("ab") as shown:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "wardround", verb, small_phantom_study, *words],
-                cwd=tmp_path,
-                stdout=shown,
-                stderr=shown,
-                # A test runner in the background passes on that Ctrl-C is ignored.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
-        processes.append(process)
-        return process
+        command = Command([verb, small_phantom_study, *words], tmp_path, tmp_path / "shown.txt")
+        return running.enter_context(command)
 
-    yield run
-    for process in processes:
-        process.kill()
-        process.wait()
+    with ExitStack() as running:
+        yield run
 
 
 def test_a_killed_site_and_then_a_killed_coordinator_change_nothing(
@@ -67,16 +54,14 @@ def test_a_killed_site_and_then_a_killed_coordinator_change_nothing(
     # Ctrl-C. The study cannot end until this site is back.
     unseen.send_signal(signal.SIGINT)
     north.kill()
-    north.wait()
     north = join("north")
     wait_until_shown("Round 4 of 5\n")
     coordinator.kill()
-    coordinator.wait()
-    assert unseen.wait(300) == 1
+    assert unseen.wait() == 1
     coordinator, unseen = serve(), join("unseen")
 
     trained = wardround.train(small_phantom_study, tmp_path / "trained", overrides=SETTINGS).folder
-    assert [process.wait(300) for process in (coordinator, north, south, unseen)] == [0] * 4
+    assert [process.wait() for process in (coordinator, north, south, unseen)] == [0] * 4
     assert "Traceback" not in (tmp_path / "shown.txt").read_text()
     assert hashes(tmp_path / "run") == hashes(trained)
     for folder in ("run", "wardround-north", "wardround-south", "wardround-unseen"):

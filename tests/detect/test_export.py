@@ -5,6 +5,8 @@ from standalone import exported
 
 import wardround
 
+pytestmark = pytest.mark.usefixtures("quick_reports")
+
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_the_example_gives_predicts_boxes(detect_run, small_phantom_study, tmp_path, recipe):

@@ -18,18 +18,21 @@ from wardround.tasks.detect.boxes import iou
 from wardround.tasks.detect.model import Detector
 from wardround.tasks.detect.task import DetectTask
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
+pytestmark = pytest.mark.usefixtures("quick_reports")
 
 
 def test_the_default_recipe_learns_an_unseen_scanner(detect_run):
     assert detect_run.metrics["sites"]["unseen"]["map50"] > 0.8
 
 
-def test_the_paper_recipe_learns(phantom_study, tmp_path):
+def test_the_paper_recipe_learns(phantom_study, tiny_encoder, tmp_path, monkeypatch):
+    # A narrow head trains in a third of the time. The next test checks the paper's widths.
+    for name, width in (("_WIDTH", 64), ("_CLASS_WIDTH", 32)):
+        monkeypatch.setattr(f"wardround.tasks.detect.heads.yolo.{name}", width)
     # Fewer rounds end on the steep part of the curve, where the seed decides the score.
-    run = wardround.train(
-        phantom_study, tmp_path / "run", overrides=["recipe=paper", "federation.rounds=8"]
-    )
+    settings = {"recipe": "paper", "detect.encoder": tiny_encoder, "detect.learning_rate": 0.003}
+    settings["federation"] = {"rounds": 10, "validate_every": 10}
+    run = wardround.train(phantom_study, tmp_path / "run", overrides=settings)
     assert run.metrics["mean"]["map50"] > 0.6
 
 

@@ -13,10 +13,15 @@ from wardround.federation.study_state import Validation
 from wardround.federation.validation_trend import cool_down_after
 
 
+def planned(rounds):
+    """The line is learnt in two or three of these rounds."""
+    values = {"federation": {"rounds": rounds, "local_steps": 5}, "toy": {"rate": 0.5}}
+    return lambda options, size: values
+
+
 @pytest.fixture
 def study(toy_study, monkeypatch):
-    """The line is learnt in two or three of these 30 rounds."""
-    lend(monkeypatch, lambda options, size: {"federation": {"rounds": 30, "local_steps": 30}})
+    lend(monkeypatch, planned(30))
     return without_rounds(toy_study)
 
 
@@ -55,7 +60,7 @@ def test_the_user_can_have_all_rounds(study, tmp_path, setting):
 
 
 def test_a_comparison_trains_every_arm_in_full(study, tmp_path, monkeypatch):
-    lend(monkeypatch, lambda options, size: {"federation": {"rounds": 10, "local_steps": 30}})
+    lend(monkeypatch, planned(10))
     assert len(rounds_in(wardround.train(study, tmp_path / "run").folder)) < 10
     wardround.compare(study, tmp_path / "out")
     logs = (tmp_path / "out").rglob("rounds.jsonl")

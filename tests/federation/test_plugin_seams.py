@@ -40,7 +40,12 @@ def test_loading_ahead_on_threads_gives_the_same_model(toy_study, tmp_path, monk
     monkeypatch.setattr(
         "wardround.federation.differential_privacy.ledger.new_secret", lambda: bytes(16)
     )
-    settings = SETTINGS | {"privacy": privacy}
+    # One site trains, because finding the noise for each size of site takes seconds.
+    settings = SETTINGS | {
+        "privacy": privacy,
+        "sites.a.role": "external",
+        "sites.b.role": "external",
+    }
     in_turn = wardround.train(toy_study, tmp_path / "in-turn", overrides=settings)
     monkeypatch.setattr(ToyLearner, "train", train)
     assert (

@@ -126,7 +126,7 @@ def test_the_exported_example_gives_predicts_sizes(run, head, tmp_path, monkeypa
 
 
 def test_a_private_and_masked_study_without_a_scale_gives_pixels_only(
-    study, tmp_path, blank_charts
+    study, tmp_path, quick_reports
 ):
     text = 'task = "measure"\nmeasure.image_size = 64\nprivacy.epsilon = 8\n'
     text += "federation = { rounds = 1, local_steps = 1 }\nprivacy.patients_per_step = 2\n"

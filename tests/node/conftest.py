@@ -26,7 +26,7 @@ def stored_models(made_once):
 
 
 @pytest.fixture
-def model_of(stored_models, made_once, monkeypatch, blank_charts):
+def model_of(stored_models, made_once, monkeypatch, quick_reports):
     """Gives the folder of a tiny model of a task. Its answers mean nothing."""
     monkeypatch.setenv("WARDROUND_ENCODERS", str(stored_models / "encoders"))
 

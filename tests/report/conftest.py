@@ -2,5 +2,5 @@ import pytest
 
 
 @pytest.fixture
-def blank_charts():
-    """These tests look at the charts, so here they are drawn."""
+def quick_reports():
+    """These tests look at the charts and pictures, so here they are drawn."""

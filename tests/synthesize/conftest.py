@@ -1,16 +1,16 @@
+from functools import partial
+
 import pytest
 
 import wardround
 from wardround.tasks.synthesize.phantom import SCANNERS, write_site
+from wardround.workflows.runs.run_folder import Run
 
 
-@pytest.fixture(scope="session")
-def head_study(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("heads")
+def write_heads(folder):
     for seed, name in enumerate(("north", "south")):
-        write_site(
-            folder / name, SCANNERS[name], ["train"] * 3 + ["val", "test"], seed, (24, 40, 40)
-        )
+        splits = ["train"] * 3 + ["val", "test"]
+        write_site(folder / name, SCANNERS[name], splits, seed, (24, 40, 40))
     write_site(folder / "unseen", SCANNERS["unseen"], ["test"] * 2, 5, (24, 40, 40))
     (folder / "study.toml").write_text("""
         task = "synthesize"
@@ -21,17 +21,21 @@ def head_study(tmp_path_factory):
         sites.south.data = "south"
         sites.unseen = { data = "unseen", role = "external" }
     """)
-    return folder / "study.toml"
 
 
 @pytest.fixture(scope="session")
-def head_run(head_study, tmp_path_factory):
-    return wardround.train(head_study, tmp_path_factory.mktemp("runs") / "synthesize")
+def head_study(made_once):
+    return made_once("heads", write_heads) / "study.toml"
 
 
 @pytest.fixture(scope="session")
-def pix2pix_run(head_study, tmp_path_factory):
+def head_run(made_once, head_study):
+    return Run(made_once("head-run", partial(wardround.train, head_study)))
+
+
+@pytest.fixture(scope="session")
+def pix2pix_run(made_once, head_study):
     small = {"synthesize.image_size": 32, "synthesize.learning_rate": 0.005, "federation.mu": 0.01}
-    out = tmp_path_factory.mktemp("runs") / "pix2pix"
     paper = {"recipe": "paper", "federation.local_steps": 10}
-    return wardround.train(head_study, out, overrides=paper | small)
+    train = partial(wardround.train, head_study, overrides=paper | small)
+    return Run(made_once("pix2pix-run", train))

@@ -23,6 +23,8 @@ import wardround
 from wardround.core.progress import Progress
 from wardround.tasks.synthesize.phantom import SCANNERS, write_site
 
+pytestmark = pytest.mark.usefixtures("quick_reports")
+
 SHAPE = (24, 40, 40)
 
 
@@ -166,13 +168,19 @@ class StopAfterARound(Progress):
 
 
 @pytest.mark.parametrize("recipe", [{}, {"recipe": "paper", "synthesize.image_size": 32}])
-def test_a_resumed_run_equals_an_unbroken_one(head_study, tmp_path, recipe):
-    short = {"federation.rounds": 2, "federation.local_steps": 2, "federation.validate_every": 1}
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, recipe):
+    for seed, name in enumerate(("north", "south")):
+        write_site(tmp_path / name, SCANNERS[name], ["train", "train", "val"], seed, (16, 32, 32))
+    (study := tmp_path / "study.toml").write_text("""
+        task = "synthesize"
+        federation = { rounds = 2, local_steps = 2, validate_every = 1 }
+        privacy.min_patients = 1
+        synthesize = { width = 4, batch_size = 2 }
+        sites = { north.data = "north", south.data = "south" }
+    """)
     with pytest.raises(KeyboardInterrupt):
-        wardround.train(
-            head_study, tmp_path / "a", overrides=short | recipe, progress=StopAfterARound()
-        )
-    runs = [wardround.train(head_study, tmp_path / n, overrides=short | recipe) for n in "ab"]
+        wardround.train(study, tmp_path / "a", overrides=recipe, progress=StopAfterARound())
+    runs = [wardround.train(study, tmp_path / name, overrides=recipe) for name in "ab"]
     assert len({(run.model / "model.safetensors").read_bytes() for run in runs}) == 1
 
 

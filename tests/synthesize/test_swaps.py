@@ -6,6 +6,8 @@ import SimpleITK as sitk
 import wardround
 from wardround.tasks.synthesize.phantom import SCANNERS, write_site
 
+pytestmark = pytest.mark.usefixtures("quick_reports")
+
 
 def swap(case):
     (cbct,), (ct,) = case.glob("cbct.*"), case.glob("ct.*")
@@ -17,7 +19,7 @@ def swap(case):
 @pytest.fixture
 def study(tmp_path):
     for seed, (name, scanner) in enumerate(SCANNERS.items()):
-        write_site(tmp_path / name, scanner, ["train"] * 3, seed)
+        write_site(tmp_path / name, scanner, ["train"] * 3, seed, (24, 40, 40))
     sites = "".join(f'sites.{name}.data = "{name}"\n' for name in SCANNERS)
     (tmp_path / "study.toml").write_text(f'task = "synthesize"\nprivacy.min_patients = 1\n{sites}')
     return tmp_path / "study.toml"

@@ -7,7 +7,7 @@ import pytest
 
 import wardround
 
-pytestmark = pytest.mark.usefixtures("blank_charts")
+pytestmark = pytest.mark.usefixtures("quick_reports")
 
 SHORT = {"federation.rounds": 1, "federation.local_steps": 1}
 

@@ -2,11 +2,10 @@ import itertools
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
+from forked_commands import Command
 
 import wardround
 from wardround.core.study.reading import read_study
@@ -126,23 +125,24 @@ def test_other_peoples_folders_are_not_written_to(toy_study, tmp_path):
     assert not (tmp_path / "a" / "run").exists()
 
 
-def command(study, folder, *settings):
+def start_training(study, folder, *settings):
+    """It prints to shown.txt, beside the folder."""
     changes = [word for setting in settings for word in ("--set", setting)]
-    return [sys.executable, "-m", "wardround", "train", study, "--out", folder, *changes]
+    words = ["train", study, "--out", folder, *changes]
+    return Command(words, folder.parent, folder.with_name("shown.txt"))
 
 
 def test_a_second_process_is_refused(small_phantom_study, tmp_path):
     with open_run(
         tmp_path / "run", read_study(small_phantom_study), wardround.core.progress.Silent()
     ):
-        second = subprocess.run(command(small_phantom_study, tmp_path / "run"), capture_output=True)
-    assert second.returncode == 2
-    assert b"Another process" in second.stderr
+        assert start_training(small_phantom_study, tmp_path / "run").wait() == 2
+    assert "Another process" in (tmp_path / "shown.txt").read_text()
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_a_detector_survives_real_signals_bit_for_bit(
-    small_phantom_study, tmp_path, recipe, blank_charts
+    small_phantom_study, tmp_path, recipe, quick_reports
 ):
     settings = [f"recipe={recipe}", "federation.rounds=6", "compute.device=cpu"]
     expected = outcome(
@@ -153,16 +153,12 @@ def test_a_detector_survives_real_signals_bit_for_bit(
         (signal.SIGINT, "sites/north/state.safetensors"),
         (signal.SIGKILL, "checkpoint/round-3.safetensors"),
     ):
-        with subprocess.Popen(
-            command(small_phantom_study, folder, *settings),
-            stderr=subprocess.PIPE,
-            # A test runner in the background passes on that Ctrl-C is ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        ) as process:
-            while not (folder / once_there).exists() and process.poll() is None:
+        with start_training(small_phantom_study, folder, *settings) as process:
+            while not (folder / once_there).exists() and process.is_running():
                 time.sleep(0.002)
             process.send_signal(stop)
-            assert b"Traceback" not in process.communicate()[1]
+            assert process.wait()
+        assert "Traceback" not in (tmp_path / "shown.txt").read_text()
         assert not (folder / "metrics.json").exists()
     wardround.train(small_phantom_study, folder, overrides=settings)
     assert outcome(folder) == expected
