@@ -8,9 +8,17 @@ demo: .venv/installed
 	$(BIN)/wardround demo
 
 # Without stored byte code, each process that a test starts would compile its imports again.
-test: .venv/installed-dev
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
-		$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# A dependency of pyRadPlan also adds a plug-in to pydantic, which is slow to import.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= PYDANTIC_DISABLE_PLUGINS=__all__ $(BIN)/pytest
+
+test: .venv/installed-dev .venv/compiled
+	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# After an install, all workers would compile the same libraries at once. One process does it first.
+# If a test cannot be imported, the run that follows says so.
+.venv/compiled: .venv/installed-dev
+	-$(PYTEST) --collect-only > /dev/null
+	touch $@
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
