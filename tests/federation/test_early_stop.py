@@ -35,7 +35,7 @@ def test_a_flat_run_cools_down_and_says_so(study, tmp_path, caplog):
         assert "ended after 9 of 30 rounds" in file.read_text()
 
 
-@pytest.mark.parametrize("broken_after", [4, 6, 7])
+@pytest.mark.parametrize("broken_after", [6, 8, 9])
 def test_a_resumed_run_stops_as_an_unbroken_one(study, tmp_path, monkeypatch, broken_after):
     honest = ToyLearner.optimisers
 
@@ -50,6 +50,8 @@ def test_a_resumed_run_stops_as_an_unbroken_one(study, tmp_path, monkeypatch, br
         stop_after(patch, broken_after)
         wardround.train(study, tmp_path / "run")
     resumed = rounds_in(wardround.train(study, tmp_path / "run").folder)
+    # So the breaks come before the decision to stop, with it, and while the rate falls.
+    assert unbroken[7]["stops_after"] == 10
     assert len(resumed) < 30 and [r["sha256"] for r in resumed] == [r["sha256"] for r in unbroken]
 
 
