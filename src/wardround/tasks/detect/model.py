@@ -71,7 +71,8 @@ class Detector(nn.Module):
             self.head = YoloHead(shape.width, classes, shape.patch)
         else:
             refiner = Refiner(classes, may_mirror=may_mirror) if options.refine_boxes else None
-            self.head = PyramidHead(shape and shape.width, classes, options.head_width, refiner)
+            width = shape.width if shape else None
+            self.head = PyramidHead(width, classes, options.head_width, refiner)
         if encoder and options.tuning != "full":
             encoder.freeze(runtime.dtype)
         self.to(runtime.device)
