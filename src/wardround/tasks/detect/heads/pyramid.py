@@ -55,11 +55,12 @@ class PyramidHead(CentreHead):
 
     def with_descriptors(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the output, and each image's mean features, which tell an unfamiliar image."""
-        fine, middle, coarse = self._scales(pixels, None)
-        descriptors = torch.cat([scale.float().mean((2, 3)) for scale in (middle, coarse)], 1)
-        return self._from_scales(fine, middle, coarse), descriptors
+        # Later layers answer a radiograph much as they do a scan without the structures.
+        scales = self._scales(pixels, None)
+        descriptors = torch.cat([scale.float().mean((2, 3)) for scale in scales], 1)
+        return self._from_scales(*scales), descriptors
 
-    def _scales(self, pixels: Tensor, features: FeatureMap | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _scales(self, pixels: Tensor, features: FeatureMap | None) -> tuple[Tensor, Tensor]:
         fine = self.stem(pixels * 4 - 1)
         middle = self.down(fine)
         if features is not None and self.features is not None:
@@ -67,9 +68,8 @@ class PyramidHead(CentreHead):
             if self.training:
                 joined = joined * (torch.rand_like(joined[:, :1, :1, :1]) > _SHARE_WITHOUT_FEATURES)
             middle = middle + joined
-        middle = self.middle(middle)
-        return fine, middle, self.coarse[:-1](middle)
+        return fine, self.middle(middle)
 
-    def _from_scales(self, fine: Tensor, middle: Tensor, coarse: Tensor) -> Tensor:
-        middle = middle + doubled(self.coarse[-1](coarse))
+    def _from_scales(self, fine: Tensor, middle: Tensor) -> Tensor:
+        middle = middle + doubled(self.coarse(middle))
         return self.output(self.fine(fine + doubled(self.up(middle))))
