@@ -115,3 +115,22 @@ def test_only_a_doubtful_frame_is_tried_in_other_poses(scores, searched):
     with suppress(InterruptedError):
         PoseSearch(detector, np.array([0.25, 0.25]), 0.25).best(upright, torch.zeros(1), read)
     assert read.called == searched
+
+
+@pytest.mark.parametrize(
+    ("classes", "gain", "turned"), [(2, 0.12, False), (2, 0.2, True), (9, 0.12, True)]
+)
+def test_with_few_classes_another_pose_must_gain_more(classes, gain, turned):
+    def found(score):
+        boxes = np.array([[0.4, 0.4, 0.6, 0.6]] * classes)
+        return Detections(np.arange(classes), boxes, np.full(classes, score))
+
+    detector = Mock(
+        options=Mock(image_size=64),
+        head=Mock(side_multiple=32),
+        glimpse=lambda views: np.full((len(views), classes), 0.9),
+        detect=lambda views, _: ([found(0.4 + gain)], torch.zeros(1, 1)),
+    )
+    search = PoseSearch(detector, np.full(classes, 0.25), 0.25)
+    best = search.best(found(0.4), torch.zeros(1), lambda: Image.new("L", (64, 64), 128))
+    assert (best.pose.degrees != 0) == turned

@@ -21,8 +21,9 @@ from wardround.tasks.detect.thresholds import Thresholds
 _ENOUGH_CLASSES, _CLEAR_MARGIN = 0.75, 0.1
 # It is tried in none if, besides, the classes' mean best score is above this.
 _SURE = 0.6
-# Another pose must raise the classes' mean best score by this much.
-_LEAST_GAIN = 0.08
+# Another pose must raise the classes' mean best score by this much. With few classes, that mean
+# varies more by chance, so it must rise by the second number over the root of their count.
+_LEAST_GAIN, _CHANCE_GAIN = 0.08, 0.21
 # Grey values up to this are a black border.
 _BLACK = 12
 
@@ -115,6 +116,7 @@ class PoseSearch:
         self._detector, self._thresholds = detector, thresholds
         #: What to give `Detector.detect` for the upright result.
         self.min_score = min_score
+        self._least_gain = max(_LEAST_GAIN, _CHANCE_GAIN / math.sqrt(len(thresholds)))
 
     def best(
         self,
@@ -133,7 +135,7 @@ class PoseSearch:
         frame = _shrunk(read(), 2 * detector.options.image_size)
         if min(frame.size) < detector.head.side_multiple:  # too thin to turn or halve
             return first
-        likeliest = self._likeliest(frame, poses, to_beat + _LEAST_GAIN / 2)
+        likeliest = self._likeliest(frame, poses, to_beat + self._least_gain / 2)
         if likeliest is None:
             return first
         if not (parts := parts_of(frame, likeliest)):
@@ -141,7 +143,7 @@ class PoseSearch:
         views = [detector.view(part.picture) for part in parts]
         found, descriptors = detector.detect(views, self.min_score)
         boxes = joined(list(map(Part.in_frame, parts, found, strict=True)))
-        if self._strength(boxes) > to_beat + _LEAST_GAIN and self._classes_in(boxes):
+        if self._strength(boxes) > to_beat + self._least_gain and self._classes_in(boxes):
             return Finding(likeliest, boxes, descriptors.mean(0))
         return first
 
