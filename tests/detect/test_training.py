@@ -183,3 +183,21 @@ def test_the_encoder_of_an_earlier_model_is_kept_and_fetched(
     assert fetched == [tmp_path / "one/dinov2-small"]
     model = wardround.train(small_phantom_study, tmp_path / "later", overrides=later).model
     assert any(name.startswith("head.features.") for name in load_file(model / "model.safetensors"))
+
+    tested = usual | {"evaluate": [str(model), str(earlier.model)]}
+    fetched = wardround.fetch(small_phantom_study, tmp_path / "two", overrides=tested)
+    assert fetched == [tmp_path / "two/dinov2-small"]
+    without = later | {"detect.use_encoder": False}
+    with pytest.raises(
+        wardround.InputError, match="needs a pretrained encoder that this study lacks"
+    ):
+        wardround.train(small_phantom_study, tmp_path / "without", overrides=without)
+
+
+def test_a_model_without_an_encoder_cannot_gain_one(small_phantom_study, detect_run, tmp_path):
+    with pytest.raises(
+        wardround.InputError, match="lacks a pretrained encoder that this study uses"
+    ):
+        wardround.train(
+            small_phantom_study, tmp_path / "run", overrides={"start_from": detect_run.model}
+        )

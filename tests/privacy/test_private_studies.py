@@ -240,6 +240,8 @@ def test_the_private_mean_is_over_patients_and_no_row_needs_clipping():
 def test_a_detector_trains_privately_and_predicts(small_phantom_study, tmp_path, monkeypatch):
     monkeypatch.setattr("wardround.tasks.detect.sizing._FEWEST_PRIVATE_IMAGES", 1)
     settings = {"federation": {"rounds": 2, "local_steps": 2}, "privacy.patients_per_step": 4}
+    # This is the default's name, so the model has no encoder, as a default one has none.
+    settings["detect.encoder"] = "facebook/dinov2-small"
     run = wardround.train(small_phantom_study, tmp_path / "run", overrides=PRIVATE | settings)
     north = read_rounds(run.folder)[-1]["sites"]["north"]
     assert 3.98 < north["epsilon"] <= 4 and north["loss"] is north["validation"]["map50"] is None

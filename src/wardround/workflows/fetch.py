@@ -8,7 +8,7 @@ from wardround.core.study import Study
 from wardround.core.study.reading import Overrides, read_study
 from wardround.encoders.pretrained import find_pretrained
 from wardround.workflows import StrPath
-from wardround.workflows.models.earlier_model import earlier_options
+from wardround.workflows.models.earlier_model import options_of_model
 
 
 def fetch(study: StrPath, out: StrPath, *, overrides: Overrides = ()) -> list[Path]:
@@ -19,15 +19,18 @@ def fetch(study: StrPath, out: StrPath, *, overrides: Overrides = ()) -> list[Pa
         folders = wardround.fetch("study.toml", out="encoders")
     """
     settings = read_study(Path(study), overrides, deployed=True)
-    names = settings.options.encoders() or _encoders_of_earlier_model(settings)
+    names = settings.options.encoders() or _encoders_of_named_models(settings)
     if len({Path(name).name for name in names}) < len(set(names)):
         raise InputError(f"{' and '.join(names)} would share a folder. Rename a copy of one.")
     make_folder(Path(out))
     return [find_pretrained(name).copy_to(Path(out)) for name in names]
 
 
-def _encoders_of_earlier_model(study: Study) -> list[str]:
-    """A study keeps the network of its `start_from`, which only the coordinator may have."""
-    if study.earlier_model and study.earlier_model.exists() and (options := earlier_options(study)):
-        return type(study.options).model_validate(options).encoders()
-    return []
+def _encoders_of_named_models(study: Study) -> list[str]:
+    """The models in `start_from` and `evaluate` keep their networks, whatever the recipe has."""
+    names: list[str] = []
+    for model in (study.earlier_model, *study.evaluated):
+        # Only the coordinator must have the model in `start_from`.
+        if model and model.exists() and (options := options_of_model(model, study)):
+            names += type(study.options).model_validate(options).encoders()
+    return list(dict.fromkeys(names))

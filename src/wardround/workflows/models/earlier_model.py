@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from pathlib import Path
 
 from wardround.core.errors import InputError
 from wardround.core.parts import tensors_of
@@ -15,7 +16,12 @@ from wardround.workflows.models.model_folder import read_model, read_record, req
 
 def earlier_options(study: Study) -> Json:
     """Return the options of the study's earlier model. `carry_over` refuses an unfit model."""
-    if study.earlier_model and (record := read_record(study.earlier_model)).task == study.task:
+    return options_of_model(study.earlier_model, study) if study.earlier_model else {}
+
+
+def options_of_model(folder: Path, study: Study) -> Json:
+    """Return a stored model's options, or none if they are not those of the study's task."""
+    if (record := read_record(folder)).task == study.task:
         with suppress(ValueError):
             return type(study.options).model_validate(record.options).model_dump(mode="json")
     return {}
@@ -30,8 +36,7 @@ def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -
     if record.task != study.task:
         raise InputError(f"{cannot}, which is a `{record.task}` model.")
     changed = [key for key, _, _ in differences(record.plan, plan)]
-    if any(key.endswith("sha256") for key in changed):
-        raise InputError(f"{cannot}, which was trained on the features of another encoder.")
+    _refuse_other_encoder(record.plan, plan, cannot)
     task, options = find_task(study.task), earlier_options(study)
     for option in task.kept_options:
         if option in options and options[option] != getattr(study.options, option):
@@ -52,6 +57,17 @@ def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -
     progress.say(f"{share:.0%} of the weights come from the model {record.sha256[:12]}.")
     if changed:
         progress.warn(f"Its plan differs in {', '.join(changed)}, which must be learnt anew.")
+
+
+def _refuse_other_encoder(earlier: Json, now: Json, cannot: str) -> None:
+    for key, then, today in differences(earlier, now):
+        if not key.endswith("sha256"):
+            continue
+        if then is None:
+            raise InputError(f"{cannot}, which lacks a pretrained encoder that this study uses.")
+        if today is None:
+            raise InputError(f"{cannot}, which needs a pretrained encoder that this study lacks.")
+        raise InputError(f"{cannot}, which was trained on the features of another encoder.")
 
 
 def _refuse_moved_outputs(earlier: list[str], now: list[str], key: str, cannot: str) -> None:
