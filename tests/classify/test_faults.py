@@ -70,3 +70,11 @@ def test_a_model_at_chance_seldom_finds_columns_out_of_place():
         values, logits = (rng.random((100, 14)) < 0.2).astype(np.int8), rng.random((100, 14))
         found.append(audit(labels, values, logits, logits, PATIENTS[:100]).fault)
     assert sum(map(bool, found)) <= 5
+
+
+@pytest.mark.parametrize(("patients", "is_named"), [(10, False), (20, True)])
+def test_two_columns_need_the_evidence_of_a_swap_and_not_of_a_shift(patients, is_named):
+    values = np.tile(np.eye(2, dtype=np.int8), (patients // 2, 1))
+    # Each patient speaks for the swap alike, so the evidence is the root of their number.
+    found = audit(LABELS[1:3], values, np.zeros(values.shape), 1.0 - values, PATIENTS[:patients])
+    assert bool(found.fault) == is_named

@@ -73,7 +73,9 @@ def _misplaced_columns(
     gains = fit - np.diag(fit)[:, None]
     pair, swapped = [*np.unravel_index((gains + gains.T).argmax(), gains.shape)], places.copy()
     swapped[pair] = pair[::-1]
-    orders = [(order, _SHIFTED) for order in shifts] + [(swapped, _SWAPPED)]
+    # A shift of only two columns is a swap, which a young model that confuses two findings shows.
+    orders = [(order, _SHIFTED) for order in shifts if (order != places).sum() > 2]
+    orders.append((swapped, _SWAPPED))
     # By luck alone, the best of all orders gains about the root of the number of labels.
     orders.append((linear_sum_assignment(-fit)[1], _SHIFTED + math.sqrt(len(labels))))
     order, needed = max(orders, key=lambda pair: evidence_for(pair[0]) - pair[1])

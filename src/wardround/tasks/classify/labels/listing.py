@@ -54,8 +54,8 @@ def read_listing(
     table = public.table if public else read_cases_table(files, remarks.problems)
     if table is None or not table.rows:
         raise InputError(
-            f"{site.data} needs a cases.csv with a row for each image, and the columns image, "
-            "patient_id, report and one for each label."
+            f"{site.data} needs a cases.csv or cases.xlsx with a row for each image, the column "
+            "image, and a column for each label. The columns patient_id and report are optional."
         )
     if public:
         remarks.notes.append(f"Read as {public.name}.")
