@@ -194,6 +194,10 @@ def test_the_encoder_of_an_earlier_model_is_kept_and_fetched(
         wardround.train(small_phantom_study, tmp_path / "without", overrides=without)
 
 
+def test_the_card_says_that_the_default_has_no_encoder(detect_run):
+    assert "It has no pretrained encoder" in (detect_run.model / "README.md").read_text()
+
+
 def test_a_model_without_an_encoder_cannot_gain_one(small_phantom_study, detect_run, tmp_path):
     with pytest.raises(
         wardround.InputError, match="lacks a pretrained encoder that this study uses"

@@ -71,12 +71,14 @@ class DetectTask(Task[DetectOptions, DetectSite, data.DetectData]):
         )
         pairs = zip(plan["classes"], thresholds_of(calibration, plan["classes"]), strict=True)
         thresholds = ", ".join(f"{as_text(name)} {threshold:.2f}" for name, threshold in pairs)
-        needs = "".join(
-            f" It needs the encoder {as_text(Path(name).name)}, whose hash is in model.json."
-            for name in options.encoders()
+        name = as_text(Path(options.encoder).name)
+        needs = (
+            f"It needs the encoder {name}, whose hash is in model.json."
+            if options.has_encoder
+            else "It has no pretrained encoder, so the encoder's settings have no effect."
         )
         return Description(
-            f"It draws boxes around: {', '.join(map(as_text, plan['classes']))}.{needs}",
+            f"It draws boxes around: {', '.join(map(as_text, plan['classes']))}. {needs}",
             [f"A box is reported from its class's threshold, {chosen}: {thresholds}."],
             [
                 "A box shows where a structure is. It measures neither length nor thickness.",
