@@ -11,8 +11,9 @@ demo: .venv/installed
 # A dependency of pyRadPlan also adds a plug-in to pydantic, which is slow to import.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= PYDANTIC_DISABLE_PLUGINS=__all__ $(BIN)/pytest
 
+# Many tests wait for servers, so a third worker helps even on two cores.
 test: .venv/installed-dev .venv/compiled
-	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) --numprocesses 3 --dist worksteal
 
 # After an install, all workers would compile the same libraries at once. One process does it first.
 # If a test cannot be imported, the run that follows says so.
