@@ -32,5 +32,5 @@ def _encoders_of_named_models(study: Study) -> list[str]:
     for model in (study.earlier_model, *study.evaluated):
         # Only the coordinator must have the model in `start_from`.
         if model and model.exists() and (options := options_of_model(model, study)):
-            names += type(study.options).model_validate(options).encoders()
+            names += options.encoders()
     return list(dict.fromkeys(names))

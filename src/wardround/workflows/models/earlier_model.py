@@ -8,7 +8,7 @@ from wardround.core.errors import InputError
 from wardround.core.parts import tensors_of
 from wardround.core.progress import Progress
 from wardround.core.registry import find_task
-from wardround.core.study import Study, differences
+from wardround.core.study import Section, Study, differences
 from wardround.core.task import Json, Learner
 from wardround.imaging.label_names import plain_name
 from wardround.workflows.models.model_folder import read_model, read_record, require_intact
@@ -16,15 +16,16 @@ from wardround.workflows.models.model_folder import read_model, read_record, req
 
 def earlier_options(study: Study) -> Json:
     """Return the options of the study's earlier model. `carry_over` refuses an unfit model."""
-    return options_of_model(study.earlier_model, study) if study.earlier_model else {}
+    options = options_of_model(study.earlier_model, study) if study.earlier_model else None
+    return options.model_dump(mode="json") if options else {}
 
 
-def options_of_model(folder: Path, study: Study) -> Json:
-    """Return a stored model's options, or none if they are not those of the study's task."""
+def options_of_model(folder: Path, study: Study) -> Section | None:
+    """Return a stored model's options, or None if they are not those of the study's task."""
     if (record := read_record(folder)).task == study.task:
         with suppress(ValueError):
-            return type(study.options).model_validate(record.options).model_dump(mode="json")
-    return {}
+            return type(study.options).model_validate(record.options)
+    return None
 
 
 def carry_over(study: Study, plan: Json, learner: Learner, progress: Progress) -> None:
